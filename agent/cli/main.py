@@ -1,0 +1,67 @@
+"""The entry point: finds the command, and turns each expected failure into one message."""
+
+import importlib
+import os
+import pkgutil
+import signal
+import sys
+
+import click
+
+from agent import __version__
+from agent.cli import commands
+from agent.errors import AgentError
+from agent.text import printable
+from hypercall.errors import XenError
+from symbolize.errors import ImageError
+
+DEFAULT_COMMAND = "record"
+_OWN_OPTIONS = ("-h", "--help", "--version")
+
+
+class _Commands(click.Group):
+    """Each module in `commands` defines a `command`, named after the module."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        modules = pkgutil.iter_modules(commands.__path__)
+        return sorted(module.name.replace("_", "-") for module in modules)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        module = importlib.import_module(f"{commands.__name__}.{cmd_name.replace('-', '_')}")
+        return module.command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0].startswith("-") and args[0] not in _OWN_OPTIONS:
+            args = [DEFAULT_COMMAND, *args]
+        return super().parse_args(ctx, args)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="unikprof")
+def cli() -> None:
+    """Find out where a Xen guest spends its CPU time.
+
+    \b
+    With no command, the options are those of `record`:
+      sudo unikprof-agent --domain mirage-web --freq 999
+      unikprof-agent --simulate --duration 5
+    """
+
+
+def main() -> None:
+    try:
+        cli(prog_name="unikprof-agent")
+    except BrokenPipeError:
+        # Python would complain again when it flushes standard output at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+    except (AgentError, ImageError, XenError) as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _fail(message: str) -> None:
+    sys.exit(f"unikprof-agent: {printable(message)}")

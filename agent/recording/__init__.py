@@ -1,0 +1,1 @@
+"""The .unikprof stream: what is in it, writing it and reading it."""

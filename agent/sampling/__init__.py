@@ -1,0 +1,1 @@
+"""The sampler, its clock, and the guardian that answers for it."""

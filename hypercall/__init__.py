@@ -1,0 +1,1 @@
+"""Talks to Xen: its struct layouts, the transport, domains and their memory."""

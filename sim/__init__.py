@@ -1,0 +1,1 @@
+"""A simulated Xen host behind the transport interface."""

@@ -1,0 +1,1 @@
+"""Walks a stack, given registers and a way to read memory."""
