@@ -1,0 +1,35 @@
+"""Debian packages of any suite, unpacked under build/ with nothing installed on the host."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from tests.cache import cached, run_tool
+
+_SHELL_PACKAGES = ("base-files", "dash", "coreutils")
+_UNWANTED = ("./dev/*", "./usr/share/doc/*", "./usr/share/man/*", "./usr/share/locale/*")
+_ENTER = 'mount --bind "$1" "$0/usr/src" && shift && exec unshare --root="$0" --wd=/usr/src "$@"'
+
+
+def tree(suite: str, packages: Iterable[str]) -> Path:
+    """Return a root folder with the packages and their dependencies. No package script has run."""
+    include = ",".join(sorted(set(packages)))
+
+    def extract(folder: Path) -> None:
+        # Going through an archive leaves the files owned by the caller, who need not be root.
+        archive = folder / "packages.tar"
+        run_tool("mmdebstrap", "--variant=extract", f"--include={include}", suite, archive)
+        run_tool("tar", "-xf", archive, "-C", folder, *(f"--exclude={p}" for p in _UNWANTED))
+        archive.unlink()
+
+    return cached(f"debian/{suite}", [include], extract)
+
+
+def chroot(suite: str, packages: Iterable[str]) -> Path:
+    """Return a tree in which the packages' programs can run, through `command_in`."""
+    return tree(suite, [*packages, *_SHELL_PACKAGES])
+
+
+def command_in(root: Path, workdir: Path, *command: str | Path) -> list[str]:
+    """Return the argv that runs a command in a chroot, with `workdir` as its working folder."""
+    namespaces = ["unshare", "--map-root-user", "--mount"]
+    return [*namespaces, "sh", "-c", _ENTER, str(root), str(workdir), *map(str, command)]

@@ -1,0 +1,73 @@
+"""Every test guest: how it is built, and what a true profile of it shows."""
+
+from dataclasses import dataclass, field
+
+C_SPLIT = {"compress": 0.5, "checksum": 0.3, "encrypt": 0.2}
+OCAML_SPLIT = {f"Split.{name}": share for name, share in C_SPLIT.items()}
+SECOND_VCPU_SPLIT = {"housekeeping": 1.0}
+
+
+@dataclass(frozen=True)
+class Guest:
+    sources: tuple[str, ...]
+    flags: tuple[str, ...] = ()
+    ocaml: int | None = None
+    """The compiler's major version; None for a guest in C."""
+    type: str = "pvh"
+    vcpus: int = 1
+    memory_mib: int = 16
+    split: dict[str, float] = field(default_factory=dict)
+    """The share of vCPU 0's work that is done in each function or its callees."""
+    root: str = "run_on_stack"
+    frames: int | None = None
+    """The depth of a stack whose leaf is one of the functions in `split`."""
+
+
+_FRAME_POINTERS = ("-fno-omit-frame-pointer", "-mno-red-zone")
+_PLAIN_FRAMES = 4  # the root, guest_main, serve and a worker
+
+
+def _pvh(*flags: str, extra: tuple[str, ...] = (), **facts) -> Guest:
+    facts = {"split": C_SPLIT, "frames": _PLAIN_FRAMES, **facts}
+    link = ("-Wl,-Ttext=0x100000,-e,pvh_start",)
+    return Guest(("pvh_boot.S", "split.c", *extra), (*link, *flags), **facts)
+
+
+def _deep(frames: int, *flags: str) -> Guest:
+    return _pvh(f"-DDEPTH={frames - _PLAIN_FRAMES}", *flags, frames=frames)
+
+
+def _sleeping(microseconds: int, *flags: str) -> Guest:
+    return _pvh(f"-DSLEEP_US={microseconds}", *flags, extra=("timer.c",))
+
+
+def _pv(*flags: str) -> Guest:
+    flags = ("-Wl,-Ttext=0", "-fno-asynchronous-unwind-tables", *flags)
+    facts = {"split": C_SPLIT, "root": "thread_starter", "frames": _PLAIN_FRAMES}
+    return Guest(("pv_boot.S", "split.c"), flags, type="pv", **facts)
+
+
+def _ocaml(version: int, *sources: str, **facts) -> Guest:
+    return Guest(("scheduler.ml", *sources), ocaml=version, memory_mib=64, root="_start", **facts)
+
+
+GUESTS = {
+    "c-split": _pvh(),
+    "c-deep": _deep(30),
+    "c-deep-fp": _deep(30, *_FRAME_POINTERS),
+    "c-abyss": _deep(2100),
+    "c-idle": _pvh("-DIDLE", split={}, frames=None),
+    "c-light": _sleeping(90_000, "-DSTEPS=100000"),
+    "c-bursts": _sleeping(5_000),
+    "c-poweroff": _sleeping(8_000, "-DROUNDS=300", "-DEND=SHUTDOWN_POWEROFF"),
+    "c-crash": _sleeping(8_000, "-DROUNDS=300", "-DEND=SHUTDOWN_CRASH"),
+    "c-smp": _pvh("-DSMP", extra=("second_vcpu.c",), vcpus=2),
+    "c-remap": _pvh("-DREMAP", extra=("moving_stack.c",), frames=3),
+    "c-32bit": _pvh("-DSTAY_32BIT", split={}, frames=None),
+    "pv-split": _pv(),
+    "pv-framepointer": _pv("-g0", *_FRAME_POINTERS),
+    "ocaml4-split": _ocaml(4, "split.ml", split=OCAML_SPLIT),
+    "ocaml5-split": _ocaml(5, "split.ml", split=OCAML_SPLIT),
+    "ocaml4-torture": _ocaml(4, "torture_stubs.c", "ocaml4/fibers.ml", "torture.ml"),
+    "ocaml5-torture": _ocaml(5, "torture_stubs.c", "ocaml5/fibers.ml", "torture.ml"),
+}
