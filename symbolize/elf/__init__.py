@@ -1,0 +1,1 @@
+"""Reads the ELF container: bytes, headers, symbols and the separate debug file."""

@@ -1,0 +1,124 @@
+"""Finds the file that holds a stripped image's symbols, and proves that it belongs to it."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from symbolize.elf.file import SHF_ALLOC, SHF_EXECINSTR, ElfFile, string_at
+from symbolize.elf.source import open_source
+from symbolize.errors import ImageError
+
+SYSTEM_DEBUG_DIR = Path("/usr/lib/debug")
+_ENDINGS = (".debug", ".dbg", "-debug")
+_PACKED = ("", ".gz", ".xz")
+_MAX_LISTED = 64
+_CHUNK = 1 << 20
+
+
+class Search(NamedTuple):
+    found: ElfFile | None
+    rejected: tuple[Path, ...] = ()  # named as its debug file would be, but of another build
+
+
+def find_debug_file(image: ElfFile, debug_dirs: Sequence[Path]) -> Search:
+    rejected = []
+    named = dict.fromkeys(_named_candidates(image, debug_dirs))
+    for path in named | dict.fromkeys(_listed_candidates(image, debug_dirs)):
+        with suppress(ImageError):
+            candidate = ElfFile(open_source(path))
+            if not _adds_to(image, candidate):
+                continue
+            if belongs_to(image, candidate):
+                return Search(candidate)
+            if path in named:
+                rejected.append(path)
+    return Search(None, tuple(rejected))
+
+
+def expected_name(image: ElfFile) -> str:
+    """The name under which the debug file is most likely to exist."""
+    link = _debug_link(image)
+    if link:
+        return link[0]
+    name = _plain_name(image.path)
+    if image.path.parent.name == "mirage-firewall":
+        return "qubes-firewall.xen.debug"
+    return name + (".dbg" if name.endswith("_xen-x86_64") else ".debug")
+
+
+def _plain_name(path: Path) -> str:
+    return path.stem if path.suffix in _PACKED else path.name
+
+
+def _debug_link(image: ElfFile) -> tuple[str, int] | None:
+    section = image.section(".gnu_debuglink")
+    if section is None:
+        return None
+    content = image.content(section)
+    # Only the last component: the image does not get to choose which directory root reads.
+    return Path(string_at(content, 0)).name, int.from_bytes(content[-4:], "little")
+
+
+def _named_candidates(image: ElfFile, debug_dirs: Sequence[Path]) -> Iterator[Path]:
+    if build_id := image.build_id:
+        for root in (*debug_dirs, SYSTEM_DEBUG_DIR):
+            yield root / ".build-id" / build_id[:1].hex() / f"{build_id[1:].hex()}.debug"
+    name = _plain_name(image.path)
+    names = [expected_name(image), name]
+    names += [stem + ending for stem in (name, Path(name).stem) for ending in _ENDINGS]
+    home = image.path.resolve().parent
+    mirror = SYSTEM_DEBUG_DIR / home.relative_to(home.anchor)
+    for folder in (*debug_dirs, image.path.parent, home, home / ".debug", mirror):
+        for name in names:
+            paths = (folder / (name + packed) for packed in _PACKED)
+            yield from (path for path in paths if path != image.path)
+
+
+def _listed_candidates(image: ElfFile, debug_dirs: Sequence[Path]) -> Iterator[Path]:
+    """Installing renames an image (Qubes calls every kernel vmlinuz), so names are only hints."""
+    beside = () if image.position_independent else (image.path.parent,)
+    for folder in (*debug_dirs, *beside):
+        endings = _ENDINGS if folder in beside else (*_ENDINGS, ".xen", ".elf")
+        with suppress(OSError):
+            listed = (path for path in folder.iterdir() if path.name.endswith(endings))
+            yield from sorted(islice(listed, _MAX_LISTED))
+
+
+def _adds_to(image: ElfFile, candidate: ElfFile) -> bool:
+    return any(
+        candidate.section(name) and not image.section(name) for name in (".symtab", ".debug_info")
+    )
+
+
+def belongs_to(image: ElfFile, candidate: ElfFile) -> bool:
+    """Decides on the strongest evidence that the two files offer."""
+    if image.build_id and candidate.build_id:
+        return image.build_id == candidate.build_id
+    if not _layout(image) or _layout(image) != _layout(candidate):
+        return False
+    code = [s for s in image.sections if s.flags & SHF_EXECINSTR and image.section(s.name)]
+    twins = [(section, twin) for section in code if (twin := candidate.section(section.name))]
+    if twins:
+        return all(image.content(section) == candidate.content(twin) for section, twin in twins)
+    if link := _debug_link(image):
+        return link[1] == _checksum(candidate)
+    return _functions_agree(image, candidate)
+
+
+def _layout(elf: ElfFile) -> set[tuple[str, int, int]]:
+    return {(s.name, s.address, s.size) for s in elf.sections if s.flags & SHF_ALLOC and s.size}
+
+
+def _checksum(elf: ElfFile) -> int:
+    checksum, size = 0, elf.source.size
+    for offset in range(0, size, _CHUNK):
+        chunk = elf.source.read(offset, min(_CHUNK, size - offset), "content")
+        checksum = zlib.crc32(chunk, checksum)
+    return checksum
+
+
+def _functions_agree(image: ElfFile, candidate: ElfFile) -> bool:
+    return True

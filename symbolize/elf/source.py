@@ -1,0 +1,105 @@
+"""The bytes of a file that may be compressed, hostile, or rewritten while we use it."""
+
+import io
+import os
+import stat
+import weakref
+import zlib
+from pathlib import Path
+
+from symbolize.errors import ImageError
+
+MAX_FILE_SIZE = 4 << 30
+MAX_INFLATED_SIZE = 256 << 20
+_GZIP, _XZ = b"\x1f\x8b", b"\xfd7zXZ\0"
+
+
+class Source:
+    """A file's content. `read` gives it as it was when opened, or raises."""
+
+    def __init__(self, path: Path, size: int) -> None:
+        self.path = path
+        self.size = size
+
+    def read(self, offset: int, size: int, what: str) -> bytes:
+        if size == 0:
+            return b""
+        if offset + size > self.size:
+            raise ImageError(
+                f"{self.path} is cut short or damaged: its {what} would end at byte "
+                f"{offset + size} of {self.size}; copy or build it again"
+            )
+        return self._fetch(offset, size)
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        raise NotImplementedError
+
+
+class BytesSource(Source):
+    def __init__(self, path: Path, content: bytes) -> None:
+        super().__init__(path, len(content))
+        self._content = content
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        return self._content[offset : offset + size]
+
+
+class FileSource(Source):
+    """Holds the file open, so deleting or replacing it is harmless; writing into it is noticed."""
+
+    def __init__(self, path: Path) -> None:
+        # O_NONBLOCK, because opening a FIFO would otherwise wait for a writer.
+        self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        weakref.finalize(self, os.close, self._descriptor)
+        self._opened = os.fstat(self._descriptor)
+        super().__init__(path, self._opened.st_size)
+        if not stat.S_ISREG(self._opened.st_mode):
+            raise ImageError(f"{path} is not a regular file; name the file itself")
+        if self.size > MAX_FILE_SIZE:
+            raise ImageError(f"{path} is larger than the limit of {MAX_FILE_SIZE >> 30} GiB")
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        try:
+            content = os.pread(self._descriptor, size, offset)
+        except OSError as error:
+            raise ImageError(f"cannot read {self.path}: {error.strerror}") from error
+        now = os.fstat(self._descriptor)
+        if (now.st_size, now.st_mtime_ns) != (self.size, self._opened.st_mtime_ns):
+            raise ImageError(f"{self.path} was rewritten while in use; use a copy of it")
+        if len(content) != size:
+            raise ImageError(f"cannot read {size} bytes at once from {self.path}")
+        return content
+
+
+def open_source(path: Path) -> Source:
+    """Opens a plain, gzip or xz file."""
+    try:
+        source = FileSource(path)
+    except OSError as error:
+        raise ImageError(f"cannot open {path}: {error.strerror}") from error
+    magic = source.read(0, min(source.size, len(_XZ)), "header")
+    if magic.startswith((_GZIP, _XZ)):
+        return BytesSource(path, _inflate(source, magic))
+    return source
+
+
+def _inflate(source: Source, magic: bytes) -> bytes:
+    import gzip
+    import lzma
+
+    too_large = ImageError(
+        f"{source.path} unpacks to more than {MAX_INFLATED_SIZE >> 20} MiB; unpack it yourself"
+    )
+    if source.size > MAX_INFLATED_SIZE:
+        raise too_large
+    packed = io.BytesIO(source.read(0, source.size, "content"))
+    stream = lzma.LZMAFile(packed) if magic == _XZ else gzip.GzipFile(fileobj=packed)
+    content = io.BytesIO()
+    try:
+        while chunk := stream.read(1 << 20):
+            if content.tell() + len(chunk) > MAX_INFLATED_SIZE:
+                raise too_large
+            content.write(chunk)
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise ImageError(f"cannot unpack {source.path}: {error}; copy it again") from error
+    return content.getvalue()

@@ -1,0 +1,108 @@
+"""An ELF symbol table, kept as the file has it and unpacked an entry at a time."""
+
+import struct
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from symbolize.elf.file import SHF_EXECINSTR, SHT_DYNSYM, SHT_SYMTAB, ElfFile, string_at
+
+_ENTRY = struct.Struct("<IBBHQQ")
+_KINDS = {0: "label", 1: "object", 2: "function", 10: "function"}  # 10 is STT_GNU_IFUNC
+_STB_LOCAL, _STB_WEAK = 0, 2
+_MAX_SEARCHES = 64
+
+
+class Symbol(NamedTuple):
+    name: str
+    address: int
+    size: int
+    kind: str  # "function", "object", "label" (no type) or "other"
+    binding: str = "global"  # or "weak" or "local"
+
+
+class SymbolTable:
+    def __init__(
+        self,
+        entries: bytes = b"",
+        strings: bytes = b"",
+        code_sections: frozenset[int] = frozenset(),
+    ) -> None:
+        self._entries = entries[: len(entries) - len(entries) % _ENTRY.size]
+        self.strings = strings
+        self._code_sections = code_sections
+
+    @classmethod
+    def of(cls, elf: ElfFile, dynamic: bool = False) -> "SymbolTable":
+        kind = SHT_DYNSYM if dynamic else SHT_SYMTAB
+        table = next((section for section in elf.sections if section.type == kind), None)
+        if table is None or table.link >= len(elf.sections):
+            return cls()
+        code = frozenset(i for i, s in enumerate(elf.sections) if s.flags & SHF_EXECINSTR)
+        return cls(elf.content(table), elf.content(elf.sections[table.link]), code)
+
+    def __len__(self) -> int:
+        return len(self._entries) // _ENTRY.size
+
+    def __getitem__(self, index: int) -> Symbol:
+        name, info, _, _, address, size = _ENTRY.unpack_from(self._entries, index * _ENTRY.size)
+        binding = {_STB_LOCAL: "local", _STB_WEAK: "weak"}.get(info >> 4, "global")
+        kind = _KINDS.get(info & 15, "other")
+        return Symbol(string_at(self.strings, name), address, size, kind, binding)
+
+    def __iter__(self) -> Iterator[Symbol]:
+        """Every defined symbol. Slow on a large image: prefer `find` and `starting_with`."""
+        return (self[index] for index in range(len(self)) if self._sections[index])
+
+    def _column(self, code: str, start: int) -> memoryview:
+        view = memoryview(self._entries).cast(code)  # type: ignore[call-overload]
+        return view[start // view.itemsize :: _ENTRY.size // view.itemsize]
+
+    @cached_property
+    def _sections(self) -> memoryview:
+        return self._column("H", 6)
+
+    @cached_property
+    def _name_offsets(self) -> bytes:
+        return self._column("I", 0).tobytes()
+
+    @cached_property
+    def addresses(self) -> memoryview:
+        return self._column("Q", 8)
+
+    @cached_property
+    def sizes(self) -> memoryview:
+        return self._column("Q", 16)
+
+    def in_code(self) -> list[int]:
+        """The indexes of the symbols that lie in executable sections."""
+        code = self._code_sections
+        return [index for index, section in enumerate(self._sections) if section in code]
+
+    def find(self, name: str) -> Symbol | None:
+        return next(self._matching(name.encode() + b"\0"), None)
+
+    def starting_with(self, prefix: str) -> list[Symbol]:
+        return list(self._matching(prefix.encode()))
+
+    def _matching(self, text: bytes) -> Iterator[Symbol]:
+        # The linker lets one name be the tail of another, so a name may start anywhere.
+        offsets = list(_occurrences(self.strings, text))
+        if len(offsets) > _MAX_SEARCHES:
+            wanted = set(offsets)
+            indexes = [i for i, offset in enumerate(self._column("I", 0)) if offset in wanted]
+        else:
+            indexes = [
+                position // 4
+                for offset in offsets
+                for position in _occurrences(self._name_offsets, offset.to_bytes(4, "little"))
+                if position % 4 == 0
+            ]
+        return (self[index] for index in indexes if self._sections[index])
+
+
+def _occurrences(haystack: bytes, needle: bytes) -> Iterator[int]:
+    position = haystack.find(needle)
+    while position >= 0:
+        yield position
+        position = haystack.find(needle, position + 1)

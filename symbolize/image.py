@@ -1,0 +1,147 @@
+"""A linked x86-64 program as it is loaded: a guest's kernel, an executable or a shared library.
+
+All addresses are link-time addresses.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from symbolize.elf.debug_file import Search, find_debug_file
+from symbolize.elf.file import (
+    PF_W,
+    PF_X,
+    PT_LOAD,
+    SHF_ALLOC,
+    SHF_EXECINSTR,
+    ElfFile,
+    ProgramHeader,
+)
+from symbolize.elf.source import BytesSource, Source, open_source
+from symbolize.elf.symbols import Symbol, SymbolTable
+from symbolize.errors import ImageError
+
+__all__ = ["Image", "Section", "Segment", "Symbol", "open_image", "parse_image"]
+
+# Up to this size the loaded bytes are copied at once, so that the file may then change freely.
+_COPY_LIMIT = 32 << 20
+
+
+class Section(NamedTuple):
+    address: int
+    data: bytes
+
+
+class Segment:
+    """A loadable segment. `data` is the part that the file holds; the rest is zero at start."""
+
+    def __init__(self, header: ProgramHeader, source: Source) -> None:
+        self.address = header.address
+        self.physical_address = header.physical_address
+        self.memory_size = header.memory_size
+        self.file_offset = header.offset
+        self.file_size = min(header.file_size, header.memory_size)
+        self.executable = bool(header.flags & PF_X)
+        self.writable = bool(header.flags & PF_W)
+        self._source = source
+
+    @cached_property
+    def data(self) -> bytes:
+        return self._source.read(self.file_offset, self.file_size, "segments")
+
+    def read(self, offset: int, size: int) -> bytes:
+        size = min(size, self.file_size - offset)
+        if "data" in vars(self):
+            return self.data[offset : offset + size]
+        return self._source.read(self.file_offset + offset, size, "segments")
+
+
+class Image:
+    def __init__(self, elf: ElfFile, debug: Search) -> None:
+        self.elf = elf
+        self.debug_file, self.rejected_debug_files = debug
+        self.path = elf.path
+        self.entry = elf.entry
+        self.position_independent = elf.position_independent
+        self.build_id = elf.build_id
+        loaded = [p for p in elf.program_headers if p.type == PT_LOAD and p.memory_size]
+        self.segments = [Segment(header, elf.source) for header in loaded]
+        self.text_ranges = self._find_text()
+        if not self.text_ranges:
+            raise ImageError(
+                f"{self.path} holds no code; if it is a debug file, name the image itself "
+                "and keep this file beside it"
+            )
+        if not self.position_independent and sum(s.file_size for s in self.segments) <= _COPY_LIMIT:
+            _ = self.symbols, [segment.data for segment in self.segments]
+
+    def _find_text(self) -> list[tuple[int, int]]:
+        """Sorted (start, end) pairs. Sections are finer: a segment may mix code and data."""
+        flags = SHF_ALLOC | SHF_EXECINSTR
+        code = [s for s in self.elf.sections if s.flags & flags == flags]
+        spans = [(s.address, s.size) for s in code if self.elf.section(s.name)]
+        if not code:
+            spans = [(s.address, s.file_size) for s in self.segments if s.executable]
+        ranges: list[tuple[int, int]] = []
+        for start, size in sorted(spans):
+            segment = self.segment_at(start)
+            if segment and size and (not ranges or start >= ranges[-1][1]):
+                ranges.append((start, min(start + size, segment.address + segment.file_size)))
+        return ranges
+
+    def is_text(self, address: int) -> bool:
+        return any(start <= address < end for start, end in self.text_ranges)
+
+    def segment_at(self, address: int) -> Segment | None:
+        """The segment whose bytes in the file include `address`."""
+        return next((s for s in self.segments if 0 <= address - s.address < s.file_size), None)
+
+    def read(self, address: int, size: int) -> bytes:
+        """The loaded bytes at `address`: fewer, or none, where the segment ends first."""
+        segment = self.segment_at(address)
+        return segment.read(address - segment.address, size) if segment and size > 0 else b""
+
+    def has_section(self, name: str) -> bool:
+        return any(elf and elf.section(name) for elf in (self.elf, self.debug_file))
+
+    def section(self, name: str) -> Section | None:
+        """The named section, unpacked, from the image or else from its debug file."""
+        for elf in (self.elf, self.debug_file):
+            if elf and (header := elf.section(name)):
+                loaded = self.read(header.address, header.size) if header.flags & SHF_ALLOC else b""
+                return Section(header.address, loaded or elf.content(header))
+        return None
+
+    @property
+    def stripped(self) -> bool:
+        """True when neither the image nor a debug file has a full symbol table."""
+        return not self.has_section(".symtab")
+
+    @cached_property
+    def symbols(self) -> SymbolTable:
+        """The full symbol table, from the debug file if need be, or else the dynamic one."""
+        files = (elf for elf in (self.elf, self.debug_file) if elf and elf.section(".symtab"))
+        owner = next(files, None)
+        return SymbolTable.of(owner) if owner else SymbolTable.of(self.elf, dynamic=True)
+
+    @cached_property
+    def text_hash(self) -> str:
+        import hashlib
+
+        digest = hashlib.sha256()
+        for start, end in self.text_ranges:
+            digest.update(self.read(start, end - start))
+        return digest.hexdigest()
+
+
+def open_image(path: Path, debug_dirs: Sequence[Path] = ()) -> Image:
+    """Opens a plain, gzip or xz ELF file, with its separate debug file if there is one."""
+    elf = ElfFile(open_source(path))
+    complete = elf.section(".symtab") and elf.section(".debug_info")
+    return Image(elf, Search(None) if complete else find_debug_file(elf, debug_dirs))
+
+
+def parse_image(content: bytes, path: Path) -> Image:
+    """An image that is in no file, such as the vDSO. `path` only labels it."""
+    return Image(ElfFile(BytesSource(path, content)), Search(None))

@@ -1,0 +1,1 @@
+"""What the OCaml compiler leaves in an image: the frame table and mangled symbols."""
