@@ -93,13 +93,14 @@ def _inflate(source: Source, magic: bytes) -> bytes:
     if source.size > MAX_INFLATED_SIZE:
         raise too_large
     packed = io.BytesIO(source.read(0, source.size, "content"))
-    stream = lzma.LZMAFile(packed) if magic == _XZ else gzip.GzipFile(fileobj=packed)
+    unpack = lzma.LZMAFile if magic == _XZ else gzip.open
     content = io.BytesIO()
     try:
-        while chunk := stream.read(1 << 20):
-            if content.tell() + len(chunk) > MAX_INFLATED_SIZE:
-                raise too_large
-            content.write(chunk)
+        with unpack(packed) as stream:
+            while chunk := stream.read(1 << 20):
+                if content.tell() + len(chunk) > MAX_INFLATED_SIZE:
+                    raise too_large
+                content.write(chunk)
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise ImageError(f"cannot unpack {source.path}: {error}; copy it again") from error
     return content.getvalue()

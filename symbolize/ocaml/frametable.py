@@ -1,0 +1,160 @@
+"""OCaml's frame table: for each return address, the frame's size and its place in the source.
+
+The runtime needs it, so it survives `strip`. The layout is that of OCaml 4.11 and later.
+"""
+
+import struct
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from symbolize.elf.file import string_at
+from symbolize.image import Image, Segment
+from symbolize.ocaml.scan import Scanner, relocate
+
+RETURN_TO_C = 0xFFFF
+_HAS_DEBUG_INFO, _ALLOCATES = 1, 2
+_NAME_OFFSET_MASK = 0x3FF_FFFC
+_WIDE_RECORD = 1 << 31
+_MAX_INLINING = 64
+_MAX_MODULES_POLLED = 200
+
+
+class Place(NamedTuple):
+    definition: str  # such as `Stdlib__Map.Make.add` or `Server.handle.(fun)`
+    file: str
+    line: int
+
+
+class FrameTable:
+    def __init__(self, data: bytes, base: int, scanner: Scanner, tables: list[int]) -> None:
+        self._data = data
+        self._first_descriptors = [
+            table - base + 8 for table in tables if self._filled(table - base)
+        ]
+        self.return_addresses, self.frame_sizes, self._offsets = scanner.index(tables)
+
+    def _filled(self, offset: int) -> bool:
+        return any(self._data[offset : offset + 8])
+
+    def __len__(self) -> int:
+        return len(self.return_addresses)
+
+    def _index(self, return_address: int) -> int | None:
+        index = bisect_left(self.return_addresses, return_address)
+        return (
+            index if index < len(self) and self.return_addresses[index] == return_address else None
+        )
+
+    def frame_size(self, return_address: int) -> int | None:
+        """CFA - rsp while the callee runs, or RETURN_TO_C."""
+        index = self._index(return_address)
+        return None if index is None else self.frame_sizes[index]
+
+    def places(self, return_address: int) -> tuple[Place, ...]:
+        """Where the call is written: innermost inlined function first, the real one last."""
+        index = self._index(return_address)
+        return () if index is None else self._places(self._offsets[index])
+
+    def calls_within(self, start: int, end: int) -> range:
+        """The indexes of the calls in the code at [start, end)."""
+        return range(
+            bisect_right(self.return_addresses, start), bisect_right(self.return_addresses, end)
+        )
+
+    def outermost_place(self, index: int) -> Place | None:
+        places = self._places(self._offsets[index])
+        return places[-1] if places else None
+
+    def _places(self, descriptor: int) -> tuple[Place, ...]:
+        try:
+            return tuple(self._place(*record) for record in self._records(descriptor))
+        except struct.error:  # an offset that leaves the segment
+            return ()
+
+    def _records(self, descriptor: int) -> Iterator[tuple[int, int]]:
+        """The offset of the name block and the packed position, for each level of inlining."""
+        flags, live = struct.unpack_from("<HH", self._data, descriptor + 8)
+        if flags == RETURN_TO_C or not flags & _HAS_DEBUG_INFO:
+            return
+        at, words = descriptor + 12 + 2 * live, 1
+        if flags & _ALLOCATES:
+            words = self._data[at]
+            at += 1 + words
+        at = at + 3 & ~3
+        # Allocations that were combined have a word each, which is 0 where nothing is known.
+        distances = enumerate(struct.unpack_from(f"<{words}I", self._data, at))
+        record = next((at + 4 * index + distance for index, distance in distances if distance), 0)
+        for _ in range(_MAX_INLINING if record else 0):
+            link, position = struct.unpack_from("<II", self._data, record)
+            yield record + (link & _NAME_OFFSET_MASK), position
+            if not link & 1:
+                return
+            record += 8
+
+    def _place(self, block: int, position: int) -> Place:
+        (file_distance,) = struct.unpack_from("<i", self._data, block)
+        name, line = block + 4, position >> 12
+        if self._packs_ranges:
+            wide = position & _WIDE_RECORD
+            name, line = (block + 12, line & 0x7FFFF) if wide else (name, position >> 19)
+        file = string_at(self._data, max(block + file_distance, 0))
+        return Place(string_at(self._data, name), file, line)
+
+    @cached_property
+    def _packs_ranges(self) -> bool:
+        """Whether positions are packed as from OCaml 5.2, which moved the line up by 7 bits.
+
+        A stripped image does not state its version. But read the old way, a new position never
+        lies in the first 127 lines, where real modules keep some of their code.
+        """
+        modules = self._first_descriptors[:_MAX_MODULES_POLLED]
+        lowest = [line for first in modules if (line := self._lowest_old_line(first))]
+        return sum(line < 128 for line in lowest) * 5 < len(lowest)
+
+    def _lowest_old_line(self, first_descriptor: int) -> int:
+        """Among the calls nearest to the first one listed for a module, or 0."""
+        (address,) = struct.unpack_from("<Q", self._data, first_descriptor)
+        (count,) = struct.unpack_from("<Q", self._data, first_descriptor - 8)
+        last = bisect_left(self.return_addresses, address)
+        polled = self._offsets[max(last - count + 1, 0) : last + 1 : max(count // 16, 1)]
+        try:
+            lines = [position >> 12 for at in polled for _, position in self._records(at)]
+        except struct.error:
+            return 0
+        return min(filter(None, lines), default=0)
+
+
+_read: WeakKeyDictionary[Image, FrameTable | None] = WeakKeyDictionary()
+
+
+def read_frame_table(image: Image) -> FrameTable | None:
+    """The image's frame table, or None if it has none that we can read. Parsed once an image."""
+    if image not in _read:
+        _read[image] = _find(image)
+    return _read[image]
+
+
+def _find(image: Image) -> FrameTable | None:
+    symbol = image.symbols.find("caml_frametable")
+    if symbol:
+        segment = image.segment_at(symbol.address)
+        return _parse(image, segment, symbol.address) if segment else None
+    if not image.stripped:
+        return None
+    found = (_parse(image, segment, None) for segment in image.segments if segment.writable)
+    return next(filter(None, found), None)
+
+
+def _parse(image: Image, segment: Segment, list_address: int | None) -> FrameTable | None:
+    padding = segment.address % 8
+    data, base = segment.data, segment.address
+    if image.position_independent and (relocations := image.section(".rela.dyn")):
+        data = relocate(data, base, relocations.data)
+    data, base = bytes(padding) + data, base - padding
+    scanner = Scanner(data, base, image.text_ranges[0][0], image.text_ranges[-1][1])
+    offset = scanner.find_list() if list_address is None else list_address - base
+    tables = scanner.tables_at(offset) if offset >= 0 else []
+    return FrameTable(data, base, scanner, tables) if tables else None
