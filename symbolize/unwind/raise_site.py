@@ -1,0 +1,87 @@
+# cython: language_level=3
+"""Recovers the return address that OCaml 4's caml_raise_exn pops and then overwrites.
+
+It becomes the `pc` argument of caml_stash_backtrace, which looks up its frame descriptor, stores
+that in the backtrace buffer and moves `pc` on to the caller. So at any moment it can be had from an
+argument register, a local, a descriptor in a register, or the buffer, in that order. Only the first
+step of a backtrace follows a call to caml_raise_exn, which tells it from everything else there.
+"""
+
+import cython
+from cython.cimports.libc.stdint import int32_t, uint64_t
+from cython.cimports.libc.string import memcpy
+from cython.cimports.symbolize.unwind.finder import Module
+from cython.cimports.symbolize.unwind.rule import RAX, RDX, RSI, RSP
+
+from symbolize.unwind.memory import Memory
+
+_LOCALS = cython.declare(uint64_t, 16)  # words that caml_stash_backtrace's frame may take
+_BUFFER_SIZE = cython.declare(uint64_t, 1024)  # BACKTRACE_BUFFER_SIZE
+
+
+def find_raise_site(
+    memory: Memory,
+    module: cython.pointer[cython.const[Module]],
+    raise_exn: uint64_t,
+    sampled: cython.pointer[cython.const[cython.ulonglong]],
+    cfa: uint64_t,
+    backtrace: uint64_t,
+) -> uint64_t:
+    """The address, or 0. `backtrace` locates backtrace_pos, which backtrace_buffer follows."""
+    if _calls(module, sampled[RSI], raise_exn):
+        return sampled[RSI]
+    site: uint64_t
+    slot: uint64_t = cfa - 16
+    while slot >= sampled[RSP] and cfa - slot <= 8 * _LOCALS:
+        site = _peek(memory, slot)
+        if _calls(module, site, raise_exn):
+            return site
+        slot -= 8
+    site = _described(memory, module, sampled[RAX], raise_exn)
+    site = site or _described(memory, module, sampled[RDX], raise_exn)
+    count: uint64_t = _peek(memory, backtrace)
+    buffer: uint64_t = _peek(memory, backtrace + 8)
+    while not site and 0 < count < _BUFFER_SIZE:  # a full buffer lacks the latest raise
+        count -= 1
+        site = _described(memory, module, _peek(memory, buffer + 8 * count), raise_exn)
+    return site
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _described(
+    memory: Memory,
+    module: cython.pointer[cython.const[Module]],
+    descriptor: uint64_t,
+    raise_exn: uint64_t,
+) -> uint64_t:
+    """A descriptor lies in the image and starts with its return address."""
+    if descriptor - module.start >= module.image_size:
+        return 0
+    site: uint64_t = _peek(memory, descriptor)
+    return site if _calls(module, site, raise_exn) else 0
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _calls(
+    module: cython.pointer[cython.const[Module]], site: uint64_t, target: uint64_t
+) -> cython.bint:
+    offset: uint64_t = site - module.start
+    if not 5 <= offset <= module.text_size or module.text[offset - 5] != 0xE8:
+        return False
+    distance: int32_t = 0
+    memcpy(cython.address(distance), module.text + offset - 4, 4)
+    return site + distance == target
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _peek(memory: Memory, address: uint64_t) -> uint64_t:
+    word: uint64_t = 0
+    if address & 7:
+        return 0
+    page: cython.p_const_uchar = memory.page(address)
+    if page:
+        memcpy(cython.address(word), page + (address & 4095), 8)
+    return word

@@ -1,0 +1,53 @@
+# A rule says how to get from one frame to its caller. The canonical frame address (CFA) is the
+# caller's stack pointer. With [x] for the word at x, it is one of these, by the number of loads:
+#
+#     base + offset        [base + first] + offset        [[base + first] + second] + offset
+
+from libc.stdint cimport int16_t, int32_t, uint8_t, uint32_t
+
+cdef enum:
+    # DWARF's numbers for the registers.
+    RAX = 0
+    RDX = 1
+    RSI = 4
+    RBP = 6
+    RSP = 7
+    R14 = 14
+    RIP = 16
+    REGISTERS = 17
+
+cdef enum:
+    # The kinds of rule.
+    NONE = 0
+    CALL = 1         # the caller's rip is a return address
+    PLT = 2          # as CALL, with 8 more once rip % 16 reaches `first`
+    GUESS = 3        # as CALL, but rbp is only presumed to be a frame pointer
+    INTERRUPT = 4    # the caller's rip is exact
+    JUMP = 5         # the frame is already discarded, and the rule leads to where execution lands
+    LOST_RAISE = 6   # as CALL, but the return address must be searched for: see raise_site.py
+    ROOT = 7
+    UNSUPPORTED = 8
+    IMPLAUSIBLE = 9  # no call returns to this address
+
+cdef enum:
+    # The low two bits of a place, which says where the caller's value of a register is.
+    AT_CFA = 0       # at CFA + the other bits
+    AT_ANCHOR = 1    # at the anchor register + the other bits
+    IN_REGISTER = 2  # in the register numbered by place >> 2
+    LOST = 3
+    PLACE_TAG = 3
+    PLACE_REACH = 32764
+
+cdef enum:
+    MOST_REMEMBERED = 16  # nested remember_state instructions
+
+cdef struct Rule:
+    int32_t offset
+    int32_t first
+    uint32_t changed  # a bit for each register below rip that has a place; the rest keep their value
+    int16_t second
+    int16_t places[17]
+    uint8_t kind
+    uint8_t base
+    uint8_t loads
+    uint8_t anchor    # 0 for none

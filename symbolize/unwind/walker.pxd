@@ -1,0 +1,31 @@
+cimport cython
+from libc.stdint cimport uint32_t, uint64_t
+
+from symbolize.unwind.finder cimport Finder, Module
+from symbolize.unwind.memory cimport Memory
+from symbolize.unwind.rule cimport Rule
+
+cdef extern from *:
+    int lowest_bit "__builtin_ctz" (unsigned int) noexcept nogil
+
+@cython.final
+cdef class Walker:
+    cdef readonly int end
+    cdef Finder finder
+    cdef bint generated_code
+    cdef bint failed
+    cdef uint64_t page_address
+    cdef const unsigned char* page
+    cdef uint64_t values[17]
+    cdef uint32_t known, spilled
+    cdef const unsigned long long* sampled
+
+    cdef int walk_into(self, Memory memory, const unsigned long long* registers, unsigned long long* frames, int capacity) noexcept
+    cdef inline bint _step(self, Memory memory, const Rule* rule) noexcept
+    cdef inline uint64_t _frame_address(self, Memory memory, const Rule* rule) noexcept
+    cdef inline uint64_t _value(self, Memory memory, int place, uint64_t cfa, uint64_t anchor) noexcept
+    cdef void _restore(self, Memory memory, const Rule* rule, uint64_t cfa, uint64_t anchor) noexcept
+    cdef uint64_t _raise_site(self, Memory memory, const Rule* rule, uint64_t cfa) noexcept
+    cdef inline uint64_t _register(self, Memory memory, int number) noexcept
+    cdef inline uint64_t _word(self, Memory memory, uint64_t address) noexcept
+    cdef void _stop(self, int end) noexcept

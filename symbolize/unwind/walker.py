@@ -1,0 +1,245 @@
+# cython: language_level=3
+"""Turns registers and memory into a stack. This runs while the guest is paused.
+
+Frames are lookup addresses, leaf first: the exact pc of the leaf and of an interrupted frame, and
+the return address minus one of a caller. The stack pointer may go down as well as up, since OCaml 5
+and interrupts switch stacks.
+"""
+
+from collections.abc import Sequence
+
+import cython
+from cython.cimports.libc.stdint import uint32_t, uint64_t
+from cython.cimports.libc.string import memcpy
+from cython.cimports.symbolize.unwind.finder import Module
+from cython.cimports.symbolize.unwind.raise_site import find_raise_site
+from cython.cimports.symbolize.unwind.rule import (
+    AT_ANCHOR,
+    AT_CFA,
+    CALL,
+    GUESS,
+    IMPLAUSIBLE,
+    IN_REGISTER,
+    INTERRUPT,
+    JUMP,
+    LOST,
+    LOST_RAISE,
+    NONE,
+    PLACE_TAG,
+    PLT,
+    R14,
+    REGISTERS,
+    RIP,
+    ROOT,
+    RSP,
+    UNSUPPORTED,
+    Rule,
+)
+from cython.cimports.symbolize.unwind.walker import lowest_bit
+
+from symbolize.unwind.end import End
+from symbolize.unwind.finder import Finder
+from symbolize.unwind.memory import Memory
+from symbolize.unwind.table import UnwindTable
+
+MAX_DEPTH = 4096
+
+_AT_ROOT = cython.declare(cython.int, End.ROOT)
+_NO_RULE = cython.declare(cython.int, End.NO_RULE)
+_UNREADABLE = cython.declare(cython.int, End.UNREADABLE)
+_BAD_RETURN = cython.declare(cython.int, End.BAD_RETURN)
+_TOO_DEEP = cython.declare(cython.int, End.TOO_DEEP)
+_NO_PROGRESS = cython.declare(cython.int, End.NO_PROGRESS)
+_UNSUPPORTED_RULE = cython.declare(cython.int, End.UNSUPPORTED_RULE)
+_LEAF_ONLY = cython.declare(cython.int, End.LEAF_ONLY)
+
+_CALLEE_SAVED = cython.declare(uint32_t, 0b1111_0000_1100_1000)  # r15 to r12, rsp, rbp, rbx
+_LARGEST_GUESS = cython.declare(uint64_t, 1 << 20)  # bytes in a frame that rbp alone vouches for
+
+
+class Walker:
+    """`tables` pairs each table with its load bias.
+
+    With `generated_code`, a return address outside all of them is read to see if it is code. That
+    suits a process with a JIT, but would have a Xen target map whatever a stray word points to.
+    """
+
+    def __init__(
+        self, tables: Sequence[tuple[UnwindTable, int]] = (), generated_code: bool = False
+    ) -> None:
+        self.generated_code = generated_code
+        self.set_tables(tables)
+
+    def set_tables(self, tables: Sequence[tuple[UnwindTable, int]]) -> None:
+        self.finder = Finder(tables, self.generated_code)
+
+    def walk(self, memory: Memory, registers: Sequence[int]) -> tuple[list[int], End]:
+        """`registers` are in DWARF order: rax rdx rcx rbx rsi rdi rbp rsp r8 to r15, rip."""
+        values = cython.declare(cython.ulonglong[17], list(registers))
+        frames = cython.declare(cython.ulonglong[4096])
+        depth: cython.int = self.walk_into(memory, values, frames, MAX_DEPTH)
+        return [frames[index] for index in range(depth)], End(self.end)
+
+    def walk_into(
+        self,
+        memory: Memory,
+        registers: cython.pointer[cython.const[cython.ulonglong]],
+        frames: cython.p_ulonglong,
+        capacity: cython.int,
+    ) -> cython.int:
+        """Gives the depth, which is at least 1 if `capacity` is, and sets `end`."""
+        if capacity < 1:
+            self.end = _TOO_DEEP
+            return 0
+        frames[0] = registers[RIP]
+        if not self.finder.module_count:
+            self.end = _LEAF_ONLY
+            return 1
+        memcpy(self.values, registers, 8 * REGISTERS)
+        self.sampled = registers
+        self.known = (1 << REGISTERS) - 1
+        self.spilled = 0
+        self.failed = False
+        self.page = cython.NULL
+        self.finder.lookahead.begin_walk()
+        depth: cython.int = 0
+        kind: cython.int = INTERRUPT
+        marked_sp: uint64_t = 0
+        marked_pc: uint64_t = 0
+        while True:
+            pc: uint64_t = self.values[RIP]
+            exact: cython.bint = kind in (INTERRUPT, JUMP)
+            rule: cython.pointer[cython.const[Rule]] = self.finder.find(memory, pc, exact)
+            if rule.kind == IMPLAUSIBLE or (rule.kind == JUMP and kind != INTERRUPT):
+                self._stop(_BAD_RETURN)
+            elif depth and pc == marked_pc and self.values[RSP] == marked_sp:
+                self._stop(_NO_PROGRESS)
+            elif depth == capacity:
+                self._stop(_TOO_DEEP)
+            if self.failed:
+                break
+            kind = rule.kind
+            if kind != JUMP:
+                if not depth & (depth - 1):  # Brent's way to find a cycle
+                    marked_sp = self.values[RSP]
+                    marked_pc = pc
+                frames[depth] = pc if exact or kind == INTERRUPT else pc - 1
+                depth += 1
+            if not self._step(memory, rule):
+                break
+        return max(depth, 1)
+
+    def _step(self, memory: Memory, rule: cython.pointer[cython.const[Rule]]) -> cython.bint:
+        """Makes the registers the caller's. False if the walk ends here."""
+        if rule.kind == NONE or rule.kind >= ROOT:
+            reason: cython.int = _UNSUPPORTED_RULE if rule.kind == UNSUPPORTED else _NO_RULE
+            self._stop(_AT_ROOT if rule.kind == ROOT else reason)
+            return False
+        cfa: uint64_t = self._frame_address(memory, rule)
+        anchor: uint64_t = self._register(memory, rule.anchor) if rule.anchor else 0
+        if rule.kind == LOST_RAISE:
+            self.values[RIP] = self._raise_site(memory, rule, cfa)
+        else:
+            self.values[RIP] = self._value(memory, rule.places[RIP], cfa, anchor)
+        sp: uint64_t = cfa
+        if rule.changed >> RSP & 1:
+            sp = self._value(memory, rule.places[RSP], cfa, anchor)
+        if rule.changed:
+            self._restore(memory, rule, cfa, anchor)
+        if rule.kind not in (INTERRUPT, JUMP):
+            self.known &= _CALLEE_SAVED
+        self.values[RSP] = sp
+        return not self.failed
+
+    def _frame_address(self, memory: Memory, rule: cython.pointer[cython.const[Rule]]) -> uint64_t:
+        address: uint64_t = self._register(memory, rule.base)
+        if rule.loads:
+            address = self._word(memory, address + rule.first)
+            if rule.loads > 1:
+                address = self._word(memory, address + rule.second)
+        address += rule.offset
+        if rule.kind != CALL:
+            if rule.kind == PLT and cython.cast(cython.int, self.values[RIP] & 15) >= rule.first:
+                address += 8
+            elif rule.kind == GUESS and address - self.values[RSP] - 1 >= _LARGEST_GUESS:
+                self._stop(_NO_RULE)
+        return address
+
+    def _value(
+        self, memory: Memory, place: cython.int, cfa: uint64_t, anchor: uint64_t
+    ) -> uint64_t:
+        tag: cython.int = place & PLACE_TAG
+        if tag <= AT_ANCHOR:
+            return self._word(memory, (cfa if tag == AT_CFA else anchor) + (place - tag))
+        if tag == IN_REGISTER:
+            return self._register(memory, place >> 2 & 15)
+        self._stop(_UNSUPPORTED_RULE)
+        return 0
+
+    def _restore(
+        self,
+        memory: Memory,
+        rule: cython.pointer[cython.const[Rule]],
+        cfa: uint64_t,
+        anchor: uint64_t,
+    ) -> cython.void:
+        """Notes where each saved register is. Few are ever needed, so none is read yet."""
+        remaining: uint32_t = rule.changed & ~(1 << RSP)
+        while remaining:
+            number: cython.int = lowest_bit(remaining)
+            bit: uint32_t = 1 << number
+            remaining -= bit
+            place: cython.int = rule.places[number]
+            tag: cython.int = place & PLACE_TAG
+            source: cython.int = place >> 2 & 15
+            if tag <= AT_ANCHOR:
+                self.values[number] = (cfa if tag == AT_CFA else anchor) + (place - tag)
+                self.spilled |= bit
+                self.known |= bit
+            elif tag == LOST or not (self.known & ~rule.changed) >> source & 1:
+                self.known &= ~bit
+            else:
+                self.values[number] = self._register(memory, source)
+                self.spilled &= ~bit
+                self.known |= bit
+
+    def _raise_site(
+        self, memory: Memory, rule: cython.pointer[cython.const[Rule]], cfa: uint64_t
+    ) -> uint64_t:
+        """`first` leads from rip back to caml_raise_exn, and `second` from r14 to the backtrace."""
+        pc: uint64_t = self.values[RIP]
+        module: cython.pointer[cython.const[Module]] = self.finder.module_at(pc - 1)
+        backtrace: uint64_t = self._register(memory, R14) + rule.second
+        if self.failed or not module:
+            return 0
+        return find_raise_site(memory, module, pc + rule.first, self.sampled, cfa, backtrace)
+
+    def _register(self, memory: Memory, number: cython.int) -> uint64_t:
+        if not self.known >> number & 1:
+            self._stop(_UNSUPPORTED_RULE)
+        elif self.spilled >> number & 1:
+            self.values[number] = self._word(memory, self.values[number])
+            self.spilled &= ~(1 << number)
+        return self.values[number]
+
+    def _word(self, memory: Memory, address: uint64_t) -> uint64_t:
+        """Stacks are aligned, so a word never spans two pages. After a failure nothing is read."""
+        inside: uint64_t = address & 4095
+        if self.failed or address & 7:
+            self._stop(_UNREADABLE)
+            return 0
+        if not self.page or address - inside != self.page_address:
+            self.page_address = address - inside
+            self.page = memory.page(address)
+            if not self.page:
+                self._stop(_UNREADABLE)
+                return 0
+        word: uint64_t = 0
+        memcpy(cython.address(word), self.page + inside, 8)
+        return word
+
+    def _stop(self, end: cython.int) -> cython.void:
+        """The first reason stands."""
+        if not self.failed:
+            self.failed = True
+            self.end = end
