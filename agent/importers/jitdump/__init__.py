@@ -1,0 +1,1 @@
+"""Names code that was generated at run time, from a jitdump file."""

@@ -1,0 +1,36 @@
+"""Reports on the Lwt traces that mirage-profile writes."""
+
+from pathlib import Path
+from typing import BinaryIO
+
+from agent.errors import AgentError
+from agent.formats import perfetto
+from agent.importers.lwt_trace import tables
+from agent.importers.lwt_trace.packets import MAGIC, read_ring
+from agent.importers.lwt_trace.tasks import replay
+
+FORMATS = ("text", "json", "perfetto")
+
+
+def is_trace(path: Path) -> bool:
+    # Looking into a pipe would take bytes away from whoever reads it next.
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(MAGIC)) == MAGIC
+
+
+def report(path: Path, stream: BinaryIO, format_name: str, limit: int | None = None) -> None:
+    """`limit` caps the rows of each table in the text report."""
+    if format_name not in FORMATS:
+        raise AgentError(
+            f"{path} is an Lwt trace, which has no stacks to show as {format_name}; "
+            f"use --format with one of {', '.join(FORMATS)}"
+        )
+    trace = replay(read_ring(path))
+    if format_name == "text":
+        tables.write_text(trace, stream, limit)
+    elif format_name == "json":
+        tables.write_json(trace, stream)
+    else:
+        perfetto.write_trace(trace, stream)
