@@ -1,0 +1,135 @@
+"""A simulated Xen host, behind the same transport as a real one."""
+
+import errno
+import os
+from collections.abc import Callable, Sequence
+from random import Random
+
+from hypercall.layouts import DOMID_SELF, DOMID_XEN, MULTICALL_ENTRY, Op
+from hypercall.transport import Region, Transport
+from sim import pages
+from sim.control import Control
+from sim.domain import Domain
+from sim.errors import Refusal
+from sim.pages import Pages
+from sim.structs import struct_at
+from sim.toolstack import Toolstack
+
+_CALL_TIME = 1_500
+_MAP_TIME = 5_000
+# Calls move only the clock. Guests catch up at the next sleep, or once they are this far behind.
+_LONGEST_LAG = 200_000
+
+
+class SimulatedHost(Transport):
+    """An empty host; `xl` creates and controls its guests. Time passes only when it is called."""
+
+    simulated = True
+
+    def __init__(self, seed: int = 0, cpus: int = 4, version: tuple[int, int] = (4, 17)) -> None:
+        self.xl = Toolstack(cpus, Random(seed))
+        self.scheduler = self.xl.scheduler
+        self.mappings = 0
+        """How many regions from `map_frames` are open."""
+        self._caught_up = 0
+        self._shared: dict[int, list[Pages]] = {DOMID_SELF: [], DOMID_XEN: []}
+        control = Control(self.xl, version)
+        self._handlers: dict[int, Callable[[int, int], int]] = {
+            Op.XEN_VERSION: control.xen_version,
+            Op.SYSCTL: control.sysctl,
+            Op.DOMCTL: control.domctl,
+            Op.MEMORY_OP: control.memory_op,
+            Op.MULTICALL: self._multicall,
+        }
+
+    def hypercall(self, op: int, first: int, second: int) -> int:
+        self._spend(_CALL_TIME)
+        try:
+            return self._handlers[op](first, second) if op in self._handlers else -errno.ENOSYS
+        except Refusal as refusal:
+            return -refusal.errno
+
+    def _multicall(self, entries: int, count: int) -> int:
+        for index in range(count):
+            entry = struct_at(MULTICALL_ENTRY, entries + index * MULTICALL_ENTRY.size)
+            nested = entry.op == Op.MULTICALL
+            entry.result = -errno.EINVAL if nested else self.hypercall(entry.op, *entry.args[:2])
+        return 0
+
+    def allocate(self, size: int) -> Region:
+        return pages.allocate(size)
+
+    def map_frames(self, domain_id: int, frames: Sequence[int], writable: bool = False) -> Region:
+        self._spend(_MAP_TIME)
+        domain = self.xl.domains.get(domain_id)
+        if domain is None and domain_id not in self._shared:
+            raise _os_error(errno.ESRCH)
+        if not frames:
+            raise _os_error(errno.EINVAL)
+        sources = [
+            (
+                self._guest_pages(domain, frame) if domain else self._xen_pages(domain_id, frame),
+                frame,
+            )
+            for frame in frames
+        ]
+        closed = False
+
+        def on_close() -> None:
+            nonlocal closed
+            self.mappings -= not closed
+            closed = True
+            if domain:
+                self.xl.reap(domain)
+
+        region = pages.map_pages(sources, writable, on_close)
+        self.mappings += 1
+        return region
+
+    def _xen_pages(self, owner: int, frame: int) -> Pages:
+        for shared in self._shared[owner]:
+            if frame in shared.frames:
+                return shared
+        raise _os_error(errno.EINVAL)
+
+    def _guest_pages(self, domain: Domain, frame: int) -> Pages:
+        if not domain.machine or not domain.config or domain.dying or frame in domain.unbacked:
+            raise _os_error(errno.EINVAL)
+        ram = domain.machine.ram
+        if frame in ram.frames:
+            return ram
+        if 0 <= frame - ram.frames.stop < domain.config.on_demand_pages:
+            if frame in domain.populated or len(domain.populated) < domain.config.on_demand_cache:
+                domain.populated.add(frame)
+                return Pages(1, frame)
+            domain.fault = "out of populate-on-demand memory"
+            self.xl.crash(domain)
+        raise _os_error(errno.EINVAL)
+
+    def read_store(self, path: str) -> bytes | None:
+        return self.xl.store.read(path)
+
+    def watch_store(self, path: str) -> None:
+        self.xl.store.watch(path)
+
+    def store_events(self) -> list[str]:
+        return self.xl.store.events()
+
+    def domain_config(self, domain_id: int, uuid: str) -> bytes | None:
+        return self.xl.store.config(domain_id, uuid)
+
+    def now(self) -> int:
+        return self.scheduler.now
+
+    def sleep_until(self, deadline: int) -> None:
+        self.scheduler.run_until(deadline)
+        self._caught_up = self.scheduler.now
+
+    def _spend(self, nanoseconds: int) -> None:
+        self.scheduler.now += nanoseconds
+        if self.scheduler.now - self._caught_up > _LONGEST_LAG:
+            self.sleep_until(self.scheduler.now)
+
+
+def _os_error(code: int) -> OSError:
+    return OSError(code, os.strerror(code))

@@ -1,0 +1,160 @@
+"""Virtual time, and which vCPU runs on which physical CPU. Preemptive and roughly fair."""
+
+import heapq
+import itertools
+from collections.abc import Callable
+from random import Random
+
+from hypercall.layouts import DOMID_IDLE
+from sim.domain import Domain, Runstate, Vcpu
+from sim.machine.requests import Request, Work
+
+DOM0_CPU = 0
+_SLICE = (2_000_000, 6_000_000)
+_SHORTEST_RUN = 1_000_000  # Xen's sched_ratelimit_us
+_LOAD_HALF_LIFE = 100e6
+# Varying the speed keeps a steady sampler from falling into step with a guest's loop.
+_SPEED_SPREAD = 0.2
+
+Listener = Callable[[Vcpu, Runstate, Runstate], None]
+"""Told of each change of state, old then new. They are equal when a vCPU keeps its CPU."""
+
+
+class Scheduler:
+    """dom0 has CPU 0 to itself. Guests share the others through one queue."""
+
+    def __init__(
+        self, cpus: int, random: Random, on_request: Callable[[Vcpu, Request], None]
+    ) -> None:
+        self.now = 0
+        self.listeners: list[Listener] = []
+        self.idle = Domain(DOMID_IDLE, "idle")
+        self.dom0 = Domain(0, "Domain-0")
+        for cpu in range(cpus):
+            self.idle.vcpus.append(Vcpu(self.idle, cpu, cpu, frozenset([cpu]), online=True))
+        self.dom0.vcpus.append(Vcpu(self.dom0, 0, DOM0_CPU, frozenset([DOM0_CPU]), online=True))
+        self.current = [*self.dom0.vcpus, *self.idle.vcpus[1:]]
+        self.idle.vcpus[DOM0_CPU].state = Runstate.RUNNABLE
+        for vcpu in self.current:
+            vcpu.state = Runstate.RUNNING
+        self._random = random
+        self._on_request = on_request
+        self._slice_ends: dict[int, int] = {}
+        """By CPU, for those that run a guest."""
+        self._queue: list[Vcpu] = []
+        self._timers: list[tuple[int, int, Callable[[], object]]] = []
+        self._order = itertools.count()
+
+    def at(self, time: int, action: Callable[[], object]) -> None:
+        heapq.heappush(self._timers, (time, next(self._order), action))
+
+    def run_until(self, deadline: int) -> None:
+        while True:
+            horizon = min([deadline, *self._slice_ends.values()])
+            if self._timers:
+                horizon = min(horizon, self._timers[0][0])
+            asking = self._advance(max(horizon, self.now))
+            if asking is not None and asking.request is not None:
+                request, asking.request = asking.request, None
+                self._on_request(asking, request)
+                continue
+            while self._timers and self._timers[0][0] <= self.now:
+                heapq.heappop(self._timers)[2]()
+            for cpu in [cpu for cpu, end in self._slice_ends.items() if end <= self.now]:
+                self._reschedule(cpu)
+            if self.now >= deadline:
+                return
+
+    def update(self, vcpu: Vcpu) -> None:
+        """Act on a change to whether, or where, this vCPU may run."""
+        wanted = _resting_state(vcpu)
+        if vcpu.state is Runstate.RUNNING:
+            if wanted is not Runstate.RUNNABLE or vcpu.cpu not in vcpu.affinity:
+                self._reschedule(vcpu.cpu)
+            return
+        if vcpu.state is Runstate.RUNNABLE:
+            self._queue.remove(vcpu)
+        if vcpu.state is not wanted:
+            self._enter(vcpu, wanted)
+        if wanted is Runstate.RUNNABLE:
+            self._enqueue(vcpu)
+
+    def _advance(self, horizon: int) -> Vcpu | None:
+        """Move time to the horizon, or to the first request before it. Returns who made that."""
+        asking = None
+        for cpu in self._slice_ends:
+            vcpu = self.current[cpu]
+            offset = vcpu.since - vcpu.times[Runstate.RUNNING]  # time minus CPU time
+            self._execute(vcpu, horizon - offset)
+            if vcpu.request is not None and vcpu.emulated + offset <= horizon:
+                asking, horizon = vcpu, max(vcpu.emulated + offset, self.now)
+        self.now = horizon
+        return asking
+
+    def _execute(self, vcpu: Vcpu, cpu_time: int) -> None:
+        machine, config = vcpu.domain.machine, vcpu.domain.config
+        assert machine and config
+        while vcpu.request is None and vcpu.emulated < cpu_time:
+            speed = config.speed / 1000 * (1 + _SPEED_SPREAD * (self._random.random() - 0.5))
+            budget = int((cpu_time - vcpu.emulated) * speed) + 1
+            done, request = machine.run(budget, vcpu.number)
+            vcpu.emulated += int(done / speed) + 1
+            if isinstance(request, Work):
+                vcpu.emulated += request.nanoseconds
+            else:
+                vcpu.request = request
+
+    def _enqueue(self, vcpu: Vcpu) -> None:
+        """Queue a runnable vCPU, and find it an idle CPU or one whose guest has had more."""
+        self._queue.append(vcpu)
+        allowed = sorted(vcpu.affinity)
+        if idle := [cpu for cpu in allowed if cpu not in self._slice_ends]:
+            self._reschedule(vcpu.cpu if vcpu.cpu in idle else self._random.choice(idle))
+            return
+        victim = max((self.current[cpu] for cpu in allowed), key=self._load)
+        if self._load(victim) > self._load(vcpu):
+            earliest = max(self.now, victim.since + _SHORTEST_RUN)
+            self._slice_ends[victim.cpu] = min(self._slice_ends[victim.cpu], earliest)
+
+    def _reschedule(self, cpu: int) -> None:
+        previous, idle = self.current[cpu], self.idle.vcpus[cpu]
+        rest = _resting_state(previous)
+        runnable = previous is not idle and rest is Runstate.RUNNABLE
+        candidates = [*self._queue, previous] if runnable else self._queue
+        chosen = min((v for v in candidates if cpu in v.affinity), key=self._load, default=idle)
+        if chosen is idle:
+            self._slice_ends.pop(cpu, None)
+        else:
+            self._slice_ends[cpu] = self.now + self._random.randrange(*_SLICE)
+        if chosen is previous:
+            self._tell(previous, Runstate.RUNNING)
+            return
+        self._enter(previous, rest)
+        if chosen is not idle:
+            self._queue.remove(chosen)
+        self.current[cpu], chosen.cpu = chosen, cpu
+        self._enter(chosen, Runstate.RUNNING)
+        if runnable:
+            self._enqueue(previous)
+
+    def _enter(self, vcpu: Vcpu, state: Runstate) -> None:
+        old = vcpu.state
+        vcpu.load = self._load(vcpu)
+        vcpu.times[old] += self.now - vcpu.since
+        vcpu.state, vcpu.since = state, self.now
+        self._tell(vcpu, old)
+
+    def _tell(self, vcpu: Vcpu, old: Runstate) -> None:
+        for listener in self.listeners:
+            listener(vcpu, old, vcpu.state)
+
+    def _load(self, vcpu: Vcpu) -> float:
+        kept = 0.5 ** ((self.now - vcpu.since) / _LOAD_HALF_LIFE)
+        return vcpu.load * kept + (1 - kept if vcpu.state is Runstate.RUNNING else 0)
+
+
+def _resting_state(vcpu: Vcpu) -> Runstate:
+    """Its state when it has no CPU. As in Xen, a paused vCPU that is blocked counts as blocked."""
+    if vcpu.blocked:
+        return Runstate.BLOCKED
+    return Runstate.RUNNABLE if vcpu.online and not vcpu.domain.held else Runstate.OFFLINE
