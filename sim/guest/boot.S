@@ -1,5 +1,7 @@
 /* The way in, and the hypercall stubs. Xen starts a PVH guest in 32-bit mode with paging off. */
 
+        .file "boot.S"
+
         .section .note.Xen, "a", @note
         .long 4, 4, 18                          /* XEN_ELFNOTE_PHYS32_ENTRY */
         .asciz "Xen"
