@@ -57,8 +57,8 @@ GUESTS = {
     "c-deep-fp": _deep(30, *_FRAME_POINTERS),
     "c-abyss": _deep(2100),
     "c-idle": _pvh("-DIDLE", split={}, frames=None),
-    "c-light": _sleeping(90_000, "-DSTEPS=100000"),
-    "c-bursts": _sleeping(5_000),
+    "c-light": _sleeping(90_000, "-DSTEPS=550000"),  # about 10 ms of work in the lab
+    "c-bursts": _sleeping(5_000, "-DSTEPS=110000"),  # about 2 ms
     "c-poweroff": _sleeping(8_000, "-DROUNDS=300", "-DEND=SHUTDOWN_POWEROFF"),
     "c-crash": _sleeping(8_000, "-DROUNDS=300", "-DEND=SHUTDOWN_CRASH"),
     "c-smp": _pvh("-DSMP", extra=("second_vcpu.c",), vcpus=2),

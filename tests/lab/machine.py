@@ -1,0 +1,125 @@
+"""The QEMU process that is the lab's Xen host, and the folder with its sockets and console."""
+
+import fcntl
+import json
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.cache import BUILD
+from tests.lab.channel import Channel
+from tests.lab.dom0.server import PORTS
+from tests.lab.errors import LabError
+from tests.lab.image import build_image
+from tests.lab.releases import Release
+
+# With SMAP, SMEP or five-level paging, a PV dom0 crashes at once under emulation.
+_HARDWARE = "-accel tcg,thread=multi -cpu max,-smap,-smep,-la57 -smp 4 -m 3072"
+_XEN_OPTIONS = (
+    "console=com1 guest_loglvl=all dom0_mem=2048M,max:2048M dom0_max_vcpus=2"
+    " spec-ctrl=no xpti=false"
+)
+_LINUX_OPTIONS = "console=hvc0 mitigations=off quiet"
+
+
+class Machine:
+    def __init__(self, folder: Path, qemu: subprocess.Popen | None = None) -> None:
+        self.folder = folder
+        self.share = folder / "share"
+        self._qemu = qemu
+
+    @classmethod
+    def start(cls, release: Release, *, persistent: bool = False) -> "Machine":
+        """Start QEMU. Unless it is persistent, it dies with this process."""
+        image = build_image(release)
+        # Not under build/, because the path of a Unix socket has room for 107 bytes only.
+        folder = Path(tempfile.mkdtemp(prefix="unikprof-lab-"))
+        (folder / "share").mkdir()
+        tether = [] if persistent else ["setpriv", "--pdeathsig=KILL"]
+        with (folder / "console.log").open("ab") as console:
+            qemu = subprocess.Popen(
+                [*tether, *_qemu_command(folder)],
+                cwd=image,
+                stdin=subprocess.DEVNULL,
+                stdout=console,
+                stderr=console,
+                start_new_session=True,
+            )
+        machine = cls(folder, qemu)
+        while not machine.is_running():
+            if qemu.poll() is not None:
+                raise LabError(f"QEMU did not start:\n{machine.console_tail()}")
+            time.sleep(0.1)
+        return machine
+
+    def is_running(self) -> bool:
+        try:
+            return self.qmp("query-status")["running"]
+        except (FileNotFoundError, ConnectionError):
+            return False
+
+    def stop(self) -> None:
+        if self._qemu:
+            self._qemu.kill()
+            self._qemu.wait()
+        elif self.is_running():
+            self.qmp("quit")
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def console_tail(self) -> str:
+        lines = (self.folder / "console.log").read_text(errors="backslashreplace").splitlines()
+        return "\n".join(lines[-40:])
+
+    def qmp(self, command: str, **arguments: object):
+        """Run a command of QEMU's machine protocol, such as `inject-nmi`, and return its result."""
+        with self._connect("qmp") as connection, connection.makefile("rb") as lines:
+            connection.settimeout(120)
+            for request in ("qmp_capabilities", {}), (command, arguments):
+                message = dict(zip(("execute", "arguments"), request, strict=True))
+                connection.sendall(json.dumps(message).encode())
+                replies = (r for r in map(json.loads, lines) if "return" in r or "error" in r)
+                if (reply := next(replies, None)) is None:
+                    raise ConnectionResetError("QEMU has stopped")
+                if "error" in reply:
+                    raise LabError(f"QEMU refused {command}: {reply['error']['desc']}")
+            return reply["return"]
+
+    def open_channel(self, resources: ExitStack) -> Channel:
+        """Connect to a port that no other client is using, until `resources` closes."""
+        for port in range(PORTS):
+            claim = resources.enter_context((self.folder / f"port{port}.lock").open("w"))
+            try:
+                fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+            channel = Channel(self._connect(f"port{port}"), self.console_tail)
+            resources.callback(channel.close)
+            return channel
+        raise LabError(f"the lab already has {PORTS} clients")
+
+    def _connect(self, name: str) -> socket.socket:
+        with ExitStack() as on_failure:
+            connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+            connection.connect(str(self.folder / name))
+            on_failure.pop_all()
+        return connection
+
+
+def _qemu_command(folder: Path) -> list[str]:
+    command = [
+        *("qemu-system-x86_64", *_HARDWARE.split(), "-nodefaults", "-no-reboot"),
+        *("-display", "none", "-serial", "stdio", "-qmp", f"unix:{folder}/qmp,server=on,wait=off"),
+        *("-kernel", "xen", "-append", _XEN_OPTIONS),
+        *("-initrd", f"vmlinuz {_LINUX_OPTIONS},initramfs"),
+        *("-virtfs", f"local,path={folder}/share,mount_tag=share,security_model=none"),
+        *("-virtfs", f"local,path={BUILD},mount_tag=build,security_model=none,readonly=on"),
+        *("-device", "virtio-serial-pci"),
+    ]
+    for port in range(PORTS):
+        command += ["-chardev", f"socket,id=port{port},path={folder}/port{port},server=on,wait=off"]
+        command += ["-device", f"virtserialport,chardev=port{port}"]
+    return command

@@ -1,0 +1,38 @@
+"""The Xen versions that the lab runs, each with the Debian suite that ships it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests import debian
+
+SHARED_VERSIONS = os.environ.get("UNIKPROF_LAB", "").replace(",", " ").split()
+"""The persistent labs to use in place of booting."""
+
+_PACKAGES = (
+    *("bash", "busybox-static", "grep", "kmod", "mount", "procps", "python3", "sed"),
+    *("systemd", "util-linux", "xenstore-utils"),
+)
+
+
+@dataclass(frozen=True)
+class Release:
+    xen: str
+    suite: str
+    python: str
+
+    @property
+    def site_packages(self) -> str:
+        return f"/usr/local/lib/python{self.python}/dist-packages"
+
+    def userland(self) -> Path:
+        return debian.chroot(self.suite, [f"xen-utils-{self.xen}", *_PACKAGES])
+
+    def boot_files(self) -> Path:
+        return debian.tree(self.suite, [f"xen-hypervisor-{self.xen}-amd64", "linux-image-amd64"])
+
+
+RELEASES = {
+    "4.17": Release("4.17", "bookworm", "3.11"),
+    "4.20": Release("4.20", "trixie", "3.13"),
+}
