@@ -1,4 +1,5 @@
 # cython: language_level=3
+# mypy: disable-error-code="attr-defined, has-type"
 """Runs DWARF call frame instructions (DWARF 5, section 6.4) and turns each row into a rule.
 
 Expressions are reduced here, once, so that the walker evaluates none. The forms that compilers,
@@ -114,11 +115,11 @@ class Interpreter:
 
     def _change_state(self, code: cython.int) -> cython.bint:
         if code == 0x0A and self.depth < MOST_REMEMBERED:  # remember_state
-            self.remembered[self.depth] = self.rule  # type: ignore[attr-defined]
+            self.remembered[self.depth] = self.rule
             self.depth += 1
         elif code == 0x0B and self.depth > 0:  # restore_state
             self.depth -= 1
-            self.rule = self.remembered[self.depth]  # type: ignore[attr-defined]
+            self.rule = self.remembered[self.depth]
         elif code == 0x2E:  # GNU_args_size
             self.cursor.uleb()
         else:

@@ -24,7 +24,7 @@ cdef class Finder:
     cdef list owned
     cdef Module* modules
     cdef int module_count
-    cdef bint generated_code
+    cdef bint generated_code, zero_is_root
     cdef Lookahead lookahead
     cdef Rule uncached
     cdef Found cache[256]

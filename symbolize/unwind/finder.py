@@ -1,16 +1,17 @@
 # cython: language_level=3
+# mypy: disable-error-code="attr-defined, has-type"
 """Finds the rule for an address: in a small cache, in the tables, or by reading ahead.
 
-The cache keeps a walk's working set in four pages, and keeps the verdict on each return address too.
+The cache keeps a walk's working set in four pages, with the verdict on each return address.
 """
 
 from collections.abc import Sequence
 
 import cython
 from cython.cimports.libc.stdint import uint32_t, uint64_t
+from cython.cimports.libc.string import memcpy, memset
 from cython.cimports.symbolize.unwind.finder import Found, Module
 from cython.cimports.symbolize.unwind.instruction import Instruction, decode
-from cython.cimports.libc.string import memcpy, memset
 from cython.cimports.symbolize.unwind.rule import IMPLAUSIBLE, INTERRUPT, NONE, RIP, Rule
 
 from symbolize.errors import ImageError
@@ -26,6 +27,7 @@ _LONGEST_CALL = cython.declare(uint64_t, 7)  # without its prefixes
 class Finder:
     def __init__(self, tables: Sequence[tuple[UnwindTable, int]], generated_code: bool) -> None:
         self.generated_code = generated_code
+        self.zero_is_root = any(table.zero_is_root for table, _ in tables)
         self.lookahead = Lookahead()
         storage = bytearray(len(tables) * cython.sizeof(Module))
         self.owned = [storage]  # type: list[object]
@@ -127,14 +129,14 @@ def _ends_with_call(end: cython.p_const_uchar, available: uint64_t) -> cython.bi
 @cython.cfunc
 def _load(table: object, start: uint64_t, module: cython.pointer[Module]) -> object:
     """Checks a table, points a module into it, and gives what must be kept alive for that."""
-    text: bytes = table.text  # type: ignore[attr-defined]
-    rows: bytes = table.rows  # type: ignore[attr-defined]
-    rules: bytes = table.rules  # type: ignore[attr-defined]
+    text: bytes = table.text
+    rows: bytes = table.rows
+    rules: bytes = table.rules
     index = bytearray(4 * ((len(text) >> _GRAIN) + 2))
     entries = cython.cast(cython.pointer[uint32_t], cython.cast(cython.p_char, index))
     module.start = start
     module.text_size = len(text)
-    module.image_size = table.image_size  # type: ignore[attr-defined]
+    module.image_size = table.image_size
     module.text = cython.cast(cython.p_const_uchar, text)
     module.rows = cython.cast(cython.pointer[uint64_t], cython.cast(cython.p_char, rows))
     module.rules = cython.cast(cython.pointer[Rule], cython.cast(cython.p_char, rules))

@@ -54,6 +54,22 @@ def decode(code: cython.p_const_uchar, instruction: cython.pointer[Instruction])
     return shape not in b"xpe" and instruction.length <= _LONGEST
 
 
+def split(code: bytes) -> list[tuple[int, int, int, int]]:
+    """The start, end, opcode and ModRM operation of each instruction, up to an invalid one."""
+    padded: bytes = code + bytes(32)
+    data: cython.p_const_uchar = padded
+    instruction = cython.declare(Instruction)
+    found = []
+    start: cython.Py_ssize_t = 0
+    while decode(data + start, cython.address(instruction)):
+        end: cython.Py_ssize_t = start + instruction.length
+        if end > len(code):
+            break
+        found.append((start, end, instruction.opcode, instruction.reg & 7))
+        start = end
+    return found
+
+
 @cython.cfunc
 @cython.exceptval(check=False)
 def _take(

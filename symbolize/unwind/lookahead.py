@@ -1,11 +1,12 @@
 # cython: language_level=3
+# mypy: disable-error-code="attr-defined, has-type"
 """Finds the rule for code without CFI, by reading ahead to where it returns.
 
 Following rbp blindly drops the caller whenever the sample falls in a prologue, an epilogue or a
 function that sets up no frame. Adding up what the code will do to rsp before its `ret` or `iretq`
 is exact with or without frame pointers, and needs no symbols. It serves C built without unwind
 tables, interrupt stubs, generated code and the hypercall page. The code is read from the target,
-since Xen writes that page at boot. Only code that never returns is presumed to keep a frame pointer.
+since Xen writes that page at boot. A frame pointer is presumed only in code that never returns.
 """
 
 import cython
@@ -53,7 +54,7 @@ class Lookahead:
     def fetch(self, memory: Memory, address: uint64_t) -> cython.bint:
         """Copies 16 bytes to `code`. Those on a following page that is not mapped are zero."""
         inside: uint64_t = address & 4095
-        if not self.page or self.page_address != address - inside:  # type: ignore[has-type]
+        if not self.page or self.page_address != address - inside:
             self.page_address = address - inside
             self.page = memory.page(address)
         if not self.page:

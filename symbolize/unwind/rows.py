@@ -130,6 +130,18 @@ class Layer:
                 high = middle
         return cython.cast(uint32_t, self.rows[low])
 
+    def gaps(self, shortest: uint64_t) -> list[tuple[int, int]]:
+        """The stretches without a rule, as offsets in the text."""
+        found = []
+        index: cython.size_t
+        for index in range(self.count):
+            start: uint64_t = self.rows[index] >> 32
+            last: cython.bint = index + 1 == self.count
+            end: uint64_t = self.end - self.start if last else self.rows[index + 1] >> 32
+            if not cython.cast(uint32_t, self.rows[index]) and end - start >= shortest:
+                found.append((start, end))
+        return found
+
     def blank(self) -> Layer:
         """An empty layer for the same text."""
         return Layer(self.pool, self.start, self.end)

@@ -1,4 +1,5 @@
 # cython: language_level=3
+# mypy: disable-error-code="attr-defined, has-type"
 """Turns registers and memory into a stack. This runs while the guest is paused.
 
 Frames are lookup addresses, leaf first: the exact pc of the leaf and of an interrupted frame, and
@@ -110,7 +111,9 @@ class Walker:
             pc: uint64_t = self.values[RIP]
             exact: cython.bint = kind in (INTERRUPT, JUMP)
             rule: cython.pointer[cython.const[Rule]] = self.finder.find(memory, pc, exact)
-            if rule.kind == IMPLAUSIBLE or (rule.kind == JUMP and kind != INTERRUPT):
+            if rule.kind == IMPLAUSIBLE:
+                self._stop(_AT_ROOT if not pc and self.finder.zero_is_root else _BAD_RETURN)
+            elif rule.kind == JUMP and kind != INTERRUPT:
                 self._stop(_BAD_RETURN)
             elif depth and pc == marked_pc and self.values[RSP] == marked_sp:
                 self._stop(_NO_PROGRESS)

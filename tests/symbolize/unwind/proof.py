@@ -1,0 +1,131 @@
+"""Compares the walk with a shadow call stack at every instruction of a simulated guest.
+
+python -m tests.symbolize.unwind.proof [--instructions N] [GUEST...]
+"""
+
+import itertools
+import sys
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from sim.machine.machine import Machine
+from symbolize.image import open_image
+from symbolize.unwind.copied_memory import PAGE_SIZE, CopiedMemory
+from symbolize.unwind.end import End
+from symbolize.unwind.frame import Register
+from symbolize.unwind.table import build_table
+from symbolize.unwind.walker import Walker
+from tests import guests
+from tests.symbolize.unwind.shadow import Shadow
+
+PROVED = ("ocaml4-torture", "ocaml5-torture", "c-deep", "pv-split", "pv-framepointer")
+_SYSTEM_STACK = 512 << 10
+_LONGEST_LANDING = 4  # instructions from the reset of rsp to the handler
+
+
+@dataclass
+class Moment:
+    """A guest that is about to run an instruction. Valid until the next one is asked for."""
+
+    registers: list[int]
+    callers: list[int]
+    landing: bool
+    memory: CopiedMemory
+
+    @property
+    def pc(self):
+        return self.registers[Register.RIP]
+
+
+def moments(elf: Path, root: str) -> Iterator[Moment]:
+    """Every instruction from the first one in the root function."""
+    image, machine = open_image(elf), Machine(elf)
+    start = image.symbols.find(root).address
+    steps = itertools.dropwhile(lambda step: step[Register.RIP] != start, machine.steps())
+    before = next(steps)
+    top = image.symbols.find("stack_top").address
+    shadow = Shadow(
+        image,
+        range(top - _SYSTEM_STACK, top + 1),
+        lambda address: int.from_bytes(machine.read(address, 8), "little"),
+    )
+    for after in steps:
+        shadow.step(before, after)
+        memory = CopiedMemory(lambda address: machine.read(address, PAGE_SIZE))
+        yield Moment(after, shadow.callers, shadow.landing, memory)
+        before = after
+
+
+def judge(walker: Walker, run: Iterator[Moment]) -> Counter[tuple[str, int]]:
+    """Counts each (verdict, pc).
+
+    A truncated walk must still be true as far as it goes. A walk may start at another address than
+    the pc only if the guest is about to get there, with those callers.
+    """
+    verdicts = Counter()
+    promised = []
+    for number, moment in enumerate(run):
+        for promise in list(promised):
+            deadline, pc, frames = promise
+            if frames[0] == moment.pc or number == deadline:
+                verdicts["right" if frames == [moment.pc, *moment.callers] else "wrong", pc] += 1
+                promised.remove(promise)
+        frames, end = walker.walk(moment.memory, moment.registers)
+        truth = [moment.pc, *moment.callers]
+        if end != End.ROOT:
+            verdict = "truncated" if frames == truth[: len(frames)] else "truncated and wrong"
+        elif frames[0] != moment.pc:
+            promised.append((number + _LONGEST_LANDING, moment.pc, frames))
+            continue
+        else:
+            verdict = "right" if frames == truth and not moment.landing else "wrong"
+        verdicts[verdict, moment.pc] += 1
+    return verdicts
+
+
+def totals(verdicts):
+    counts = Counter()
+    for (verdict, _), count in verdicts.items():
+        counts[verdict] += count
+    return counts
+
+
+def faults(verdicts, elf):
+    """A line for each address at which a walk was not right, the most frequent first."""
+    symbols = sorted(open_image(elf).symbols, key=lambda symbol: (symbol.address, symbol.size))
+    lines = []
+    for (verdict, pc), count in verdicts.most_common():
+        if verdict != "right":
+            near = symbols[bisect_right(symbols, pc, key=lambda symbol: symbol.address) - 1]
+            lines.append(f"{count:8} {verdict} at {pc:#x} {near.name}+{pc - near.address:#x}")
+    return lines
+
+
+@click.command(help=__doc__.splitlines()[0])
+@click.option("--instructions", default=2_000_000, show_default=True, help="For each guest.")
+@click.argument("names", nargs=-1, type=click.Choice(list(guests.GUESTS)))
+def main(instructions, names):
+    wrong = 0
+    for name in names or PROVED:
+        elf = guests.build(name)
+        walker = Walker([(build_table(open_image(elf)), 0)])
+        run = itertools.islice(moments(elf, guests.GUESTS[name].root), instructions)
+        verdicts = judge(walker, run)
+        counts = totals(verdicts)
+        addresses = len({pc for _, pc in verdicts})
+        click.echo(f"{name}: {counts.total():,} instructions at {addresses:,} addresses")
+        for verdict in ("right", "truncated", "truncated and wrong", "wrong"):
+            click.echo(f"  {counts[verdict] / counts.total():9.4%} {verdict} ({counts[verdict]:,})")
+        for line in faults(verdicts, elf)[:20]:
+            click.echo(line)
+        wrong += counts["wrong"]
+    sys.exit(bool(wrong))
+
+
+if __name__ == "__main__":
+    main()
