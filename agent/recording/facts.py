@@ -34,6 +34,8 @@ class Header:
     simulated: bool = False
     notes: tuple[str, ...] = ()
     """Caveats that every report repeats, such as an image that did not match."""
+    started_monotonic: int = 0
+    """The target's CLOCK_MONOTONIC at `started`, or 0 if that is not known."""
 
 
 class Sample(NamedTuple):

@@ -1,0 +1,68 @@
+"""Every output format. A format is a module here with a `write` function, loaded on first use."""
+
+import importlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+
+if TYPE_CHECKING:
+    from agent.profile.model import Profile
+    from agent.profile.view import View
+
+GROUPINGS = ("function", "line", "module", "task")
+
+
+@dataclass(frozen=True)
+class Options:
+    idle: bool = False
+    """Show idle samples, under the root frame `[idle]`."""
+    lines: bool = False
+    """Give each source line and inlined call a frame of its own."""
+    raw_frames: bool = False
+    """Keep Lwt's resolution frames apart."""
+    # The rest shape the tables of `text` and `json`.
+    by: str = "function"
+    sort: str = "self"
+    limit: int | None = None
+    """The number of rows. 0 is all of them, and None the format's own choice."""
+    callers: str | None = None
+    callees: str | None = None
+
+    def view(self, profile: "Profile") -> "View":
+        from agent.profile.view import build_view
+
+        return build_view(profile, self.idle, self.lines, self.raw_frames)
+
+
+class Format(NamedTuple):
+    name: str
+    endings: tuple[str, ...]
+    """The usual one first."""
+    binary: bool = False
+
+    def write(self, profile: "Profile", stream: BinaryIO, options: Options) -> None:
+        importlib.import_module(f"{__name__}.{self.name}").write(profile, stream, options)
+
+
+FORMATS = {
+    entry.name: entry
+    for entry in (
+        Format("text", (".txt",)),
+        Format("json", (".json",)),
+        Format("folded", (".folded", ".collapsed")),
+        Format("html", (".html", ".htm")),
+        Format("svg", (".svg",)),
+        Format("perf", (".perf.data", ".data", ".perf"), binary=True),
+        Format("pprof", (".pb.gz", ".pprof"), binary=True),
+        Format("speedscope", (".speedscope.json", ".speedscope")),
+        Format("firefox", (".firefox.json.gz", ".firefox.json"), binary=True),
+        Format("bundle", (".tar.gz", ".tgz"), binary=True),
+    )
+}
+
+
+def format_for(path: Path | str) -> str | None:
+    """The format whose ending is the longest that the path has."""
+    name = f".{Path(path).name.lower()}"
+    endings = [(len(e), f.name) for f in FORMATS.values() for e in f.endings if name.endswith(e)]
+    return max(endings)[1] if endings else None

@@ -1,0 +1,1 @@
+"""The one model that every report and export reads."""

@@ -1,0 +1,213 @@
+# cython: language_level=3, wraparound=False
+"""The loops that run once for each sample or each node of a tree. None of them recurses."""
+
+from array import array
+from typing import Any
+
+import cython
+
+from agent.recording.tree import Column, Tree, zeros
+
+U32s: Any = cython.typedef(cython.uint[::1])
+U64s: Any = cython.typedef(cython.ulonglong[::1])
+
+
+def sorting_order(values: U64s) -> Column | None:
+    """The indexes of the values in stable sorted order, or None if they are sorted already."""
+    count: cython.size_t = values.shape[0]
+    index: cython.size_t = 1
+    while index < count and values[index - 1] <= values[index]:
+        index += 1
+    if index >= count:
+        return None
+    result, spare = array("I", range(count)), zeros("I", count)
+    width: cython.size_t = 1
+    while width < count:
+        _merge_pairs(values, result, spare, width)
+        result, spare = spare, result
+        width *= 2
+    return result
+
+
+@cython.cfunc
+def _merge_pairs(values: U64s, source: U32s, target: U32s, width: cython.size_t) -> cython.void:
+    count: cython.size_t = values.shape[0]
+    left: cython.size_t
+    right: cython.size_t = 0
+    index: cython.size_t
+    while right < count:
+        left = right
+        middle: cython.size_t = min(left + width, count)
+        end: cython.size_t = min(middle + width, count)
+        right = middle
+        for index in range(left, end):
+            if left < middle and (right == end or values[source[left]] <= values[source[right]]):
+                target[index] = source[left]
+                left += 1
+            else:
+                target[index] = source[right]
+                right += 1
+
+
+def take(column: Column, indexes: U32s) -> Column:
+    """`column[i]` for each index, from a column of u32 or u64."""
+    result = zeros(column.typecode, indexes.shape[0])
+    index: cython.Py_ssize_t
+    if column.typecode == "Q":
+        wide_source: U64s = column
+        wide_target: U64s = result
+        for index in range(indexes.shape[0]):
+            wide_target[index] = wide_source[indexes[index]]
+    else:
+        source: U32s = column
+        target: U32s = result
+        for index in range(indexes.shape[0]):
+            target[index] = source[indexes[index]]
+    return result
+
+
+def where(groups: U32s, wanted: U32s) -> Column:
+    """The indexes whose group is wanted."""
+    result = zeros("I", groups.shape[0])
+    indexes: U32s = result
+    count: cython.Py_ssize_t = 0
+    index: cython.Py_ssize_t
+    for index in range(groups.shape[0]):
+        if wanted[groups[index]]:
+            indexes[count] = index
+            count += 1
+    return result[:count]
+
+
+def add_up(groups: U32s, weights: U64s, size: int) -> tuple[Column, Column]:
+    """The number of samples in each group, and their weight."""
+    result = zeros("Q", size), zeros("Q", size)
+    counts: U64s = result[0]
+    sums: U64s = result[1]
+    index: cython.Py_ssize_t
+    for index in range(groups.shape[0]):
+        counts[groups[index]] += 1
+        sums[groups[index]] += weights[index]
+    return result
+
+
+def inherit(tree: Tree, by_key: U32s) -> Column:
+    """For each node, the value of the innermost key on its path that has one other than 0."""
+    result = zeros("I", tree.size)
+    values: U32s = result
+    node: cython.uint
+    for node in range(1, tree.size):
+        values[node] = by_key[tree._keys[node]] or values[tree._parents[node]]
+    return result
+
+
+def at_root(tree: Tree, by_key: U32s) -> Column:
+    """Like `inherit`, but the outermost key decides."""
+    result = zeros("I", tree.size)
+    values: U32s = result
+    node: cython.uint
+    for node in range(1, tree.size):
+        values[node] = values[tree._parents[node]] or by_key[tree._keys[node]]
+    return result
+
+
+def accumulate(tree: Tree, own: Column) -> Column:
+    """For each node, its own value plus those of all the nodes below it."""
+    result = array("Q", own)
+    totals: U64s = result
+    node: cython.uint
+    for node in range(tree.size - 1, 0, -1):
+        totals[tree._parents[node]] += totals[node]
+    return result
+
+
+def preorder(tree: Tree) -> Column:
+    """The nodes, each straight before all those below it."""
+    sizes: U64s = accumulate(tree, array("Q", [1]) * tree.size)
+    result = zeros("I", tree.size)
+    order: U32s = result
+    next_free: U32s = zeros("I", tree.size)
+    next_free[0] = 1
+    node: cython.uint
+    position: cython.uint
+    for node in range(1, tree.size):
+        position = next_free[tree._parents[node]]
+        next_free[tree._parents[node]] += sizes[node]
+        next_free[node] = position + 1
+        order[position] = node
+    return result
+
+
+def outermost(tree: Tree, groups: U32s, size: int) -> Column:
+    """For each node, 1 unless a node above it is in the same group, as in recursion."""
+    order: U32s = preorder(tree)
+    sizes: U64s = accumulate(tree, array("Q", [1]) * tree.size)
+    covered_until: U32s = zeros("I", size)
+    result = zeros("I", tree.size)
+    flags: U32s = result
+    position: cython.uint
+    node: cython.uint
+    for position in range(1, tree.size):
+        node = order[position]
+        if position >= covered_until[groups[node]]:
+            covered_until[groups[node]] = position + sizes[node]
+            flags[node] = 1
+    return result
+
+
+def project(
+    source: Tree,
+    target: Tree,
+    stacks: U32s,
+    roots: U32s,
+    offsets: U32s,
+    replacements: U32s,
+    merging_key: cython.longlong,
+) -> Column:
+    """Copies each stack of `source` to below its root in `target`, and gives its node there.
+
+    Key k becomes `replacements[offsets[k]:offsets[k + 1]]`. A run of `merging_key` becomes one.
+    """
+    result = zeros("I", stacks.shape[0])
+    nodes: U32s = result
+    copies: U32s = zeros("I", source.size)
+    copied_below: U32s = zeros("I", source.size)
+    pending: U32s = zeros("I", source.size)
+    index: cython.Py_ssize_t
+    depth: cython.Py_ssize_t
+    node: cython.uint
+    copy: cython.uint
+    offset: cython.uint
+    for index in range(stacks.shape[0]):
+        node, depth = stacks[index], 0
+        while node and copied_below[node] != roots[index] + 1:
+            pending[depth] = node
+            node, depth = source._parents[node], depth + 1
+        copy = copies[node] if node else roots[index]
+        while depth:
+            depth -= 1
+            node = pending[depth]
+            for offset in range(offsets[source._keys[node]], offsets[source._keys[node] + 1]):
+                key: cython.longlong = replacements[offset]
+                if key != merging_key or not copy or target._keys[copy] != replacements[offset]:
+                    copy = target.child(copy, key)
+            copies[node], copied_below[node] = copy, roots[index] + 1
+        nodes[index] = copy
+    return result
+
+
+def pair_up(table: Tree, firsts: U32s, seconds: U32s) -> Column:
+    """A node of `table` for each pair, whose key is the first shifted 32 bits, and the second."""
+    result = zeros("I", firsts.shape[0])
+    numbers: U32s = result
+    index: cython.Py_ssize_t
+    for index in range(firsts.shape[0]):
+        high: cython.ulonglong = firsts[index]
+        numbers[index] = table.child(0, high << 32 | seconds[index])
+    return result
+
+
+def halves(column: Column) -> tuple[Column, Column]:
+    """The high and the low 32 bits of each u64."""
+    words = array("I", column.tobytes())
+    return words[1::2], words[::2]

@@ -1,0 +1,215 @@
+"""Reads recordings, and merges them into one profile."""
+
+from array import array
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from agent.errors import AgentError
+from agent.profile import kernels
+from agent.profile.model import Context, Profile, Run, Samples, Stretch, Thread
+from agent.profile.numbering import Numbering
+from agent.recording import blocks, columns, payloads
+from agent.recording.blocks import CutShortError, Kind
+from agent.recording.code import Function, Line, Location, ModuleInfo
+from agent.recording.facts import Header
+from agent.recording.tree import Tree
+
+MAX_SAMPLES = 100_000_000
+MAX_NODES = 100_000_000
+MAX_LOCATIONS = 5_000_000
+
+# What the decoders raise on a block whose checksum is right and whose content is not.
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
+
+
+def load_profile(sources: Sequence[Path | BinaryIO]) -> Profile:
+    """A cut or damaged recording gives its whole blocks, and a note that says so."""
+    merger = _Merger()
+    for source in sources:
+        if isinstance(source, Path):
+            with source.open("rb") as stream:
+                merger.read(stream, str(source))
+        else:
+            merger.read(source, "the input")
+    return merger.profile()
+
+
+class _Merger:
+    """The tables that all the recordings share."""
+
+    def __init__(self) -> None:
+        self.runs: list[Run] = []
+        self.events = Numbering[str]()
+        self.threads = Numbering[Thread]()
+        self.contexts = Numbering[Context]()
+        # In the next three, 0 stands for "unknown".
+        self.modules = Numbering[ModuleInfo | None]({None: 0})
+        self.functions = Numbering[Function | None]({None: 0})
+        self.files = Numbering[str]({"": 0})
+        self.locations = Numbering[tuple[int, int, int, int, int]]()
+        self.lines: dict[tuple[int, int], tuple[Line, ...]] = {}
+        self.stacks = Tree()
+        self.samples = Samples.empty()
+
+    def read(self, stream: BinaryIO, source: str) -> None:
+        """Reads one recording, or several that were joined end to end."""
+        earlier_runs = len(self.runs)
+        flaw = ""
+        try:
+            while blocks.read_start(stream, source):
+                self._read_run(stream)
+        except CutShortError:
+            flaw = f"{source} is cut short"
+        except MALFORMED as error:
+            flaw = f"{source} is damaged ({error})"
+        if len(self.runs) == earlier_runs:
+            raise AgentError(
+                f"{flaw} within its header, so it holds no samples"
+                if flaw
+                else f"{source} is not a unikprof recording. Make one with `-o NAME.unikprof`"
+            )
+        if flaw:
+            self.runs[-1].flaw = f"{flaw}; this is all that came before that point"
+
+    def _read_run(self, stream: BinaryIO) -> None:
+        content = blocks.read_blocks(stream)
+        kind, payload = next(content)
+        if kind != Kind.HEADER:
+            raise ValueError("the first block is not a header")
+        reader = _RunReader(self, payloads.read_header(payload))
+        self.runs.append(reader.run)
+        for kind, payload in content:
+            reader.read(kind, payload)
+            self._check_size()
+
+    def _check_size(self) -> None:
+        for count, limit, what in (
+            (len(self.samples.times), MAX_SAMPLES, "samples"),
+            (self.stacks.size, MAX_NODES, "distinct partial stacks"),
+            (len(self.locations) + len(self.functions), MAX_LOCATIONS, "addresses and functions"),
+        ):
+            if count > limit:
+                raise AgentError(f"a report can hold at most {limit:,} {what}. Try fewer files")
+
+    def profile(self) -> Profile:
+        if not self.runs:
+            raise AgentError("there is no recording to read")
+        modules, functions, files = list(self.modules), list(self.functions), list(self.files)
+        locations = []
+        for address, module, number, file, line in self.locations:
+            function = functions[number]
+            lines = self.lines.get((module, address), ())
+            if file and not lines:
+                lines = (Line(function.name if function else "", files[file], line),)
+            locations.append(Location(address, modules[module], function, lines))
+        return Profile(
+            sorted(self.runs, key=lambda run: run.header.started),
+            list(self.events),
+            list(self.threads),
+            list(self.contexts),
+            [module for module in modules if module],
+            locations,
+            self.stacks,
+            _in_time_order(self.samples),
+        )
+
+
+class _RunReader:
+    """Translates one recording's numbers into those of the shared tables."""
+
+    def __init__(self, merger: _Merger, header: Header) -> None:
+        self.run = Run(header)
+        self._merger = merger
+        self._clock = header.started
+        self._events = [merger.events[event] for event in header.events]
+        self._modules = [0]
+        self._contexts: dict[int, int] = {}
+        self._reset(b"")
+
+    def read(self, kind: int, payload: bytes) -> None:
+        """Kinds that a later release added are skipped."""
+        if reader := _READERS.get(kind):
+            reader(self, payload)
+
+    def _reset(self, payload: bytes) -> None:
+        self._functions = [0]
+        self._files = [0]
+        # No address has the number 0, but the node of the empty stack does.
+        self._locations = array("I", [0])
+        self._nodes = array("I", [0])
+
+    def _read_module(self, payload: bytes) -> None:
+        self._modules.append(self._merger.modules[payloads.read_module(payload)])
+
+    def _read_names(self, payload: bytes) -> None:
+        names, merger = payloads.from_json(payload), self._merger
+        for row in names.get("functions", ()):
+            known = merger.functions.get(cast(Function, tuple(row)))
+            self._functions.append(known or merger.functions[payloads.read_function(row)])
+        self._files += [merger.files[file] for file in payloads.texts(names.get("files", ()))]
+
+    def _read_lines(self, payload: bytes) -> None:
+        known = self._merger.lines
+        for module, address, rows, *_ in payloads.from_json(payload)["lines"]:
+            if (key := (self._modules[module], address)) not in known:
+                known[key] = payloads.read_lines(rows)
+
+    def _read_facts(self, payload: bytes) -> None:
+        facts = payloads.from_json(payload)
+        self.run.facts.append((facts["kind"], facts["value"]))
+
+    def _read_samples(self, payload: bytes) -> None:
+        block = payloads.read_samples(payload)
+        if block.address_steps:
+            self._read_addresses(block)
+        if 0 in block.node_addresses:
+            raise ValueError("a frame has no address")
+        locations = columns.look_up(self._locations, block.node_addresses)
+        columns.graft(self._merger.stacks, self._nodes, block.node_distances, locations)
+        for context in sorted(set(block.contexts).difference(self._contexts)):
+            self._contexts[context] = self._new_context(context)
+        samples = (
+            columns.from_steps(block.time_steps, self.run.header.started),
+            block.weights,
+            array("I", map(self._contexts.__getitem__, block.contexts)),
+            columns.look_up(self._nodes, block.stacks),
+        )
+        for column, values in zip(self._merger.samples, samples, strict=True):
+            column.extend(values)
+        if any(block.tally):
+            stretch = Stretch(self._clock, *block[:3])
+            self.run.stretches.append(stretch)
+            self._clock = stretch.end
+
+    def _read_addresses(self, block: payloads.SampleColumns) -> None:
+        rows = zip(
+            columns.from_steps(block.address_steps, 0),
+            map(self._modules.__getitem__, block.address_modules),
+            map(self._functions.__getitem__, block.address_functions),
+            map(self._files.__getitem__, block.address_files),
+            block.address_lines,
+            strict=True,
+        )
+        self._locations.extend(map(self._merger.locations.__getitem__, rows))
+
+    def _new_context(self, packed: int) -> int:
+        number, event, idle, end = payloads.unpack_context(packed)
+        header, merger, event = self.run.header, self._merger, self._events[event]
+        thread = merger.threads[Thread(header.name, header.id, number, header.kind)]
+        return merger.contexts[Context(thread, event, idle, end)]
+
+
+_READERS: dict[int, Callable[[_RunReader, bytes], None]] = {
+    Kind.MODULE: _RunReader._read_module,
+    Kind.NAMES: _RunReader._read_names,
+    Kind.SAMPLES: _RunReader._read_samples,
+    Kind.LINES: _RunReader._read_lines,
+    Kind.FACTS: _RunReader._read_facts,
+    Kind.RESET: _RunReader._reset,
+}
+
+
+def _in_time_order(samples: Samples) -> Samples:
+    order = kernels.sorting_order(samples.times)
+    return samples if order is None else Samples(*(kernels.take(c, order) for c in samples))

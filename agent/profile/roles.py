@@ -1,0 +1,78 @@
+"""Tells from a function's name whether it is the program's, the collector's, Lwt's or Xen's."""
+
+import re
+from enum import IntEnum
+
+from agent.recording.code import Location
+
+
+class Activity(IntEnum):
+    """What a sample was doing. The innermost frame that says so decides."""
+
+    AS_CALLER = 0
+    PROGRAM = 1
+    MINOR_GC = 2
+    MAJOR_GC = 3
+    LWT = 4
+    HYPERCALL = 5
+
+
+# The names are those of the runtimes of OCaml 4.13 to 5.3. A compiler may add `.part.0` and such.
+_MINOR_GC = re.compile(
+    r"(caml_(call_gc\d?|garbage_collection|alloc_small_dispatch|gc_dispatch|check_urgent_gc"
+    r"|handle_gc_interrupt|poll_gc_work|minor_collection|gc_minor|\w*empty_minor_heap\w*"
+    r"|oldify_\w+)|oldify_\w+)\b"
+)
+_MAJOR_GC = re.compile(
+    r"(caml_(\w*major_collection_slice|finish_(major_cycle|marking|sweeping)|sweep|compact_heap\w*"
+    r"|darken_all_roots\w*|gc_(major|full_major|compaction|major_slice))|major_collection_slice"
+    r"|(mark|sweep|clean)_slice\w*|do_some_marking|do_compaction|(pool|large_alloc)_sweep"
+    r"|(stw_)?cycle_all_domains\w*|ephe_(mark|sweep))\b"
+)
+_HYPERCALL = re.compile(r"HYPERCALL_|HYPERVISOR_|_*hypercall(_page|\d)?\b")
+_GLUE = re.compile(r"caml_(apply|curry|tuplify|send)\d")
+_LWT = re.compile(r"Lwt(_sequence|_main)?\.")
+# Symbols give `Lwt.callback`; the frame table adds the enclosing modules and functions.
+_LWT_CALLBACK = re.compile(r"Lwt\.([\w.']+\.)?callback(_\d+)?(?![\w.])")
+_LWT_RESOLUTION = re.compile(
+    r"Lwt\.([\w.']+\.)?(callback|resolve|iter_callback_list|iter_list|run_\w*callbacks\w*"
+    r"|(run_in|leave)_resolution_loop|wakeup_(later_)?general)(_\d+)?\b"
+)
+
+
+def activity_of(location: Location) -> Activity:
+    name = location.name
+    if location.in_xen or _HYPERCALL.match(name):
+        return Activity.HYPERCALL
+    if _MAJOR_GC.match(name):
+        return Activity.MAJOR_GC
+    if _MINOR_GC.match(name):
+        return Activity.MINOR_GC
+    if _LWT.match(name):
+        return Activity.LWT
+    is_ocaml = location.function is not None and location.function.language == "ocaml"
+    return Activity.PROGRAM if is_ocaml and not _GLUE.match(name) else Activity.AS_CALLER
+
+
+def is_lwt_callback(name: str) -> bool:
+    """Whether this frame is Lwt resuming one of the program's closures."""
+    return bool(_LWT_CALLBACK.match(name))
+
+
+def is_lwt_resolution(name: str) -> bool:
+    """Whether this frame is one of those that repeat for each promise in a chain."""
+    return bool(_LWT_RESOLUTION.match(name))
+
+
+def kind_of(location: Location) -> str:
+    """The colour of a frame: ocaml, native, gc, lwt, xen or unknown."""
+    return _KINDS.get(activity_of(location)) or ("native" if location.function else "unknown")
+
+
+_KINDS = {
+    Activity.PROGRAM: "ocaml",
+    Activity.MINOR_GC: "gc",
+    Activity.MAJOR_GC: "gc",
+    Activity.LWT: "lwt",
+    Activity.HYPERCALL: "xen",
+}

@@ -1,0 +1,149 @@
+"""Stacks as they are shown: by function, and under the roots that say what is special."""
+
+from array import array
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import NamedTuple
+
+from agent.profile import kernels, roles
+from agent.profile.model import Context, Profile, Row, Samples
+from agent.profile.numbering import Numbering
+from agent.recording.code import XEN, Location
+from agent.recording.tree import Column, Tree
+from symbolize.unwind.end import End
+
+IDLE = "[idle]"
+NO_STACK = "[no stack]"
+MARKER = "marker"
+
+
+class Frame(NamedTuple):
+    name: str
+    """What is shown. In a view with lines, it includes the line."""
+    function: str = ""
+    module: str = ""
+    file: str = ""
+    line: int = 0
+    kind: str = MARKER
+    """One of `roles.kind_of`, or `marker` for a frame that is not code."""
+
+
+LWT_RESOLUTION = Frame("[Lwt resolution]", "[Lwt resolution]", kind="lwt")
+
+
+@dataclass
+class View:
+    profile: Profile
+    frames: list[Frame]
+    tree: Tree
+    """Its keys are indexes into `frames`."""
+    samples: Samples
+    """Their stacks are nodes of `tree`, and none is empty."""
+
+    def stack(self, stack: int) -> list[int]:
+        """Indexes into `frames`, root first."""
+        return self.tree.path(stack)[::-1]
+
+    def iter_samples(self) -> Iterator[Row]:
+        return self.profile.rows(self.samples, idle=True)
+
+    def node_frames(self) -> Column:
+        """The frame of each node."""
+        return kernels.halves(self.tree.keys[: self.tree.size])[1]
+
+    def own_totals(self, event: int) -> tuple[Column, Column]:
+        """The number and the weight of this event's samples that end at each node."""
+        samples = having(self.profile, self.samples, lambda context: context.event == event)
+        return kernels.add_up(samples.stacks, samples.weights, self.tree.size)
+
+    def events(self) -> list[int]:
+        """Those that have samples, or else the first."""
+        contexts = self.profile.contexts
+        return sorted({contexts[index].event for index in set(self.samples.contexts)}) or [0]
+
+
+def build_view(
+    profile: Profile, idle: bool = False, lines: bool = False, raw_frames: bool = False
+) -> View:
+    frames = Numbering[Frame]({LWT_RESOLUTION: 0})
+    offsets, replacements = array("I", [0]), array("I")
+    known: dict[object, list[int]] = {}
+    for location in profile.locations:
+        key = location if lines or not location.function else (location.function, location.module)
+        if key not in known:
+            known[key] = [frames[frame] for frame in _frames_of(location, lines, raw_frames)]
+        replacements.extend(known[key])
+        offsets.append(len(replacements))
+    samples = having(profile, profile.samples, lambda context: idle or not context.idle)
+    tree = Tree()
+    roots = _plant_roots(profile, samples, tree, frames)
+    stacks = kernels.project(profile.stacks, tree, samples.stacks, roots, offsets, replacements, 0)
+    return View(profile, list(frames), tree, samples._replace(stacks=stacks))
+
+
+def having(profile: Profile, samples: Samples, wanted: Callable[[Context], bool]) -> Samples:
+    flags = array("I", map(wanted, profile.contexts))
+    return samples if all(flags) else subset(samples, kernels.where(samples.contexts, flags))
+
+
+def subset(samples: Samples, indexes: Column) -> Samples:
+    return Samples(*(kernels.take(column, indexes) for column in samples))
+
+
+def root_names(idle: bool, end: int, outermost: Location | None) -> list[str]:
+    """The frames that go above a sample's own, root first."""
+    names = [IDLE] if idle else []
+    if outermost is None:
+        return names or [NO_STACK]
+    if outermost.in_xen:
+        return [*names, XEN]
+    if end == End.ROOT:
+        return names
+    if end == End.LEAF_ONLY:
+        return [*names, NO_STACK]
+    reason = End(end).reason if end in list(End) else f"reason {end}"
+    return [*names, f"[truncated: {reason}]"]
+
+
+def _plant_roots(
+    profile: Profile, samples: Samples, tree: Tree, frames: Numbering[Frame]
+) -> Column:
+    """The node of `tree` below which each sample's stack goes."""
+    # Of its stack, a sample's roots depend only on whether it is empty, the guest's or Xen's.
+    examples = {2 if location.in_xen else 1: location for location in profile.locations}
+    owners = array("I", [2 if location.in_xen else 1 for location in profile.locations])
+    stack_kinds = kernels.take(kernels.at_root(profile.stacks, owners), samples.stacks)
+    cases = Tree()
+    case_of_sample = kernels.pair_up(cases, samples.contexts, stack_kinds)
+    roots, several_targets = array("I", [0]), len(profile.names) > 1
+    for case in cases.keys[1 : cases.size]:
+        context = profile.contexts[case >> 32]
+        names = root_names(context.idle, context.end, examples.get(case & 3))
+        if several_targets:
+            thread = profile.threads[context.thread]
+            names.insert(0, f"[{thread.kind} {thread.name}]")
+        node = 0
+        for name in names:
+            kind = "xen" if name == XEN else MARKER
+            node = tree.child(node, frames[Frame(name, name, kind=kind)])
+        roots.append(node)
+    return kernels.take(roots, case_of_sample)
+
+
+def _frames_of(location: Location, lines: bool, raw_frames: bool) -> list[Frame]:
+    """Outermost first."""
+    name, function = location.name, location.function
+    if not raw_frames and roles.is_lwt_resolution(name):
+        return [LWT_RESOLUTION]
+    module, kind = location.module.name if location.module else "", roles.kind_of(location)
+    if not (lines and location.lines):
+        file, line = (function.file, function.line) if function else ("", 0)
+        return [Frame(name, name, module, file, line, kind)]
+    frames = []
+    for depth, (inlined, file, line) in enumerate(reversed(location.lines)):
+        shown = inlined if inlined and (depth or not function) else name
+        details = [f"{PurePath(file).name}:{line}"] * bool(file) + ["inlined"] * bool(depth)
+        label = f"{shown} ({', '.join(details)})" if details else shown
+        frames.append(Frame(label, shown, module, file, line, kind))
+    return frames

@@ -1,0 +1,120 @@
+"""What is inside the blocks. The readers raise ValueError for anything malformed."""
+
+import json
+import struct
+from array import array
+from collections.abc import Iterable
+from dataclasses import MISSING, fields
+from typing import Any, NamedTuple
+
+from agent.recording import columns
+from agent.recording.code import MAX_INLINED, Function, Line, ModuleInfo
+from agent.recording.facts import Header, Tally
+from agent.recording.tree import Column
+
+END_MARK = struct.Struct("<Q")
+"""The run's duration. It has a fixed size, so that it can be found from the end of the file."""
+
+TALLY_FIGURES = ("duration", "ticks", "missed_ticks", "cpu_time", "unsampled_time", "paused_time")
+
+
+class SampleColumns(NamedTuple):
+    """A block of samples, with the addresses and stack nodes that they are the first to use."""
+
+    tally: Column
+    pause_length_steps: Column
+    pause_counts: Column
+    address_steps: Column
+    address_modules: Column
+    address_functions: Column
+    address_files: Column
+    address_lines: Column
+    node_distances: Column
+    node_addresses: Column
+    time_steps: Column
+    weights: Column
+    contexts: Column
+    stacks: Column
+
+
+def pack_context(thread: int, event: int, idle: bool, end: int) -> int:
+    return thread << 16 | event << 8 | end << 1 | idle
+
+
+def unpack_context(context: int) -> tuple[int, int, bool, int]:
+    return context >> 16, context >> 8 & 0xFF, bool(context & 1), context >> 1 & 0x7F
+
+
+def tally_figures(tally: Tally) -> Column:
+    return array("Q", [max(getattr(tally, name), 0) for name in TALLY_FIGURES])
+
+
+def read_samples(payload: bytes) -> SampleColumns:
+    """Columns and tally figures that a later release added are left out."""
+    block = SampleColumns(*columns.unpack(payload)[: len(SampleColumns._fields)])
+    if not (
+        len(block.tally) >= len(TALLY_FIGURES)
+        and len(block.pause_length_steps) == len(block.pause_counts)
+        and len(block.node_distances) == len(block.node_addresses)
+        and len(block.time_steps) == len(block.weights) == len(block.contexts) == len(block.stacks)
+    ):
+        raise ValueError("its columns differ in length")
+    return block
+
+
+def to_json(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def from_json(payload: bytes) -> Any:
+    try:
+        return json.loads(payload)
+    except RecursionError as error:
+        raise ValueError("a block is nested too deeply") from error
+
+
+def read_header(payload: bytes) -> Header:
+    stored = from_json(payload)
+    values: dict[str, Any] = {}
+    for field in fields(Header):
+        if field.name not in stored and field.default is not MISSING:
+            continue
+        value = stored[field.name]
+        if isinstance(field.default, tuple):
+            values[field.name] = tuple(texts(value))
+        else:
+            values[field.name] = _checked(value, field.type, field.name)
+    header = Header(**values)
+    if not (0 <= header.started < 2**63 and header.events):
+        raise ValueError("the header has no valid start or no events")
+    return header
+
+
+def read_module(payload: bytes) -> ModuleInfo:
+    stored = from_json(payload)
+    known = ModuleInfo.__annotations__.items()
+    return ModuleInfo(**{k: _checked(stored[k], kind, k) for k, kind in known if k in stored})
+
+
+def read_function(row: list[Any]) -> Function:
+    function = Function(*row[: len(Function._fields)])
+    if tuple(map(type, function)) != (str, str, int, int, str, int, str, str):
+        raise ValueError("a function is malformed")
+    return function
+
+
+def read_lines(rows: list[list[Any]]) -> tuple[Line, ...]:
+    lines = tuple(Line(*row[:3]) for row in rows[-MAX_INLINED:])
+    if any(tuple(map(type, line)) != (str, str, int) for line in lines):
+        raise ValueError("a source line is malformed")
+    return lines
+
+
+def texts(values: Iterable[Any]) -> list[str]:
+    return [_checked(value, str, "a name") for value in values]
+
+
+def _checked(value: Any, kind: Any, name: str) -> Any:
+    if type(value) is not kind or (kind is int and abs(value) > 2**64):
+        raise ValueError(f"{name} is not a valid {kind.__name__}")
+    return value
