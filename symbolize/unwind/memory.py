@@ -2,6 +2,7 @@
 """All that the walker knows of a target's memory."""
 
 import cython
+from cython.cimports.libc.string import memcpy
 
 
 class Memory:
@@ -10,3 +11,14 @@ class Memory:
     def page(self, address: cython.ulonglong) -> cython.p_const_uchar:
         """The start of the page that holds `address`, or NULL. Valid until the walk ends."""
         return cython.NULL
+
+
+def peek(memory: Memory, address: cython.ulonglong) -> cython.ulonglong:
+    """The word at an address, or 0 if that is not aligned or not mapped."""
+    if address & 7:
+        return 0
+    word: cython.ulonglong = 0
+    page: cython.p_const_uchar = memory.page(address)
+    if page:
+        memcpy(cython.address(word), page + (address & 4095), 8)
+    return word

@@ -11,6 +11,7 @@ import cython
 from cython.cimports.libc.stdint import int32_t, uint64_t
 from cython.cimports.libc.string import memcpy
 from cython.cimports.symbolize.unwind.finder import Module
+from cython.cimports.symbolize.unwind.memory import peek
 from cython.cimports.symbolize.unwind.rule import RAX, RDX, RSI, RSP
 
 from symbolize.unwind.memory import Memory
@@ -33,17 +34,19 @@ def find_raise_site(
     site: uint64_t
     slot: uint64_t = cfa - 16
     while slot >= sampled[RSP] and cfa - slot <= 8 * _LOCALS:
-        site = _peek(memory, slot)
+        site = peek(memory, slot)
         if _calls(module, site, raise_exn):
             return site
         slot -= 8
     site = _described(memory, module, sampled[RAX], raise_exn)
     site = site or _described(memory, module, sampled[RDX], raise_exn)
-    count: uint64_t = _peek(memory, backtrace)
-    buffer: uint64_t = _peek(memory, backtrace + 8)
+    count: uint64_t = peek(memory, backtrace)
+    buffer: uint64_t = peek(memory, backtrace + 8)
+    if count < _BUFFER_SIZE and sampled[RSI] == buffer and sampled[RDX] == count - 1:
+        count -= 1  # the last entry is counted, but may still be on its way from rax
     while not site and 0 < count < _BUFFER_SIZE:  # a full buffer lacks the latest raise
         count -= 1
-        site = _described(memory, module, _peek(memory, buffer + 8 * count), raise_exn)
+        site = _described(memory, module, peek(memory, buffer + 8 * count), raise_exn)
     return site
 
 
@@ -58,7 +61,7 @@ def _described(
     """A descriptor lies in the image and starts with its return address."""
     if descriptor - module.start >= module.image_size:
         return 0
-    site: uint64_t = _peek(memory, descriptor)
+    site: uint64_t = peek(memory, descriptor)
     return site if _calls(module, site, raise_exn) else 0
 
 
@@ -73,15 +76,3 @@ def _calls(
     distance: int32_t = 0
     memcpy(cython.address(distance), module.text + offset - 4, 4)
     return site + distance == target
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _peek(memory: Memory, address: uint64_t) -> uint64_t:
-    word: uint64_t = 0
-    if address & 7:
-        return 0
-    page: cython.p_const_uchar = memory.page(address)
-    if page:
-        memcpy(cython.address(word), page + (address & 4095), 8)
-    return word

@@ -19,12 +19,15 @@ cdef class Walker:
     cdef uint64_t values[17]
     cdef uint32_t known, spilled
     cdef const unsigned long long* sampled
+    # Where the walk came onto the current stack, and onto the one before.
+    cdef uint64_t stack_entry, previous_entry
 
     cdef int walk_into(self, Memory memory, const unsigned long long* registers, unsigned long long* frames, int capacity) noexcept
     cdef inline bint _step(self, Memory memory, const Rule* rule) noexcept
     cdef inline uint64_t _frame_address(self, Memory memory, const Rule* rule) noexcept
     cdef inline uint64_t _value(self, Memory memory, int place, uint64_t cfa, uint64_t anchor) noexcept
     cdef void _restore(self, Memory memory, const Rule* rule, uint64_t cfa, uint64_t anchor) noexcept
+    cdef uint64_t _switch_stack(self, Memory memory, const Rule* rule, uint64_t base) noexcept
     cdef uint64_t _raise_site(self, Memory memory, const Rule* rule, uint64_t cfa) noexcept
     cdef inline uint64_t _register(self, Memory memory, int number) noexcept
     cdef inline uint64_t _word(self, Memory memory, uint64_t address) noexcept

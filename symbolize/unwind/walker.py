@@ -13,6 +13,7 @@ import cython
 from cython.cimports.libc.stdint import uint32_t, uint64_t
 from cython.cimports.libc.string import memcpy
 from cython.cimports.symbolize.unwind.finder import Module
+from cython.cimports.symbolize.unwind.hidden_parent import find_hidden_parent
 from cython.cimports.symbolize.unwind.raise_site import find_raise_site
 from cython.cimports.symbolize.unwind.rule import (
     AT_ANCHOR,
@@ -98,6 +99,7 @@ class Walker:
             return 1
         memcpy(self.values, registers, 8 * REGISTERS)
         self.sampled = registers
+        self.stack_entry = self.previous_entry = registers[RSP]
         self.known = (1 << REGISTERS) - 1
         self.spilled = 0
         self.failed = False
@@ -157,15 +159,27 @@ class Walker:
     def _frame_address(self, memory: Memory, rule: cython.pointer[cython.const[Rule]]) -> uint64_t:
         address: uint64_t = self._register(memory, rule.base)
         if rule.loads:
-            address = self._word(memory, address + rule.first)
-            if rule.loads > 1:
-                address = self._word(memory, address + rule.second)
+            address = self._switch_stack(memory, rule, address)
         address += rule.offset
         if rule.kind != CALL:
             if rule.kind == PLT and cython.cast(cython.int, self.values[RIP] & 15) >= rule.first:
                 address += 8
             elif rule.kind == GUESS and address - self.values[RSP] - 1 >= _LARGEST_GUESS:
                 self._stop(_NO_RULE)
+        return address
+
+    def _switch_stack(
+        self, memory: Memory, rule: cython.pointer[cython.const[Rule]], base: uint64_t
+    ) -> uint64_t:
+        """Only the bottom of an OCaml fiber takes two loads: its parent, then that one's rsp."""
+        address: uint64_t = self._word(memory, base + rule.first)
+        if rule.loads > 1 and not self.failed:
+            address = address or find_hidden_parent(memory, self.previous_entry)
+            if not address:
+                self._stop(_NO_RULE)
+            address = self._word(memory, address + rule.second)
+        self.previous_entry = self.stack_entry
+        self.stack_entry = address + rule.offset
         return address
 
     def _value(
