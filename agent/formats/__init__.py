@@ -1,7 +1,7 @@
 """Every output format. A format is a module here with a `write` function, loaded on first use."""
 
 import importlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
@@ -27,6 +27,11 @@ class Options:
     """The number of rows. 0 is all of them, and None the format's own choice."""
     callers: str | None = None
     callees: str | None = None
+
+    def table_view(self, profile: "Profile") -> "View":
+        """Tables name every function, so nothing is folded."""
+        lines = self.by == "line" or (self.lines and self.by == "function")
+        return replace(self, lines=lines, raw_frames=True).view(profile)
 
     def view(self, profile: "Profile") -> "View":
         from agent.profile.view import build_view

@@ -139,20 +139,22 @@ def preorder(tree: Tree) -> Column:
 
 
 def outermost(tree: Tree, groups: U32s, size: int) -> Column:
-    """For each node, 1 unless a node above it is in the same group, as in recursion."""
+    """The nodes that have no node of the same group above them, as recursive calls have."""
     order: U32s = preorder(tree)
     sizes: U64s = accumulate(tree, array("Q", [1]) * tree.size)
     covered_until: U32s = zeros("I", size)
     result = zeros("I", tree.size)
-    flags: U32s = result
+    nodes: U32s = result
+    count: cython.uint = 0
     position: cython.uint
     node: cython.uint
     for position in range(1, tree.size):
         node = order[position]
         if position >= covered_until[groups[node]]:
             covered_until[groups[node]] = position + sizes[node]
-            flags[node] = 1
-    return result
+            nodes[count] = node
+            count += 1
+    return result[:count]
 
 
 def project(
@@ -211,3 +213,13 @@ def halves(column: Column) -> tuple[Column, Column]:
     """The high and the low 32 bits of each u64."""
     words = array("I", column.tobytes())
     return words[1::2], words[::2]
+
+
+def quantize(values: U64s, origin: cython.ulonglong, step: cython.ulonglong) -> Column:
+    """The number of whole steps from `origin` to each value."""
+    result = zeros("I", values.shape[0])
+    steps: U32s = result
+    index: cython.Py_ssize_t
+    for index in range(values.shape[0]):
+        steps[index] = (values[index] - origin) // step
+    return result

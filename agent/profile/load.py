@@ -19,9 +19,6 @@ MAX_SAMPLES = 100_000_000
 MAX_NODES = 100_000_000
 MAX_LOCATIONS = 5_000_000
 
-# What the decoders raise on a block whose checksum is right and whose content is not.
-MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
-
 
 def load_profile(sources: Sequence[Path | BinaryIO]) -> Profile:
     """A cut or damaged recording gives its whole blocks, and a note that says so."""
@@ -61,7 +58,7 @@ class _Merger:
                 self._read_run(stream)
         except CutShortError:
             flaw = f"{source} is cut short"
-        except MALFORMED as error:
+        except payloads.MALFORMED as error:
             flaw = f"{source} is damaged ({error})"
         if len(self.runs) == earlier_runs:
             raise AgentError(

@@ -72,7 +72,7 @@ def build_view(
     for location in profile.locations:
         key = location if lines or not location.function else (location.function, location.module)
         if key not in known:
-            known[key] = [frames[frame] for frame in _frames_of(location, lines, raw_frames)]
+            known[key] = [frames[frame] for frame in frames_of(location, lines, raw_frames)]
         replacements.extend(known[key])
         offsets.append(len(replacements))
     samples = having(profile, profile.samples, lambda context: idle or not context.idle)
@@ -131,7 +131,7 @@ def _plant_roots(
     return kernels.take(roots, case_of_sample)
 
 
-def _frames_of(location: Location, lines: bool, raw_frames: bool) -> list[Frame]:
+def frames_of(location: Location, lines: bool, raw_frames: bool) -> list[Frame]:
     """Outermost first."""
     name, function = location.name, location.function
     if not raw_frames and roles.is_lwt_resolution(name):

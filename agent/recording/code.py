@@ -26,6 +26,10 @@ class ModuleInfo(NamedTuple):
     def name(self) -> str:
         return self.label or PurePath(self.path).name
 
+    @property
+    def is_xen(self) -> bool:
+        return XEN in (self.label, self.path)
+
 
 class Function(NamedTuple):
     name: str
@@ -65,4 +69,4 @@ class Location(NamedTuple):
 
     @property
     def in_xen(self) -> bool:
-        return self.module is not None and XEN in (self.module.label, self.module.path)
+        return self.module is not None and self.module.is_xen

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agent.recording.code import MAX_INLINED, Function, Line, ModuleInfo
+from agent.recording.code import MAX_INLINED, Function, Line, Location, ModuleInfo
 
 if TYPE_CHECKING:
     from symbolize.image import Image
@@ -43,6 +43,11 @@ class Module:
             self.label,
             (self.names and self.names.advice) or "",
         )
+
+    def locate(self, address: int) -> Location:
+        function, (file, line) = self.function_at(address), self.line_at(address)
+        lines = (Line(function.name if function else "", file, line),) if file else ()
+        return Location(address, self.info(), function, lines)
 
     def function_at(self, address: int) -> Function | None:
         found = self.names.function_at(address - self.bias) if self.names else None

@@ -1,4 +1,4 @@
-"""What is inside the blocks. The readers raise ValueError for anything malformed."""
+"""What is inside the blocks."""
 
 import json
 import struct
@@ -14,6 +14,9 @@ from agent.recording.tree import Column
 
 END_MARK = struct.Struct("<Q")
 """The run's duration. It has a fixed size, so that it can be found from the end of the file."""
+
+# What reading raises on a block whose checksum is right and whose content is not.
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
 
 TALLY_FIGURES = ("duration", "ticks", "missed_ticks", "cpu_time", "unsampled_time", "paused_time")
 

@@ -1,0 +1,131 @@
+"""The report for a terminal: the run's facts, then a table for each event."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
+from typing import BinaryIO
+
+from agent.formats import Options
+from agent.profile import summary
+from agent.profile.figures import amount, counted, measure, percent, share
+from agent.profile.model import Profile
+from agent.profile.patterns import matching
+from agent.profile.tables import Entry, Table, ranked
+from agent.profile.view import Frame
+from agent.recording.facts import CPU_TIME
+from agent.text import printable
+
+DEFAULT_ROWS = 25
+
+
+def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
+    lines = fact_lines(profile)
+    if rows := summary.counter_rows(profile):
+        lines += ["", *align([["Of", "Counter", "Value", "Known as"], *rows], "<<><")]
+    write_lines(stream, [*lines, *table_lines(profile, options)])
+
+
+def fact_lines(profile: Profile) -> list[str]:
+    return align(summary.describe(profile), "<<")
+
+
+def table_lines(profile: Profile, options: Options) -> list[str]:
+    """The top functions, or whatever `options` asks for. Each table follows a blank line."""
+    view, lines = options.table_view(profile), []
+    for event in view.events():
+        table = Table(view, event)
+        what = printable(measure(table.event, options.idle))
+        heading = f"{amount(table.weight, table.event)} in {counted(table.samples, 'sample')}"
+        lines += ["", f"Shares of {what}: {heading}"]
+        if not table.samples:
+            lines[-1] = _why_empty(profile)
+        elif options.callers is not None or options.callees is not None:
+            lines += _call_lines(table, options)
+        else:
+            lines += _entry_lines(table, options)
+    return lines
+
+
+def write_lines(stream: BinaryIO, lines: Iterable[str]) -> None:
+    stream.write("".join(f"{line}\n" for line in lines).encode())
+
+
+def align(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
+    """Pads each column to the left (<) or the right (>)."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    cells = (zip(row, sides, widths, strict=True) for row in rows)
+    return ["  ".join(f"{c:{side}{width}}" for c, side, width in row).rstrip() for row in cells]
+
+
+def limited(count: int, limit: int | None) -> tuple[int, list[str]]:
+    """How many rows to show, and a line that owns up to the rest."""
+    shown = min(count, DEFAULT_ROWS if limit is None else limit or count)
+    return shown, [f"... and {count - shown:,} more (--limit 0 shows all)"] * (shown < count)
+
+
+def _why_empty(profile: Profile) -> str:
+    if profile.unfiltered:
+        return "No sample passes the filters."
+    if summary.totals(profile).idle_samples:
+        return "The target was idle in every sample (--idle shows them)."
+    return "There are no samples."
+
+
+def _entry_lines(table: Table, options: Options) -> list[str]:
+    by_task = options.by == "task"
+    entries = ranked(table.entries(options.by), "total" if by_task else options.sort)
+    shown, rest = limited(len(entries), options.limit)
+    several_modules = len({entry.frame.module for entry in entries} - {""}) > 1
+    which = "total" if by_task or options.sort == "total" else "self"
+    quantity = f"{which.capitalize()} {'time' if table.event == CPU_TIME else 'count'}"
+    rows = [["Self", "Total", quantity, "Samples", options.by.capitalize()]]
+    for entry in entries[:shown]:
+        weight, samples = getattr(entry, f"{which}_weight"), getattr(entry, f"{which}_samples")
+        shares = (percent(share(w, table.weight)) for w in (entry.self_weight, entry.total_weight))
+        label = _label(entry.frame, by_task, several_modules)
+        rows.append([*shares, amount(weight, table.event), f"{samples:,}", label])
+    return align(rows, ">>>><") + rest
+
+
+def _label(frame: Frame, with_line: bool, with_module: bool) -> str:
+    label = frame.name
+    source = f"{PurePath(frame.file).name}:{frame.line}"
+    if with_line and frame.file and source not in label:
+        label += f" ({source})"
+    return printable(label + f"  [{frame.module.strip('[]')}]" * bool(with_module and frame.module))
+
+
+def _call_lines(table: Table, options: Options) -> list[str]:
+    entries, calls, lines = ranked(table.entries(), "total"), table.calls(), []
+    for side, pattern in (("Callers", options.callers), ("Callees", options.callees)):
+        if pattern is None:
+            continue
+        names = matching(pattern, (entry.frame.function for entry in entries))
+        found = [entry for entry in entries if entry.frame.function in names]
+        if not found:
+            lines += ["", f"No sampled function matches {printable(pattern)}."]
+        shown, rest = limited(len(found), options.limit)
+        for entry in found[:shown]:
+            if side == "Callers":
+                rows = [(c.caller, *c[2:]) for c in calls if c.callee == entry.frame]
+            else:
+                rows = [(c.callee, *c[2:]) for c in calls if c.caller == entry.frame]
+                rows += [(Frame("[itself]"), *entry[1:3])] * bool(entry.self_samples)
+            lines += ["", *_neighbour_lines(table, side, entry, rows, options.limit)]
+        lines += rest
+    return lines
+
+
+def _neighbour_lines(
+    table: Table, side: str, entry: Entry, found: list[tuple[Frame, int, int]], limit: int | None
+) -> list[str]:
+    shown, rest = limited(len(found), limit)
+    rows = [["Of it", "Of all", "Samples", side[:-1]]]
+    for frame, samples, weight in sorted(found, key=lambda row: -row[2])[:shown]:
+        shares = (percent(share(weight, whole)) for whole in (entry.total_weight, table.weight))
+        rows.append([*shares, f"{samples:,}", printable(frame.name)])
+    total = percent(share(entry.total_weight, table.weight))
+    return [
+        f"{side} of {printable(entry.frame.name)} ({total} in total)",
+        *align(rows, ">>><"),
+        *rest,
+    ]

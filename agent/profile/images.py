@@ -1,0 +1,118 @@
+"""Names a recording anew from an image or a symbol file that the user has found since."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from agent.errors import AgentError
+from agent.profile.model import Profile
+from agent.profile.rename import with_locations
+from agent.recording.code import Location, ModuleInfo
+from agent.recording.modules import Module
+from symbolize.errors import ImageError
+from symbolize.image import Image, open_image
+from symbolize.names import Names
+
+# Stands in where the recording had no image, and so no module.
+_ANYWHERE = ModuleInfo("[symbols]", 0, 2**64)
+
+
+def name_anew(
+    profile: Profile,
+    elves: Sequence[Path] = (),
+    symbol_files: Sequence[Path] = (),
+    debug_dirs: Sequence[Path] = (),
+    lines: bool = False,
+) -> Profile:
+    """An image names only the modules whose text it has. Symbol files name the main module."""
+    images = {m: _recorded_image(m, debug_dirs) for m in profile.modules if debug_dirs}
+    notes = []
+    for path in elves:
+        image = open_image(path, debug_dirs)
+        owners = [module for module in profile.modules if module.text_hash == image.text_hash]
+        if not owners:
+            owners = [_unchecked_owner(profile, image)]
+            notes.append(f"{path} could not be checked: the recording has no hash of the text")
+        images |= dict.fromkeys(owners, image)
+    main = _main_modules(profile) if symbol_files else []
+    if debug_dirs and not main and not any(images.values()):
+        raise AgentError("the recorded image is no longer where it was. Name it with --elf")
+    locations = profile.locations
+    for info in dict.fromkeys([*images, *main]):
+        found = images.get(info) or _recorded_image(info, debug_dirs)
+        if found or info in main:
+            names = Names(found, symbol_files if info in main else ())
+            locations = _renamed(locations, info, _module(info, names, found), lines)
+    first = replace(profile.runs[0], facts=[*profile.runs[0].facts, *(("note", n) for n in notes)])
+    return with_locations(replace(profile, runs=[first, *profile.runs[1:]]), locations)
+
+
+def _recorded_image(module: ModuleInfo, debug_dirs: Sequence[Path]) -> Image | None:
+    """The file at the recorded path, if it still has the recorded text."""
+    try:
+        if not Path(module.path).is_file():
+            return None
+        image = open_image(Path(module.path), debug_dirs)
+    except (ImageError, OSError):
+        return None
+    return image if image.text_hash == module.text_hash else None
+
+
+def _guest_modules(profile: Profile) -> list[ModuleInfo]:
+    return [module for module in profile.modules if not module.is_xen]
+
+
+def _main_modules(profile: Profile) -> list[ModuleInfo]:
+    modules = _guest_modules(profile) or [_ANYWHERE]
+    same_file = [module for module in modules if module.path == modules[0].path]
+    if len({module.text_hash for module in same_file}) > 1 or len(profile.names) > 1:
+        raise AgentError("a symbol file fits one build, and these are several. Use --elf")
+    return same_file
+
+
+def _unchecked_owner(profile: Profile, image: Image) -> ModuleInfo:
+    """A recording that never saw an image has no hash, but its addresses must still be code."""
+    modules = _guest_modules(profile)
+    if hashed := next((module for module in modules if module.text_hash), None):
+        raise AgentError(
+            f"{image.path} is not the image that was recorded: the hash of its text is "
+            f"{image.text_hash[:12]}, and that of {hashed.name} was {hashed.text_hash[:12]}. "
+            "Find the same build"
+        )
+    owner = modules[0] if modules else _ANYWHERE
+    for location in profile.locations:
+        if (location.module or _ANYWHERE) == owner and not image.is_text(location.link_address):
+            raise AgentError(
+                f"{image.path} is not the image that was recorded: it has no code at "
+                f"{location.link_address:#x}. Find the same build"
+            )
+    return owner
+
+
+def _module(info: ModuleInfo, names: Names, image: Image | None) -> Module:
+    if image is None:
+        return Module(info.path, info.start, info.end, info.bias, names, None, info.label)
+    start, end = info.start, info.end
+    if info is _ANYWHERE:
+        start, end = image.text_ranges[0][0], image.text_ranges[-1][1]
+    return Module(image.path.absolute(), start, end, info.bias, names, image)
+
+
+def _renamed(
+    locations: list[Location], old: ModuleInfo, module: Module, lines: bool
+) -> list[Location]:
+    """What the new source does not know stays as it was recorded."""
+    indexes = [i for i, location in enumerate(locations) if (location.module or _ANYWHERE) == old]
+    dwarf = module.lines_of({locations[index].address for index in indexes}) if lines else {}
+    info = module.info() if module.image else old._replace(advice="")
+    result = list(locations)
+    for index in indexes:
+        was = locations[index]
+        now = module.locate(was.address)
+        symbol_lost = (
+            was.function and was.function.symbol and not getattr(now.function, "symbol", "")
+        )
+        function = was.function if symbol_lost else now.function or was.function
+        found_lines = dwarf.get(was.address) or was.lines or now.lines
+        result[index] = Location(was.address, info, function, found_lines)
+    return result

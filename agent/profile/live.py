@@ -1,0 +1,81 @@
+"""Running totals by function, straight from batches of samples."""
+
+from array import array
+from collections import Counter, deque
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from agent.profile.tables import Entry, ranked
+from agent.profile.view import Frame, frames_of, root_names
+from agent.recording.code import Location
+from agent.recording.facts import Batch, Sample, Tally
+from agent.recording.modules import Module
+
+_REMEMBERED_ADDRESSES = 50_000
+
+
+class _Part(NamedTuple):
+    tally: Tally
+    idle_time: int
+    sums: tuple[Counter[Frame], ...]
+    """One for each figure of an Entry."""
+
+
+class LiveTotals:
+    """Covers the last `window` nanoseconds of one event, so its memory is bounded."""
+
+    def __init__(self, modules: Iterable[Module], window: int, event: int = 0) -> None:
+        self._modules = list(modules)
+        self._window = window
+        self._event = event
+        self._parts: deque[_Part] = deque()
+        self._frame_at = lru_cache(_REMEMBERED_ADDRESSES)(self._find_frame)
+
+    def add_module(self, module: Module) -> None:
+        self._modules.append(module)
+        self._frame_at.cache_clear()
+
+    def add(self, batch: Batch) -> None:
+        sums = self_samples, self_weight, total_samples, total_weight = tuple(
+            Counter[Frame]() for _ in range(4)
+        )
+        samples = [sample for sample in batch.samples if sample.event == self._event]
+        for sample in samples:
+            if not sample.idle:
+                frames = self.frames(sample)
+                self_samples[frames[-1]] += 1
+                self_weight[frames[-1]] += sample.weight
+                for frame in set(frames):
+                    total_samples[frame] += 1
+                    total_weight[frame] += sample.weight
+        self._parts.append(_Part(batch.tally, sum(s.weight for s in samples if s.idle), sums))
+        while sum(part.tally.duration for part in list(self._parts)[1:]) >= self._window:
+            self._parts.popleft()
+
+    def entries(self, sort: str = "self") -> list[Entry]:
+        """Heaviest first. Their self figures add up to the whole."""
+        sums = [Counter[Frame]() for _ in range(4)]
+        for part in self._parts:
+            for total, added in zip(sums, part.sums, strict=True):
+                total.update(added)
+        return ranked((Entry(frame, *(s[frame] for s in sums)) for frame in sums[2]), sort)
+
+    @property
+    def tally(self) -> Tally:
+        return sum((part.tally for part in self._parts), Tally())
+
+    @property
+    def idle_time(self) -> int:
+        return sum(part.idle_time for part in self._parts)
+
+    def frames(self, sample: Sample) -> list[Frame]:
+        """A sample's stack as reports show it, root first."""
+        found = [self._frame_at(address) for address in reversed(array("Q", sample.stack))]
+        roots = root_names(sample.idle, sample.end, found[0][0] if found else None)
+        return [Frame(name, name) for name in roots] + [frame for _, frame in found]
+
+    def _find_frame(self, address: int) -> tuple[Location, Frame]:
+        module = next((m for m in reversed(self._modules) if m.start <= address < m.end), None)
+        location = module.locate(address) if module else Location(address)
+        return location, frames_of(location, lines=False, raw_frames=True)[0]

@@ -1,0 +1,71 @@
+"""Points in time as users write them after --since and --until."""
+
+import re
+import time
+from datetime import datetime, timedelta
+from datetime import time as TimeOfDay
+from typing import NamedTuple
+
+from agent.errors import AgentError
+from agent.units import SECOND, parse_duration
+
+_FOR_EVER = 2**64
+
+
+class Moment(NamedTuple):
+    """One of the three is set."""
+
+    unix_time: int | None = None
+    offset: int | None = None
+    """From the start of the first recording."""
+    time_of_day: TimeOfDay | None = None
+
+
+def parse_moment(text: str) -> Moment:
+    text = text.strip()
+    try:
+        if re.fullmatch(r"0+\.?0* *[a-z]*", text):
+            return Moment(offset=0)
+        if re.match(r"\d\d?:\d\d", text):
+            return Moment(time_of_day=TimeOfDay.fromisoformat(re.sub(r"^(\d:)", r"0\1", text)))
+        if re.match(r"\d{4}-", text):
+            return Moment(unix_time=_unix_time(datetime.fromisoformat(text)))
+        if ago := re.fullmatch(r"-(.+)|(.+) ago", text):
+            return Moment(unix_time=time.time_ns() - parse_duration(ago[1] or ago[2]))
+        return Moment(offset=parse_duration(text))
+    except (ValueError, OverflowError) as error:
+        raise ValueError(
+            f"'{text}' is not a time. Try 10s (into the recording), 03:00, "
+            "'2026-01-31 03:00' or '5m ago'"
+        ) from error
+
+
+def resolve_range(
+    since: Moment | None, until: Moment | None, first: int, last: int
+) -> tuple[int, int]:
+    """The Unix times of a range, for recordings that reach from `first` to `last`."""
+    start = _resolve(since, first, last) if since else 0
+    if until and until.time_of_day is not None and since:
+        end = next(t for t in _occurrences(until.time_of_day, start) if t > start)
+    else:
+        end = _resolve(until, first, last) if until else _FOR_EVER
+    if end <= start:
+        raise AgentError("--until is not after --since")
+    return start, end
+
+
+def _resolve(moment: Moment, first: int, last: int) -> int:
+    """A time of day is the latest one that was recorded, or else the nearest to the recordings."""
+    if moment.time_of_day is not None:
+        candidates = _occurrences(moment.time_of_day, last)
+        return min(candidates, key=lambda t: (max(first - t, t - last, 0), -t))
+    return first + (moment.offset or 0) if moment.unix_time is None else moment.unix_time
+
+
+def _occurrences(time_of_day: TimeOfDay, around: int) -> list[int]:
+    day = datetime.fromtimestamp(around // SECOND, time_of_day.tzinfo).date()
+    return [_unix_time(datetime.combine(day + timedelta(n), time_of_day)) for n in (-1, 0, 1, 2)]
+
+
+def _unix_time(moment: datetime) -> int:
+    return round(moment.timestamp() * 1_000_000) * 1000

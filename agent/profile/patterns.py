@@ -1,0 +1,19 @@
+"""Finds the functions that a user means."""
+
+import re
+from collections.abc import Iterable
+
+
+def matching(pattern: str, names: Iterable[str]) -> set[str]:
+    """The name itself if it is one, or else those that contain the text or the regular expression.
+
+    Names such as `List.map.(fun)` and `operator[]` can so be pasted as they are.
+    """
+    names = set(names)
+    if pattern in names:
+        return {pattern}
+    try:
+        search = re.compile(pattern).search
+    except re.error:
+        search = re.compile(re.escape(pattern)).search
+    return {name for name in names if pattern in name or search(name)}

@@ -1,0 +1,204 @@
+"""What every report says about the run itself, and how far its profile can be trusted."""
+
+from array import array
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from agent.profile import kernels
+from agent.profile.figures import counted, date, length_of_time, measure, percent, share
+from agent.profile.model import Profile
+from agent.profile.roles import Activity, activity_of
+from agent.profile.view import having
+from agent.recording.facts import CPU_TIME
+from agent.text import printable
+from symbolize.unwind.end import End
+
+SIMULATED = "simulated: no real guest was measured"
+
+_ACTIVITY_NAMES = {
+    Activity.PROGRAM: "program",
+    Activity.MINOR_GC: "minor GC",
+    Activity.MAJOR_GC: "major GC",
+    Activity.LWT: "Lwt",
+    Activity.HYPERCALL: "hypercalls",
+}
+_MOST_NOTES = 12
+
+
+@dataclass
+class Totals:
+    """Idle samples count only towards the two idle figures. Times are in nanoseconds."""
+
+    samples: int = 0
+    complete: int = 0
+    stackless: int = 0
+    sampled_time: int = 0
+    idle_samples: int = 0
+    idle_time: int = 0
+
+
+class CounterFigure(NamedTuple):
+    subject: str
+    name: str
+    unit: str
+    label: str
+    """How the value is known, such as measured or estimated."""
+    value: int | float
+
+
+def totals(profile: Profile) -> Totals:
+    result, samples = Totals(), profile.samples
+    sums = kernels.add_up(samples.contexts, samples.weights, len(profile.contexts))
+    for context, count, weight in zip(profile.contexts, *sums, strict=True):
+        time = weight if profile.events[context.event] == CPU_TIME else 0
+        if context.idle:
+            result.idle_samples += count
+            result.idle_time += time
+        else:
+            result.samples += count
+            result.sampled_time += time
+            result.complete += count * (context.end == End.ROOT)
+            result.stackless += count * (context.end == End.LEAF_ONLY)
+    return result
+
+
+def idle_share(profile: Profile) -> float:
+    """Of the time that the vCPUs were running or idle. Waiting for a CPU is neither."""
+    whole = profile.unfiltered or profile
+    sums = totals(whole)
+    return share(sums.idle_time, sums.idle_time + sums.sampled_time + whole.tally.unsampled_time)
+
+
+def honesty_line(profile: Profile) -> str:
+    """How well the run was sampled, and what that cost the target."""
+    whole = profile.unfiltered or profile
+    sums, tally = totals(whole), whole.tally
+    parts = [counted(sums.samples, "sample")]
+    if sums.idle_samples:
+        parts[0] += f" and {sums.idle_samples:,} idle"
+    if tally.ticks or tally.missed_ticks:
+        parts[0] += f" at {tally.rate:.{0 if tally.rate >= 10 else 1}f} Hz"
+        parts.append(f"{counted(tally.missed_ticks, 'tick')} missed")
+    if CPU_TIME in whole.events:
+        parts.append(f"{percent(idle_share(whole))} idle")
+    if walked := sums.samples - sums.stackless:
+        parts.append(f"{percent(sums.complete / walked)} of stacks complete")
+    if sums.stackless:
+        parts.append(f"{sums.stackless:,} with no stack" if walked else "none with a stack")
+    if tally.pauses:
+        p99, longest = (length_of_time(tally.pause_percentile(p)) for p in (99, 100))
+        parts.append(f"paused {percent(tally.paused_share)} (p99 {p99}, longest {longest})")
+    else:
+        parts.append("never paused")
+    return "simulated: " * whole.simulated + ", ".join(parts)
+
+
+def split(profile: Profile, event: int) -> dict[str, int | None]:
+    """The weight of each activity, idle left out. None is an activity that cannot be seen."""
+    by_location = array("I", map(activity_of, profile.locations))
+    samples = having(profile, profile.samples, lambda c: c.event == event and not c.idle)
+    activities = kernels.take(kernels.inherit(profile.stacks, by_location), samples.stacks)
+    _, weights = kernels.add_up(activities, samples.weights, len(Activity))
+    weights[Activity.PROGRAM] += weights[Activity.AS_CALLER]
+    hidden = _hidden_activities(profile)
+    return {
+        name: None if activity in hidden and not weights[activity] else weights[activity]
+        for activity, name in _ACTIVITY_NAMES.items()
+    }
+
+
+def _hidden_activities(profile: Profile) -> set[Activity]:
+    """The collector and the hypercalls are known by their symbols, which a stripped image lacks."""
+    functions = [location.function for location in profile.locations if not location.in_xen]
+    if not functions or any(f and f.symbol and f.language != "ocaml" for f in functions):
+        return set()
+    if all(f and f.symbol for f in functions):
+        return set()
+    hidden = {Activity.MINOR_GC, Activity.MAJOR_GC, Activity.HYPERCALL}
+    return hidden if any(f and f.language for f in functions) else hidden | {Activity.LWT}
+
+
+def split_line(profile: Profile, event: int) -> str:
+    weights = split(profile, event)
+    whole = sum(weight or 0 for weight in weights.values())
+    known = [f"{name} {percent(share(w, whole))}" for name, w in weights.items() if w is not None]
+    line = f"{', '.join(known)} of {measure(profile.events[event])}"
+    if unknown := [name for name, weight in weights.items() if weight is None]:
+        line += f" (without symbols, program includes {', '.join(unknown)})"
+    if profile.events[event] == CPU_TIME:
+        line += f"; idle {percent(idle_share(profile))} of the run"
+    return line
+
+
+def counters(profile: Profile) -> list[CounterFigure]:
+    """The rows of all "counters" facts, added up. Malformed rows are left out."""
+    sums: Counter[tuple[str, ...]] = Counter()
+    for table in profile.facts("counters"):
+        for row in table if isinstance(table, list) else ():
+            value = row.get("value") if isinstance(row, dict) else None
+            if isinstance(value, int | float) and abs(value) < 2**80:
+                key = tuple(str(row.get(name, "")) for name in CounterFigure._fields[:-1])
+                sums[key] += value  # type: ignore[assignment]
+    return [CounterFigure._make((*key, value)) for key, value in sums.items()]
+
+
+def counter_rows(profile: Profile) -> list[list[str]]:
+    """Subject, name, value and label, ready to show."""
+    rows = []
+    for subject, name, unit, label, value in counters(profile):
+        shown = length_of_time(value) if unit == "ns" else f"{round(value, 3):,} {unit}".strip()
+        rows.append([printable(text) for text in (subject, name, shown, label)])
+    return rows
+
+
+def title(profile: Profile) -> str:
+    names = profile.names
+    shown = ", ".join(names[:4]) + f" and {len(names) - 4} more" * (len(names) > 4)
+    return printable(shown) + " (simulated)" * profile.simulated
+
+
+def describe(profile: Profile) -> list[tuple[str, str]]:
+    """The run's facts as labelled sentences, safe to print."""
+    whole = profile.unfiltered or profile
+    facts = [("Target", _target(profile)), ("Run", _run(profile))]
+    facts.append(("Sampling", honesty_line(profile)))
+    if CPU_TIME in whole.events:
+        facts.append(("CPU time", _cpu_time(whole)))
+    if profile.filters:
+        kept = f"; kept {totals(profile).samples:,} of {counted(totals(whole).samples, 'sample')}"
+        facts.append(("Filters", ", ".join(profile.filters) + kept * (whole is not profile)))
+    busy = {c.event for c in map(profile.contexts.__getitem__, set(profile.samples.contexts))}
+    facts += [("Split", split_line(profile, event)) for event in sorted(busy)]
+    notes = profile.notes
+    facts += [("Note", note) for note in notes[:_MOST_NOTES]]
+    if len(notes) > _MOST_NOTES:
+        facts.append(("Note", f"and {len(notes) - _MOST_NOTES:,} more, which `json` lists"))
+    return [(label, printable(text)) for label, text in facts]
+
+
+def _target(profile: Profile) -> str:
+    header, targets = profile.header, {(run.header.name, run.header.id) for run in profile.runs}
+    if len(targets) > 1:
+        text = f"{len(targets)} targets: {', '.join(profile.names)}"
+    else:
+        text = f"{header.kind} {header.id}, {header.name}"
+        text += f", {counted(header.vcpus, 'vCPU')}" * (header.kind == "domain")
+    if hosts := sorted({run.header.host for run in profile.runs} - {""}):
+        text += f", on {', '.join(hosts)}"
+    text += f" (Xen {header.xen_version})" * bool(header.xen_version)
+    return text + f"; {SIMULATED}" * profile.simulated
+
+
+def _run(profile: Profile) -> str:
+    text = f"{length_of_time(profile.tally.duration)} from {date(profile.started)}"
+    return text + f", in {len(profile.runs):,} recordings" * (len(profile.runs) > 1)
+
+
+def _cpu_time(profile: Profile) -> str:
+    tally = profile.tally
+    sampled, unsampled, counted_by_host = map(
+        length_of_time, (totals(profile).sampled_time, tally.unsampled_time, tally.cpu_time)
+    )
+    host = "Xen" if profile.header.kind == "domain" else "Linux"
+    return f"{sampled} sampled and {unsampled} unsampled; {host} counted {counted_by_host}"

@@ -1,0 +1,103 @@
+"""Self and total time by function, line, module or Lwt task, and between callers and callees."""
+
+from array import array
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from agent.profile import kernels, roles
+from agent.profile.numbering import Numbering
+from agent.profile.view import MARKER, Frame, View
+from agent.recording.tree import Column, Tree
+
+_NO_TASK = Frame("[outside any task]")
+_LWT_ITSELF = Frame("[Lwt, between tasks]")
+
+
+class Entry(NamedTuple):
+    """`self` is what was spent in the frame itself, and `total` includes what it called.
+
+    A recursive function counts once in a sample, so no total exceeds the whole.
+    """
+
+    frame: Frame
+    self_samples: int
+    self_weight: int
+    total_samples: int
+    total_weight: int
+
+
+class Call(NamedTuple):
+    caller: Frame
+    callee: Frame
+    samples: int
+    weight: int
+
+
+class Table:
+    """The totals of one event."""
+
+    def __init__(self, view: View, event: int) -> None:
+        self.event = view.profile.events[event]
+        self._view = view
+        self._node_frames = view.node_frames()
+        self._own = view.own_totals(event)
+        self._below = [kernels.accumulate(view.tree, column) for column in self._own]
+        self.samples, self.weight = (column[0] for column in self._below)
+
+    def entries(self, by: str = "function") -> list[Entry]:
+        """`by` is function, line, module or task. The view must have lines to give lines."""
+        if by == "task":
+            return self._tasks()
+        return self._grouped(_module_of if by == "module" else lambda frame: frame)
+
+    def calls(self) -> list[Call]:
+        """Each pair of a caller and its callee, heaviest first."""
+        tree, frames, pairs = self._view.tree, [*self._view.frames, Frame("[root]")], Tree()
+        callees = self._node_frames[:]
+        callees[0] = len(frames) - 1
+        groups = kernels.pair_up(pairs, kernels.take(callees, tree.parents[: tree.size]), callees)
+        callers, callees = kernels.halves(pairs.keys[: pairs.size])
+        rows = zip(callers, callees, *self._once_per_stack(groups, pairs.size), strict=True)
+        calls = [Call(frames[a], frames[b], count, weight) for a, b, count, weight in rows if count]
+        return sorted(calls, key=lambda call: -call.weight)
+
+    def _grouped(self, group_of: Callable[[Frame], Frame]) -> list[Entry]:
+        groups = Numbering[Frame]()
+        by_frame = array("I", [groups[group_of(frame)] for frame in self._view.frames])
+        by_node = kernels.take(by_frame, self._node_frames)
+        own = [kernels.add_up(by_node, column, len(groups))[1] for column in self._own]
+        rows = zip(groups, *own, *self._once_per_stack(by_node, len(groups)), strict=True)
+        return [entry for entry in map(Entry._make, rows) if entry.total_samples]
+
+    def _once_per_stack(self, groups: Column, size: int) -> list[Column]:
+        nodes = kernels.outermost(self._view.tree, groups, size)
+        groups = kernels.take(groups, nodes)
+        return [kernels.add_up(groups, kernels.take(c, nodes), size)[1] for c in self._below]
+
+    def _tasks(self) -> list[Entry]:
+        """A task is the first of the program's frames below Lwt's innermost `callback`."""
+        frames, tree = [*self._view.frames, _NO_TASK, _LWT_ITSELF], self._view.tree
+        outside, resuming = len(frames) - 2, len(frames) - 1
+        resumes = [roles.is_lwt_callback(frame.function) for frame in frames]
+        tasks = array("I", [outside])
+        for parent, frame in zip(tree.parents[1 : tree.size], self._node_frames[1:], strict=True):
+            task = resuming if resumes[frame] else tasks[parent]
+            tasks.append(frame if task == resuming and frames[frame].kind == "ocaml" else task)
+        in_itself = array("I", [t if t == f else 0 for t, f in zip(tasks, self._node_frames)])  # noqa: B905
+        own = [kernels.add_up(in_itself, column, len(frames))[1] for column in self._own]
+        total = [kernels.add_up(tasks, column, len(frames))[1] for column in self._own]
+        rows = map(Entry._make, zip(frames, *own, *total, strict=True))
+        return [entry for entry in rows if entry.total_samples]
+
+
+def ranked(entries: Iterable[Entry], sort: str = "self") -> list[Entry]:
+    """Heaviest first, by `self` or `total` weight."""
+    if sort == "total":
+        return sorted(entries, key=lambda e: (-e.total_weight, -e.self_weight, e.frame))
+    return sorted(entries, key=lambda e: (-e.self_weight, -e.total_weight, e.frame))
+
+
+def _module_of(frame: Frame) -> Frame:
+    if not frame.module and frame.kind in (MARKER, "xen"):
+        return Frame(frame.name)
+    return Frame(frame.module or "[unknown]")
