@@ -14,12 +14,10 @@ from tests.lab import product
 from tests.lab.channel import TIMEOUT, Channel, Process
 from tests.lab.domain import Domain, Status
 from tests.lab.image import TESTS_HOME
-from tests.lab.machine import Machine
+from tests.lab.machine import DOM0_CPUS, GUEST_CPUS, Machine
 from tests.lab.releases import RELEASES
 
 WORKDIR = "/work"
-GUEST_CPUS = ("0", "1")
-DOM0_CPUS = ("2", "3")
 
 _CLEAN_UP = f"""
 xl list | while read -r name id rest; do

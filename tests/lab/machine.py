@@ -2,12 +2,13 @@
 
 import fcntl
 import json
+import os
 import shutil
 import socket
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from tests.cache import BUILD
@@ -16,6 +17,9 @@ from tests.lab.dom0.server import PORTS
 from tests.lab.errors import LabError
 from tests.lab.image import build_image
 from tests.lab.releases import Release
+
+GUEST_CPUS = ("0", "1")
+DOM0_CPUS = ("2", "3")
 
 # With SMAP, SMEP or five-level paging, a PV dom0 crashes at once under emulation.
 _HARDWARE = "-accel tcg,thread=multi -cpu max,-smap,-smep,-la57 -smp 4 -m 3072"
@@ -54,7 +58,17 @@ class Machine:
             if qemu.poll() is not None:
                 raise LabError(f"QEMU did not start:\n{machine.console_tail()}")
             time.sleep(0.1)
+        machine._steady_timing(qemu.pid)
         return machine
+
+    def _steady_timing(self, pid: int) -> None:
+        """Xen spins while it waits for another CPU, for a whole time slice if both share a core."""
+        cores = sorted(os.sched_getaffinity(0))
+        threads = [cpu["thread-id"] for cpu in self.qmp("query-cpus-fast")]
+        os.sched_setaffinity(threads[int(GUEST_CPUS[0])], cores[:1])
+        os.sched_setaffinity(threads[int(DOM0_CPUS[0])], cores[-1:])
+        with suppress(OSError):  # Only root may favour QEMU's session over the host's other work.
+            Path(f"/proc/{pid}/autogroup").write_text("-10")
 
     def is_running(self) -> bool:
         try:

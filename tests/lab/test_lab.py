@@ -1,5 +1,6 @@
 """The harness does what the other lab tests rely on."""
 
+import json
 import random
 import signal
 
@@ -7,6 +8,7 @@ import pytest
 
 from tests import guests
 from tests.lab.errors import LabError
+from tests.lab.floor import install_floor
 
 
 def test_dom0_runs_the_asked_xen_under_systemd_with_two_vcpus(lab):
@@ -74,3 +76,11 @@ def test_guests_end_as_their_names_say(lab, name, state):
     guest = lab.create_guest(name, on_poweroff="preserve", on_crash="preserve")
     lab.shell(f"until xl list {guest.id} | grep -qE ' [rbp-]{{3}}s'; do sleep 0.2; done")
     assert guest.status().state.endswith(state)
+
+
+def test_the_floor_samples_a_guest_and_leaves_it_running(lab):
+    guest = lab.create_guest("c-deep")
+    figures = json.loads(lab.run(install_floor(lab), guest.id, 100, 0.5).stdout)
+    assert 0 < figures["samples"] <= 51
+    assert 0 < figures["cpu_ns"] < figures["wall_ns"]
+    assert not guest.is_paused()
