@@ -4,11 +4,13 @@ All addresses are link-time addresses.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from symbolize.elf.debug_file import Search, find_debug_file
+from symbolize import hashing
+from symbolize.bounds import Bounds
+from symbolize.elf.debug_file import find_debug_file
 from symbolize.elf.file import (
     PF_W,
     PF_X,
@@ -22,10 +24,12 @@ from symbolize.elf.source import BytesSource, Source, open_source
 from symbolize.elf.symbols import Symbol, SymbolTable
 from symbolize.errors import ImageError
 
-__all__ = ["Image", "Section", "Segment", "Symbol", "open_image", "parse_image"]
+__all__ = ["GUEST_MEMORY", "Image", "Section", "Segment", "Symbol", "open_image", "parse_image"]
 
 # Up to this size the loaded bytes are copied at once, so that the file may then change freely.
 _COPY_LIMIT = 32 << 20
+_SECOND_ENTRY_POINTS = 0.002
+GUEST_MEMORY = Path("[guest memory]")
 
 
 class Section(NamedTuple):
@@ -58,9 +62,11 @@ class Segment:
 
 
 class Image:
-    def __init__(self, elf: ElfFile, debug: Search) -> None:
+    def __init__(self, elf: ElfFile) -> None:
         self.elf = elf
-        self.debug_file, self.rejected_debug_files = debug
+        self.debug_file: ElfFile | None = None
+        self.rejected_debug_files: tuple[Path, ...] = ()
+        self.bounds = Bounds(self)
         self.path = elf.path
         self.entry = elf.entry
         self.position_independent = elf.position_independent
@@ -73,8 +79,6 @@ class Image:
                 f"{self.path} holds no code; if it is a debug file, name the image itself "
                 "and keep this file beside it"
             )
-        if not self.position_independent and sum(s.file_size for s in self.segments) <= _COPY_LIMIT:
-            _ = self.symbols, [segment.data for segment in self.segments]
 
     def _find_text(self) -> list[tuple[int, int]]:
         """Sorted (start, end) pairs. Sections are finer: a segment may mix code and data."""
@@ -114,6 +118,10 @@ class Image:
         return None
 
     @property
+    def from_memory(self) -> bool:
+        return self.path == GUEST_MEMORY
+
+    @property
     def stripped(self) -> bool:
         """True when neither the image nor a debug file has a full symbol table."""
         return not self.has_section(".symtab")
@@ -127,21 +135,26 @@ class Image:
 
     @cached_property
     def text_hash(self) -> str:
-        import hashlib
+        """The same for a file, its stripped copy and, mostly, what a guest's memory yields."""
+        return hashing.preferred_hash(self)
 
-        digest = hashlib.sha256()
-        for start, end in self.text_ranges:
-            digest.update(self.read(start, end - start))
-        return digest.hexdigest()
+    def has_text_hash(self, text_hash: str) -> bool:
+        """Whether a recording that holds this hash was made of this code."""
+        return text_hash == self.text_hash or text_hash == hashing.hash_of_functions(self)
 
 
 def open_image(path: Path, debug_dirs: Sequence[Path] = ()) -> Image:
     """Opens a plain, gzip or xz ELF file, with its separate debug file if there is one."""
-    elf = ElfFile(open_source(path))
-    complete = elf.section(".symtab") and elf.section(".debug_info")
-    return Image(elf, Search(None) if complete else find_debug_file(elf, debug_dirs))
+    image = Image(ElfFile(open_source(path)))
+    if image.stripped or not image.has_section(".debug_info"):
+        # Not `image.bounds`, which must not be read until .debug_frame may have been found.
+        fits = partial(Bounds(image).agree_with, tolerance=_SECOND_ENTRY_POINTS)
+        image.debug_file, image.rejected_debug_files = find_debug_file(image.elf, debug_dirs, fits)
+    if not image.position_independent and sum(s.file_size for s in image.segments) <= _COPY_LIMIT:
+        _ = image.symbols, [segment.data for segment in image.segments]
+    return image
 
 
 def parse_image(content: bytes, path: Path) -> Image:
     """An image that is in no file, such as the vDSO. `path` only labels it."""
-    return Image(ElfFile(BytesSource(path, content)), Search(None))
+    return Image(ElfFile(BytesSource(path, content)))

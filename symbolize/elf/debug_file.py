@@ -1,7 +1,7 @@
 """Finds the file that holds a stripped image's symbols, and proves that it belongs to it."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from symbolize.elf.file import SHF_ALLOC, SHF_EXECINSTR, ElfFile, string_at
 from symbolize.elf.source import open_source
+from symbolize.elf.symbols import SymbolTable
 from symbolize.errors import ImageError
 
 SYSTEM_DEBUG_DIR = Path("/usr/lib/debug")
@@ -17,13 +18,15 @@ _PACKED = ("", ".gz", ".xz")
 _MAX_LISTED = 64
 _CHUNK = 1 << 20
 
+FitsCode = Callable[[SymbolTable], bool]  # whether these symbols fall where the functions are
+
 
 class Search(NamedTuple):
     found: ElfFile | None
     rejected: tuple[Path, ...] = ()  # named as its debug file would be, but of another build
 
 
-def find_debug_file(image: ElfFile, debug_dirs: Sequence[Path]) -> Search:
+def find_debug_file(image: ElfFile, debug_dirs: Sequence[Path], fits: FitsCode) -> Search:
     rejected = []
     named = dict.fromkeys(_named_candidates(image, debug_dirs))
     for path in named | dict.fromkeys(_listed_candidates(image, debug_dirs)):
@@ -31,7 +34,7 @@ def find_debug_file(image: ElfFile, debug_dirs: Sequence[Path]) -> Search:
             candidate = ElfFile(open_source(path))
             if not _adds_to(image, candidate):
                 continue
-            if belongs_to(image, candidate):
+            if _belongs_to(image, candidate, fits):
                 return Search(candidate)
             if path in named:
                 rejected.append(path)
@@ -93,7 +96,7 @@ def _adds_to(image: ElfFile, candidate: ElfFile) -> bool:
     )
 
 
-def belongs_to(image: ElfFile, candidate: ElfFile) -> bool:
+def _belongs_to(image: ElfFile, candidate: ElfFile, fits: FitsCode) -> bool:
     """Decides on the strongest evidence that the two files offer."""
     if image.build_id and candidate.build_id:
         return image.build_id == candidate.build_id
@@ -105,7 +108,7 @@ def belongs_to(image: ElfFile, candidate: ElfFile) -> bool:
         return all(image.content(section) == candidate.content(twin) for section, twin in twins)
     if link := _debug_link(image):
         return link[1] == _checksum(candidate)
-    return _functions_agree(image, candidate)
+    return fits(SymbolTable.of(candidate))
 
 
 def _layout(elf: ElfFile) -> set[tuple[str, int, int]]:
@@ -118,7 +121,3 @@ def _checksum(elf: ElfFile) -> int:
         chunk = elf.source.read(offset, min(_CHUNK, size - offset), "content")
         checksum = zlib.crc32(chunk, checksum)
     return checksum
-
-
-def _functions_agree(image: ElfFile, candidate: ElfFile) -> bool:
-    return True

@@ -28,6 +28,7 @@ SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR, SHF_COMPRESSED = 1, 2, 4, 0x800
 _ELFCOMPRESS_ZLIB = 1
 _NT_GNU_BUILD_ID = 3
 _MAX_SEGMENTS = 256
+_MAX_SECTION_NAME = 128
 _MAX_NOTES_SIZE = 1 << 16
 MAX_NAME_LENGTH = 4096
 
@@ -102,7 +103,9 @@ class ElfFile:
         if names_index >= len(rows):
             return []
         names = self.source.read(rows[names_index][4], rows[names_index][5], "section names")
-        return [SectionHeader(string_at(names, row[0]), *row[1:]) for row in rows]
+        return [
+            SectionHeader(string_at(names, row[0])[:_MAX_SECTION_NAME], *row[1:]) for row in rows
+        ]
 
     def section(self, name: str) -> SectionHeader | None:
         """The named section, if this file holds its content."""

@@ -1,15 +1,16 @@
 """An ELF symbol table, kept as the file has it and unpacked an entry at a time."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 from symbolize.elf.file import SHF_EXECINSTR, SHT_DYNSYM, SHT_SYMTAB, ElfFile, string_at
 
 _ENTRY = struct.Struct("<IBBHQQ")
-_KINDS = {0: "label", 1: "object", 2: "function", 10: "function"}  # 10 is STT_GNU_IFUNC
-_STB_LOCAL, _STB_WEAK = 0, 2
+_KINDS = ("label", "object", "function")
+_BINDINGS = ("local", "global", "weak")
+_STT_FUNC, _STT_FILE, _STT_GNU_IFUNC = 2, 4, 10
 _MAX_SEARCHES = 64
 
 
@@ -41,13 +42,24 @@ class SymbolTable:
         code = frozenset(i for i, s in enumerate(elf.sections) if s.flags & SHF_EXECINSTR)
         return cls(elf.content(table), elf.content(elf.sections[table.link]), code)
 
+    @classmethod
+    def holding(cls, symbols: Iterable[Symbol]) -> "SymbolTable":
+        """Packs symbols from elsewhere as an ELF would. All of them count as lying in code."""
+        entries, strings = bytearray(), bytearray(1)
+        for name, address, size, kind, binding in symbols:
+            info = _BINDINGS.index(binding) << 4 | _KINDS.index(kind)
+            entries += _ENTRY.pack(len(strings), info, 0, 1, address, size)
+            strings += name.encode() + b"\0"
+        return cls(bytes(entries), bytes(strings), frozenset({1}))
+
     def __len__(self) -> int:
         return len(self._entries) // _ENTRY.size
 
     def __getitem__(self, index: int) -> Symbol:
         name, info, _, _, address, size = _ENTRY.unpack_from(self._entries, index * _ENTRY.size)
-        binding = {_STB_LOCAL: "local", _STB_WEAK: "weak"}.get(info >> 4, "global")
-        kind = _KINDS.get(info & 15, "other")
+        binding = _BINDINGS[info >> 4] if info >> 4 < len(_BINDINGS) else "global"
+        code = _STT_FUNC if info & 15 == _STT_GNU_IFUNC else info & 15
+        kind = _KINDS[code] if code < len(_KINDS) else "other"
         return Symbol(string_at(self.strings, name), address, size, kind, binding)
 
     def __iter__(self) -> Iterator[Symbol]:
@@ -74,10 +86,28 @@ class SymbolTable:
     def sizes(self) -> memoryview:
         return self._column("Q", 16)
 
+    @cached_property
+    def _infos(self) -> bytes:
+        return self._column("B", 4).tobytes()
+
+    def names(self, indexes: Iterable[int]) -> Iterator[str]:
+        offsets = self._column("I", 0)
+        return (string_at(self.strings, offsets[index]) for index in indexes)
+
+    def source_file(self, index: int) -> str:
+        """The file of a local symbol, which the table lists ahead of that file's symbols."""
+        file = self._infos.rfind(_STT_FILE, 0, index)
+        return self[file].name if file >= 0 and self[index].binding == "local" else ""
+
     def in_code(self) -> list[int]:
         """The indexes of the symbols that lie in executable sections."""
         code = self._code_sections
         return [index for index, section in enumerate(self._sections) if section in code]
+
+    @cached_property
+    def functions(self) -> list[int]:
+        """The indexes of the symbols that are marked as functions."""
+        return [index for index in self.in_code() if self._infos[index] & 15 == _STT_FUNC]
 
     def find(self, name: str) -> Symbol | None:
         return next(self._matching(name.encode() + b"\0"), None)

@@ -7,6 +7,7 @@ import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -31,13 +32,8 @@ class Place(NamedTuple):
 class FrameTable:
     def __init__(self, data: bytes, base: int, scanner: Scanner, tables: list[int]) -> None:
         self._data = data
-        self._first_descriptors = [
-            table - base + 8 for table in tables if self._filled(table - base)
-        ]
+        self._tables = sorted({table - base for table in tables})
         self.return_addresses, self.frame_sizes, self._offsets = scanner.index(tables)
-
-    def _filled(self, offset: int) -> bool:
-        return any(self._data[offset : offset + 8])
 
     def __len__(self) -> int:
         return len(self.return_addresses)
@@ -63,6 +59,30 @@ class FrameTable:
         return range(
             bisect_right(self.return_addresses, start), bisect_right(self.return_addresses, end)
         )
+
+    def module_around(self, index: int) -> range:
+        """The indexes of the neighbouring calls that come from the same compilation unit."""
+
+        def module(of: int) -> int:
+            return bisect_right(self._tables, self._offsets[of])
+
+        first = last = index
+        while first > 0 and module(first - 1) == module(index):
+            first -= 1
+        while last + 1 < len(self) and module(last + 1) == module(index):
+            last += 1
+        return range(first, last + 1)
+
+    def allocation_sites(self, limit: int) -> list[int]:
+        """Some return addresses of calls to the collector."""
+        found = (
+            address
+            for address, size, at in zip(
+                self.return_addresses, self.frame_sizes, self._offsets, strict=True
+            )
+            if size != RETURN_TO_C and self._data[at + 8] & _ALLOCATES
+        )
+        return list(islice(found, limit))
 
     def outermost_place(self, index: int) -> Place | None:
         places = self._places(self._offsets[index])
@@ -110,14 +130,14 @@ class FrameTable:
         A stripped image does not state its version. But read the old way, a new position never
         lies in the first 127 lines, where real modules keep some of their code.
         """
-        modules = self._first_descriptors[:_MAX_MODULES_POLLED]
-        lowest = [line for first in modules if (line := self._lowest_old_line(first))]
+        modules = self._tables[:: len(self._tables) // _MAX_MODULES_POLLED + 1]
+        lowest = [line for table in modules if (line := self._lowest_old_line(table))]
         return sum(line < 128 for line in lowest) * 5 < len(lowest)
 
-    def _lowest_old_line(self, first_descriptor: int) -> int:
-        """Among the calls nearest to the first one listed for a module, or 0."""
-        (address,) = struct.unpack_from("<Q", self._data, first_descriptor)
-        (count,) = struct.unpack_from("<Q", self._data, first_descriptor - 8)
+    def _lowest_old_line(self, table: int) -> int:
+        """Among some of a module's calls, or 0. A table lists its last call first."""
+        count = int.from_bytes(self._data[table : table + 8], "little")
+        address = int.from_bytes(self._data[table + 8 : table + 16], "little")
         last = bisect_left(self.return_addresses, address)
         polled = self._offsets[max(last - count + 1, 0) : last + 1 : max(count // 16, 1)]
         try:

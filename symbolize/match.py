@@ -1,0 +1,127 @@
+"""Checks an image against the memory of the guest that is said to run it.
+
+Text is not constant. Xen fills in the hypercall page, Mini-OS maps shared_info over a page of
+it, and boot code keeps page tables, descriptors and variables there. So how closely a word must
+match depends on what is known about it:
+
+| The word lies in      | A difference is a mismatch                           |
+|-----------------------|------------------------------------------------------|
+| a page of filler      | never; the page is not even read                     |
+| a function with CFI   | always, unless it is a debugger's breakpoint         |
+| another sized symbol  | unless the word looks like data                      |
+| the rest              | in a run of such words, as moved code gives          |
+"""
+
+from collections.abc import Iterator
+
+from symbolize.image import Image
+from symbolize.recover import PAGE_SIZE, Reader, image_from_memory
+
+__all__ = ["image_from_memory", "mismatch"]
+
+_FILLER = b"\x00\x90\xc3\xcc"  # zero, nop, ret, int3
+_BREAKPOINT = 0xCC
+_WORD = 8
+_SEGMENT_ACCESSED_OR_BUSY = 3 << 40
+_MOVED_CODE_WORDS = 6
+_MAX_PAGES_A_READ = 64
+
+Page = tuple[int, bytes]
+
+
+def mismatch(image: Image, read: Reader) -> str | None:
+    """A sentence that names the first difference in the code, or None if there is none.
+
+    `read(address, size)` gives guest memory, or None. Reading stops at the first difference, so
+    a wrong image cannot lead us far into memory that the guest has never touched.
+    """
+    total = sum(end - start for start, end in image.text_ranges)
+    absent = compared = 0
+    for (address, expected), found in _paired_pages(image, read):
+        if found is None:
+            absent += len(expected)
+            if 2 * absent > total:
+                break
+            continue
+        compared += len(expected)
+        difference = None if found == expected else _difference(image, address, expected, found)
+        if difference is not None:
+            return f"{image.path} differs from the guest's code at {_describe(image, difference)}"
+    if absent > compared:
+        return f"{image.path} has code at {image.text_ranges[0][0]:#x}, where the guest has none"
+    return None
+
+
+def _paired_pages(image: Image, read: Reader) -> Iterator[tuple[Page, bytes | None]]:
+    for run in _runs(image):
+        start = run[0][0]
+        whole = read(start, sum(len(content) for _, content in run)) if len(run) > 1 else None
+        for address, content in run:
+            if whole is None:
+                yield (address, content), read(address, len(content))
+            else:
+                yield (address, content), whole[address - start : address - start + len(content)]
+
+
+def _runs(image: Image) -> Iterator[list[Page]]:
+    """Adjacent pages to read in one go. Runs grow longer as the image proves itself."""
+    run: list[Page] = []
+    limit = 1
+    for address, content in _code_pages(image):
+        if run and (len(run) == limit or address != run[-1][0] + len(run[-1][1])):
+            yield run
+            run, limit = [], min(2 * limit, _MAX_PAGES_A_READ)
+        run.append((address, content))
+    if run:
+        yield run
+
+
+def _code_pages(image: Image) -> Iterator[Page]:
+    for address, end in image.text_ranges:
+        while address < end:
+            size = min(end - address, PAGE_SIZE - address % PAGE_SIZE)
+            content = image.read(address, size)
+            if content.strip(_FILLER):
+                yield address, content
+            address += size
+
+
+def _difference(image: Image, page: int, expected: bytes, found: bytes) -> int | None:
+    """The address of the first difference that running the same image cannot explain."""
+    run = 0
+    for offset in range(-(page % _WORD), len(expected), _WORD):
+        word = slice(max(offset, 0), offset + _WORD)
+        changed = [
+            page + word.start + index
+            for index, (old, new) in enumerate(zip(expected[word], found[word], strict=False))
+            if old != new and new != _BREAKPOINT
+        ]
+        for address in changed:
+            if image.bounds.around(address):
+                return address
+        run = run + 1 if changed and not _is_data(expected[word], found[word]) else 0
+        if run and (run == _MOVED_CODE_WORDS or _in_sized_function(image, changed[0])):
+            return changed[0]
+    return None
+
+
+def _is_data(expected: bytes, found: bytes) -> bool:
+    """Filler, a number, a pointer or a page-table entry; or a descriptor that the CPU marked."""
+    flipped = int.from_bytes(expected, "little") ^ int.from_bytes(found, "little")
+    return (
+        not expected.strip(_FILLER)
+        or expected[5:7] in (b"\0\0", b"\xff\xff")
+        or not flipped & ~_SEGMENT_ACCESSED_OR_BUSY
+    )
+
+
+def _in_sized_function(image: Image, address: int) -> bool:
+    symbols = image.symbols
+    return any(0 <= address - symbols.addresses[i] < symbols.sizes[i] for i in symbols.functions)
+
+
+def _describe(image: Image, address: int) -> str:
+    from symbolize.names import Names
+
+    function = Names(image).function_at(address)
+    return f"{address:#x}, in {function.name}" if function else f"{address:#x}"

@@ -1,0 +1,34 @@
+"""What a name lookup returns."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
+
+
+class Function(NamedTuple):
+    name: str  # for display; no other function of the image has it
+    symbol: str  # as the linker knew it, or "" if it was stripped
+    start: int
+    size: int
+    file: str = ""
+    line: int = 0  # the first line known to be in it, or 0
+    language: str = ""  # "ocaml", "c", "c++", "rust" or ""
+    base_name: str = ""  # `name` without what sets it apart from its namesakes
+    key: str = ""  # pairs it with itself in another build: free of addresses, lines and stamps
+
+
+class SourceLine(NamedTuple):
+    function: str
+    file: str
+    line: int
+
+
+class FunctionSource(Protocol):
+    """One way to find functions. Those that it returns have yet to be told apart."""
+
+    def start_at(self, address: int) -> int | None:
+        """The start of the function that holds `address`."""
+
+    def family(self, start: int) -> list[Function]:
+        """The function at `start`, with all those that might have the same name."""
+
+    def starts(self) -> Iterable[int]: ...

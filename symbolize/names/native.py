@@ -1,0 +1,31 @@
+"""Symbols of C, C++ and Rust."""
+
+import re
+
+_MANGLED = ("_Z", "_R")
+# GCC and LLVM number the copies that they make of a function: `f.isra.0`, `f.llvm.12345`.
+_COPY_NUMBER = re.compile(r"\.\d+(?=\.|$)")
+
+
+def demangle(symbol: str) -> tuple[str, str]:
+    """The name, without parameters, and the language."""
+    if not symbol.startswith(_MANGLED):
+        return symbol, "c"
+    import multi_demangle
+
+    name = multi_demangle.demangle_symbol(symbol, multi_demangle.DemangleOptions.name_only())
+    if name == symbol:
+        return symbol, "c"
+    return name, "rust" if multi_demangle.detect_language(symbol) == "rust" else "c++"
+
+
+def signature(symbol: str) -> str:
+    """A C++ name with the parameters that tell overloads apart."""
+    import multi_demangle
+
+    options = multi_demangle.DemangleOptions(return_type=False, parameters=True)
+    return multi_demangle.demangle_symbol(symbol, options)
+
+
+def without_copy_numbers(name: str) -> str:
+    return _COPY_NUMBER.sub("", name)
