@@ -7,12 +7,12 @@ A malformed entry is left out, and its function is then treated as having no CFI
 
 from array import array
 from collections.abc import Sequence
-from typing import Any
 
 import cython
 from cython.cimports.libc.stdint import uint64_t
 from cython.cimports.symbolize.unwind.rule import RIP
 
+from symbolize.image import Image, Section
 from symbolize.unwind.cursor import Cursor
 
 # A CIE is run again for each of its functions, so a long one would make the work quadratic.
@@ -123,21 +123,21 @@ class Entries:
         cursor.skip(length)
 
 
-def frame_sections(image: Any, loaded_only: bool = False) -> list[Entries]:
-    """The frame sections of a `symbolize.image.Image`, the more trusted one last."""
-    names = (".eh_frame",) if loaded_only else (".debug_frame", ".eh_frame")
+def frame_sections(debug_frame: Section | None, eh_frame: Section | None) -> list[Entries]:
+    """Those that exist, the more trusted one last."""
     return [
-        Entries(section.data, section.address, name == ".eh_frame")
-        for name in names
-        if (section := image.section(name))
+        Entries(section.data, section.address, loaded)
+        for section, loaded in ((debug_frame, False), (eh_frame, True))
+        if section
     ]
 
 
-def function_bounds(image: Any, loaded_only: bool = False) -> tuple[Sequence[int], Sequence[int]]:
+def function_bounds(image: Image, loaded_only: bool = False) -> tuple[Sequence[int], Sequence[int]]:
     """The start and the end of each function that has CFI, in order of address."""
+    debug_frame = None if loaded_only else image.section(".debug_frame")
     ends = {
         start: end
-        for entries in frame_sections(image, loaded_only)
+        for entries in frame_sections(debug_frame, image.section(".eh_frame"))
         for start, end, _ in entries.functions()
     }
     starts = sorted(ends)

@@ -127,7 +127,7 @@ def _ends_with_call(end: cython.p_const_uchar, available: uint64_t) -> cython.bi
 
 
 @cython.cfunc
-def _load(table: object, start: uint64_t, module: cython.pointer[Module]) -> object:
+def _load(table: UnwindTable, start: uint64_t, module: cython.pointer[Module]) -> object:
     """Checks a table, points a module into it, and gives what must be kept alive for that."""
     text: bytes = table.text
     rows: bytes = table.rows
