@@ -45,8 +45,6 @@ class JitCode:
     """CLOCK_MONOTONIC, in nanoseconds."""
     code: bytes
     lines: tuple[JitLine, ...]
-    offset: int
-    """Its place if all loaded code were laid end to end. A move keeps it."""
 
     @property
     def end(self) -> int:
@@ -68,7 +66,6 @@ class JitDump:
         self._moved_away: dict[JitCode, int] = {}
         self._waiting_lines: dict[int, bytes] = {}
         self._from_v8 = False
-        self._loaded_bytes = 0
 
     def refresh(self) -> list[JitCode]:
         """Read what was appended since the last call, and return the code loaded or moved in it.
@@ -154,9 +151,7 @@ class JitDump:
         name = body[_LOAD_FIELDS.size : name_end].decode(errors="backslashreplace")
         record = self._waiting_lines.pop(address, None)
         lines = read_lines(record, name, size, self._from_v8) if record else ()
-        self._loaded_bytes += size
-        offset = self._loaded_bytes - size
-        return self._place(index, JitCode(name, address, time, code, lines, offset))
+        return self._place(index, JitCode(name, address, time, code, lines))
 
     def _move(self, time: int, body: bytes) -> JitCode | None:
         address, _, index = _MOVE_FIELDS.unpack_from(body)

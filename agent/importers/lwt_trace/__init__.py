@@ -11,6 +11,8 @@ from agent.importers.lwt_trace.tasks import replay
 
 FORMATS = ("text", "json", "perfetto")
 
+_TERMINAL_ROWS = 20
+
 
 def is_trace(path: Path) -> bool:
     # Looking into a pipe would take bytes away from whoever reads it next.
@@ -21,7 +23,7 @@ def is_trace(path: Path) -> bool:
 
 
 def report(path: Path, stream: BinaryIO, format_name: str, limit: int | None = None) -> None:
-    """`limit` caps the rows of each table in the text report."""
+    """`limit` caps the rows of each table in the text report, as in `Options`."""
     if format_name not in FORMATS:
         raise AgentError(
             f"{path} is an Lwt trace, which has no stacks to show as {format_name}; "
@@ -29,7 +31,9 @@ def report(path: Path, stream: BinaryIO, format_name: str, limit: int | None = N
         )
     trace = replay(read_ring(path))
     if format_name == "text":
-        tables.write_text(trace, stream, limit)
+        if limit is None and stream.isatty():
+            limit = _TERMINAL_ROWS
+        tables.write_text(trace, stream, limit or None)
     elif format_name == "json":
         tables.write_json(trace, stream)
     else:

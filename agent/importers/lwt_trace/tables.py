@@ -86,7 +86,7 @@ def _table(
     for row in shown:
         yield "  ".join([*map(str.rjust, row, widths), row[-1]])
     if hidden := len(rows) - len(shown) + 1:
-        yield f"... and {hidden:,} more"
+        yield f"... and {hidden:,} more; --limit 0 shows all"
 
 
 def _totals(trace: Trace) -> list[_Total]:

@@ -1,0 +1,14 @@
+"""perf.data, with generated ELF files that hold our names."""
+
+from typing import BinaryIO
+
+from agent.formats import Options
+from agent.formats.perf.data import PerfData
+from agent.formats.perf.store import keep
+from agent.profile.model import Profile
+
+
+def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
+    """perf reads only pipe mode from a pipe, but can do more with file mode."""
+    data = PerfData(profile, options.idle, keep)
+    stream.writelines(data.in_file_mode() if stream.seekable() else data.in_pipe_mode())

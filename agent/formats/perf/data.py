@@ -1,0 +1,132 @@
+"""A finished profile as perf.data, in either of perf's modes."""
+
+import struct
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from itertools import accumulate, islice
+from pathlib import PurePath
+
+from agent.formats.perf import records
+from agent.formats.perf.elf import Elf
+from agent.formats.perf.layout import Layout
+from agent.formats.perf.markers import Markers
+from agent.formats.perf.tasks import Tasks
+from agent.profile import kernels
+from agent.profile.model import Profile
+from agent.profile.view import having
+
+# magic, own size, size of an attr entry; offset and size of attrs, data and event types; features
+_FILE_HEADER = struct.Struct("<8s8Q32s")
+_SECTION = struct.Struct("<QQ")
+# perf sorts a round's samples in memory.
+_ROUND = 1000
+_CACHED_CHAINS = 50_000
+
+
+class PerfData:
+    def __init__(self, profile: Profile, idle: bool, keep: Callable[[Elf], PurePath]) -> None:
+        """`keep` is given each generated file, and answers with the path that perf should open."""
+        self._profile = profile
+        self._header = replace(
+            profile.header,
+            events=tuple(profile.events),
+            simulated=profile.simulated,
+            notes=tuple(profile.notes),
+        )
+        self._samples = having(profile, profile.samples, lambda context: idle or not context.idle)
+        self._tasks = Tasks()
+        self._markers = Markers({context.end for context in profile.contexts})
+        self._layout = Layout(profile.locations)
+        # For each stack, its outermost location plus one, or 0 if it is empty.
+        self._outermost = kernels.at_root(
+            profile.stacks, array("I", range(1, len(profile.locations) + 1))
+        )
+        self._roots = lru_cache(maxsize=None)(self._find_roots)
+        self._chain = lru_cache(_CACHED_CHAINS)(self._find_chain)
+        self._preamble = b"".join(self._describe_tasks(keep))
+
+    def in_pipe_mode(self) -> Iterator[bytes]:
+        yield records.pipe_header(self._header)
+        yield from self._data()
+
+    def in_file_mode(self) -> Iterator[bytes]:
+        start, end = self._file_ends
+        yield start
+        yield from self._data()
+        yield end
+
+    @property
+    def file_size(self) -> int:
+        return sum(map(len, self._file_ends)) + self._data_size
+
+    @cached_property
+    def _file_ends(self) -> tuple[bytes, bytes]:
+        """What goes before and after the data."""
+        events = range(len(self._header.events))
+        ids = array("Q", map(records.event_id, events)).tobytes()
+        attrs = b"".join(
+            records.attr(self._header, event) + _SECTION.pack(_FILE_HEADER.size + 8 * event, 8)
+            for event in events
+        )
+        attrs_at = _FILE_HEADER.size + len(ids)
+        data_at = attrs_at + len(attrs)
+        features = dict(sorted(records.features(self._header).items()))
+        header = _FILE_HEADER.pack(
+            *(b"PERFILE2", _FILE_HEADER.size, records.ATTR_SIZE + _SECTION.size),
+            *(attrs_at, len(attrs), data_at, self._data_size, 0, 0),
+            sum(1 << number for number in features).to_bytes(32, "little"),
+        )
+        sizes = [len(payload) for payload in features.values()]
+        offsets = accumulate(sizes, initial=data_at + self._data_size + _SECTION.size * len(sizes))
+        table = b"".join(map(_SECTION.pack, offsets, sizes))
+        return header + ids + attrs, table + b"".join(features.values())
+
+    @cached_property
+    def _data_size(self) -> int:
+        """Known beforehand, so that the file can go straight into an archive."""
+        tree, (_, _, contexts, stacks) = self._profile.stacks, self._samples
+        cases = Counter(zip(contexts, kernels.take(self._outermost, stacks), strict=True))
+        roots = sum(count * len(self._roots(*case)) for case, count in cases.items())
+        frames = 8 * sum(kernels.take(tree.depths, stacks))
+        rounds = len(range(0, len(stacks), _ROUND)) * len(records.FINISHED_ROUND)
+        return len(self._preamble) + len(stacks) * records.SAMPLE_BASE + frames + roots + rounds
+
+    def _describe_tasks(self, keep: Callable[[Elf], PurePath]) -> Iterator[bytes]:
+        profile, markers = self._profile, self._markers.elf
+        placed = [*self._layout.mappings, (markers.start, markers)]
+        mappings = [(start, elf, keep(elf)) for start, elf in placed]
+        headers = [run.header for run in profile.runs]
+        targets = {self._tasks.pid(h.name, h.id, h.kind): h.name for h in headers}
+        for pid, name in targets.items():
+            yield records.comm(pid, pid, name)
+            yield from (records.mmap(pid, 0, *mapping) for mapping in mappings)
+        for thread in profile.threads:
+            pid, tid, _ = self._tasks[thread]
+            yield records.comm(pid, tid, thread.name)
+        if profile.tally.missed_ticks:
+            yield records.lost_samples(next(iter(targets)), 0, profile.tally.missed_ticks)
+
+    def _data(self) -> Iterator[bytes]:
+        yield self._preamble
+        profile, chain, sample = self._profile, self._chain, records.sample
+        started = profile.started
+        sources = [(c.event, *self._tasks[profile.threads[c.thread]]) for c in profile.contexts]
+        rows = zip(*self._samples, strict=True)
+        while batch := [
+            sample(sources[context], time - started, weight, chain(context, stack))
+            for time, weight, context, stack in islice(rows, _ROUND)
+        ]:
+            yield b"".join([*batch, records.FINISHED_ROUND])
+
+    def _find_chain(self, context: int, stack: int) -> tuple[int, bytes]:
+        path, addresses = self._profile.stack(stack), self._layout.addresses
+        frames = array("Q", [addresses[location] for location in path]).tobytes()
+        return records.chain(frames + self._roots(context, self._outermost[stack]))
+
+    def _find_roots(self, context: int, outermost: int) -> bytes:
+        _, _, idle, end = self._profile.contexts[context]
+        location = self._profile.locations[outermost - 1] if outermost else None
+        return self._markers.frames(idle, end, location)

@@ -1,0 +1,156 @@
+"""The records of perf.data, after Linux's include/uapi/linux/perf_event.h and perf's header.c."""
+
+import os
+import struct
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from agent.formats.perf.elf import TEXT_OFFSET, Elf
+from agent.recording.facts import CPU_TIME, Header
+from agent.text import printable
+
+ATTR_SIZE = 128
+
+_COMM, _SAMPLE, _MMAP2, _LOST_SAMPLES = 3, 9, 10, 13
+_HEADER_ATTR, _FINISHED_ROUND, _HEADER_FEATURE = 64, 68, 80
+_HOSTNAME, _OS_RELEASE, _VERSION, _ARCH, _CPU_COUNT, _COMMAND_LINE, _EVENTS = 3, 4, 5, 6, 7, 11, 12
+
+# Samples are marked as user mode: perf's guest modes show only under `perf kvm`.
+_USER, _HAS_BUILD_ID = 2, 0x4000
+_USER_CONTEXT = -512 % (1 << 64)
+_SOFTWARE, _RAW = 1, 4
+# IP, TID, TIME, CALLCHAIN, CPU, PERIOD and IDENTIFIER
+_SAMPLE_TYPE = 0x101A7
+# exclude_kernel, exclude_hv, mmap, comm, freq, sample_id_all and mmap2
+_ATTR_FLAGS = sum(1 << bit for bit in (5, 6, 8, 9, 10, 18, 23))
+_READ_EXECUTE, _MAP_PRIVATE = 5, 2
+# A record's size is a u16, and in a pipe each feature is one record.
+_TEXT_LIMIT, _COMMAND_LINE_LIMIT = 1024, 32768
+
+_HEADER = struct.Struct("<IHH")
+# pid, tid, time, cpu, event id
+_TRAILER = struct.Struct("<IIQI4xQ")
+# header, event id, ip, pid, tid, time, cpu, period
+_SAMPLE_START = struct.Struct("<IHHQQIIQI4xQ")
+# number of entries, then the first: whose addresses follow
+_CHAIN_START = struct.Struct("<QQ")
+
+# The size of a sample without its frames.
+SAMPLE_BASE = _SAMPLE_START.size + _CHAIN_START.size
+FINISHED_ROUND = _HEADER.pack(_FINISHED_ROUND, 0, _HEADER.size)
+
+
+def event_id(event: int) -> int:
+    """perf takes id 0 for none."""
+    return event + 1
+
+
+def attr(header: Header, event: int) -> bytes:
+    kind, config = (_SOFTWARE, 0) if header.events[event] == CPU_TIME else (_RAW, event)
+    fields = (kind, ATTR_SIZE, config, header.frequency, _SAMPLE_TYPE, 0, _ATTR_FLAGS)
+    return struct.pack("<IIQQQQQ", *fields).ljust(ATTR_SIZE, b"\0")
+
+
+def features(header: Header) -> dict[int, bytes]:
+    """What `perf report --header` shows, by feature number."""
+    version = f"unikprof {header.agent_version}" + " (simulated run)" * header.simulated
+    xen = f" on Xen {header.xen_version}" if header.xen_version else ""
+    cpus = max(header.host_cpus, header.vcpus)
+    return {
+        _HOSTNAME: _string(header.host),
+        _OS_RELEASE: _string(header.host_release + xen),
+        _VERSION: _string("; ".join([version, *header.notes])),
+        _ARCH: _string("x86_64"),
+        _CPU_COUNT: struct.pack("<II", cpus, cpus),
+        _COMMAND_LINE: _command_line(header.command_line),
+        _EVENTS: _event_names(header),
+    }
+
+
+def pipe_header(header: Header) -> bytes:
+    """perf's end-of-features record is left out, since its number differs between versions."""
+    attrs = (
+        _record(_HEADER_ATTR, 0, attr(header, event) + struct.pack("<Q", event_id(event)))
+        for event in range(len(header.events))
+    )
+    described = (
+        _record(_HEADER_FEATURE, 0, struct.pack("<Q", number) + payload)
+        for number, payload in features(header).items()
+    )
+    return b"".join([b"PERFILE2", struct.pack("<Q", 16), *attrs, *described])
+
+
+def comm(pid: int, tid: int, name: str) -> bytes:
+    body = struct.pack("<II", pid, tid) + _padded(printable(name)[:_TEXT_LIMIT].encode())
+    return _record(_COMM, 0, body + _trailer(pid, tid, 0))
+
+
+def mmap(pid: int, time: int, start: int, elf: Elf, path: PurePath) -> bytes:
+    """Maps the code of a generated ELF file."""
+    place = struct.pack("<IIQQQ", pid, pid, start, elf.size, TEXT_OFFSET)
+    file = struct.pack("<B3x20sII", len(elf.build_id), elf.build_id, _READ_EXECUTE, _MAP_PRIVATE)
+    body = place + file + _padded(os.fsencode(path)) + _trailer(pid, pid, time)
+    return _record(_MMAP2, _USER | _HAS_BUILD_ID, body)
+
+
+def lost_samples(pid: int, time: int, count: int) -> bytes:
+    return _record(_LOST_SAMPLES, 0, struct.pack("<Q", count) + _trailer(pid, pid, time))
+
+
+def chain(frames: bytes) -> tuple[int, bytes]:
+    """The sampled address and the call chain, from little-endian u64 addresses, leaf first."""
+    start = _CHAIN_START.pack(len(frames) // 8 + 1, _USER_CONTEXT)
+    return int.from_bytes(frames[:8], "little"), start + frames
+
+
+def sample(
+    source: tuple[int, int, int, int], time: int, period: int, stack: tuple[int, bytes]
+) -> bytes:
+    """`source` is the event, pid, tid and CPU. `stack` comes from `chain`."""
+    event, pid, tid, cpu = source
+    ip, calls = stack
+    size = _SAMPLE_START.size + len(calls)
+    start = _SAMPLE_START.pack(
+        _SAMPLE, _USER, size, event_id(event), ip, pid, tid, time, cpu, period
+    )
+    return start + calls
+
+
+def _record(kind: int, misc: int, body: bytes) -> bytes:
+    return _HEADER.pack(kind, misc, _HEADER.size + len(body)) + body
+
+
+def _trailer(pid: int, tid: int, time: int) -> bytes:
+    return _TRAILER.pack(pid, tid, time, 0, event_id(0))
+
+
+def _padded(data: bytes) -> bytes:
+    return data + bytes(8 - len(data) % 8)
+
+
+def _string(text: str) -> bytes:
+    data = _padded(printable(text)[:_TEXT_LIMIT].encode())
+    return struct.pack("<I", len(data)) + data
+
+
+def _command_line(words: Sequence[str]) -> bytes:
+    strings, size = [], 0
+    for word in words:
+        strings.append(_string(word))
+        size += len(strings[-1])
+        if size > _COMMAND_LINE_LIMIT:
+            break
+    return struct.pack("<I", len(strings)) + b"".join(strings)
+
+
+def _event_names(header: Header) -> bytes:
+    """perf shows the event's name above each report and in each line of a script."""
+    mark = "simulated-" if header.simulated else ""
+    entries = (
+        attr(header, event)
+        + struct.pack("<I", 1)
+        + _string(mark + name)
+        + struct.pack("<Q", event_id(event))
+        for event, name in enumerate(header.events)
+    )
+    return struct.pack("<II", len(header.events), ATTR_SIZE) + b"".join(entries)

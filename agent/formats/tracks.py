@@ -1,0 +1,38 @@
+"""Splits a view into the separate timelines that a viewer shows."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from agent.formats.titles import track_title
+from agent.profile.model import Samples, Thread
+from agent.profile.view import View
+from agent.recording.facts import CPU_TIME
+
+
+class Track(NamedTuple):
+    """One event's samples on one vCPU or thread."""
+
+    title: str
+    thread: Thread
+    is_time: bool
+    """Whether its weights are nanoseconds, and not counts of an event."""
+    samples: Samples
+
+
+def tracks(view: View) -> Iterator[Track]:
+    """Those that have samples. With none at all, an empty one, since viewers insist on one."""
+    profile = view.profile
+    found = {(context.thread, context.event): Samples.empty() for context in profile.contexts}
+    targets = [found[context.thread, context.event] for context in profile.contexts]
+    for time, weight, context, stack in zip(*view.samples, strict=True):
+        times, weights, contexts, stacks = targets[context]
+        times.append(time)
+        weights.append(weight)
+        contexts.append(context)
+        stacks.append(stack)
+    used = {(profile.threads[t], event): each for (t, event), each in found.items() if each.times}
+    header = profile.header
+    nothing = {(Thread(header.name, header.id, 0, header.kind), 0): Samples.empty()}
+    for (thread, event), samples in sorted((used or nothing).items()):
+        is_time = profile.events[event] == CPU_TIME
+        yield Track(track_title(profile, thread, event), thread, is_time, samples)
