@@ -16,11 +16,11 @@ def create_private(path: Path, overwrite: bool = False) -> BinaryIO:
     An old file is replaced and not written through, so that neither a planted link nor a
     descriptor opened earlier reaches the new content. A device or a pipe is opened as it is.
     """
-    if overwrite and os.path.lexists(path):
-        if _is_stream(path):
-            return path.open("wb")
-        path.unlink()
+    if overwrite and is_stream(path):
+        return path.open("wb")
     try:
+        if overwrite:
+            path.unlink(missing_ok=True)
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC, 0o600)
     except OSError as error:
         raise AgentError(f"cannot create {path}: {error.strerror}. Try another path") from error
@@ -35,8 +35,10 @@ def fresh_path(stem: str | Path, *suffixes: str) -> Path:
     return Path(f"{free}{suffixes[0]}")
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     """True for /dev/null, a named pipe, and the kernel's own links such as /dev/stdout."""
+    if not os.path.lexists(path):
+        return False
     if Path(os.path.abspath(path)).parent in map(Path, ("/dev", "/dev/fd", "/proc/self/fd")):  # noqa: PTH100
         return True
     mode = path.lstat().st_mode

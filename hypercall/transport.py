@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import cython
 
+from hypercall.clock import Clock
+
 
 @dataclass(frozen=True)
 class Region:
@@ -16,8 +18,8 @@ class Region:
     close: Callable[[], None]
 
 
-class Transport:
-    """A Xen host, as dom0 sees it."""
+class Transport(Clock):
+    """A Xen host, as dom0 sees it, with the host's time."""
 
     simulated = False
 
@@ -49,14 +51,6 @@ class Transport:
 
     def domain_config(self, domain_id: int, uuid: str) -> bytes | None:
         """The JSON in which libxl keeps a domain's configuration, or None if there is none."""
-        raise NotImplementedError
-
-    def now(self) -> cython.longlong:
-        """Monotonic time in nanoseconds."""
-        raise NotImplementedError
-
-    def sleep_until(self, deadline: cython.longlong) -> None:
-        """Wait until `now` reaches the deadline. A signal may end the wait early."""
         raise NotImplementedError
 
     def close(self) -> None:

@@ -1,0 +1,32 @@
+"""`doctor`: what works on this host."""
+
+import click
+
+from agent.cli.selection import simulate_option
+from agent.text import printable
+
+_MARKS = {True: ("ok  ", "green"), False: ("FAIL", "red"), None: ("--  ", "yellow")}
+
+
+@click.command()
+@simulate_option
+@click.option(
+    "--counters", is_flag=True, help="Also try the hardware counters on a guest, for a moment."
+)
+def command(simulate: bool, counters: bool) -> None:
+    """Say what works on this host, and what to do about the rest.
+
+    Exits with 1 if Xen guests cannot be sampled here.
+    """
+    from agent.doctor import examine
+
+    failed = False
+    for check in examine(simulate, counters):
+        mark, colour = _MARKS[check.ok]
+        click.secho(mark, fg=colour, nl=False)
+        click.echo(f"  {printable(check.subject)}: {printable(check.finding)}")
+        if check.advice:
+            click.echo(f"      {printable(check.advice)}")
+        failed |= check.ok is False
+    if failed:
+        raise click.exceptions.Exit(1)

@@ -1,0 +1,34 @@
+"""`list`: the domains, and the image found for each."""
+
+import click
+
+from agent.cli.selection import simulate_option
+
+
+@click.command()
+@simulate_option
+def command(simulate: bool) -> None:
+    """Show the domains, and the ELF found for each."""
+    from agent.formats.text import align
+    from agent.hosts import Simulation, open_xen
+    from agent.targets.xen.kernels import describe_kernel
+    from agent.text import printable
+    from hypercall.domains import list_domains
+
+    xen = open_xen(Simulation() if simulate else None)
+    rows = [["ID", "Name", "Type", "vCPUs", "Memory", "State", "ELF"]]
+    for domain in list_domains(xen):
+        rows.append(
+            [
+                str(domain.id),
+                printable(domain.name),
+                "HVM/PVH" if domain.hvm else "PV",
+                str(domain.vcpus),
+                f"{domain.memory >> 20} MiB",
+                domain.state,
+                printable(describe_kernel(xen, domain)),
+            ]
+        )
+    if simulate:
+        click.echo("A simulated host.")
+    click.echo("\n".join(align(rows, "><<>><<")))

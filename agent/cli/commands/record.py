@@ -1,0 +1,77 @@
+"""`record`: the default command."""
+
+from pathlib import Path
+
+import click
+
+from agent.cli.params import DURATION
+from agent.cli.selection import Selection, frequency_option, with_selection
+from agent.formats import FORMATS, Options
+
+_FORMAT_NAMES = ["unikprof", *FORMATS]
+
+
+@click.command()
+@with_selection
+@frequency_option
+@click.option("-d", "--duration", type=DURATION, help="Stop after this long: 30, 30s, 5m.")
+@click.option(
+    "-o", "--output", metavar="PATH", help="Its ending picks the format; - is standard output."
+)
+@click.option(
+    "-f",
+    "--format",
+    "format_name",
+    type=click.Choice(_FORMAT_NAMES),
+    metavar="NAME",
+    help=f"One of {', '.join(_FORMAT_NAMES)}.",
+)
+@click.option("--idle", is_flag=True, help="Show idle time in the profile too.")
+@click.option(
+    "-e", "--event", "events", multiple=True, help="Sample on counters, such as cycles, not time."
+)
+@click.option("--period", type=click.IntRange(min=1), help="Events between two samples.")
+@click.option(
+    "--xen-syms",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Xen's own symbols, for event samples that land in Xen.",
+)
+def command(
+    selection: Selection,
+    freq: int,
+    duration: int | None,
+    output: str | None,
+    format_name: str | None,
+    idle: bool,
+    events: tuple[str, ...],
+    period: int | None,
+    xen_syms: Path | None,
+) -> None:
+    """Sample a guest or a process, and leave a recording and a flame graph.
+
+    It runs until Ctrl-C, the end of --duration or the end of the target.
+
+    \b
+      sudo unikprof-agent --domain mirage-web --freq 999
+      sudo unikprof-agent --domain 7 --duration 30s -o web.unikprof
+      unikprof-agent --simulate --duration 5
+      unikprof-agent --freq 999 -- ./dist/web --port 8080
+    """
+    if not events and (period or xen_syms):
+        raise click.UsageError("--period and --xen-syms go with --event. For time, use --freq.")
+    if events and selection.is_process:
+        raise click.UsageError("--event samples Xen guests. For a process, use perf record.")
+
+    from agent.cli.attach import attach
+    from agent.cli.interrupts import Interrupts
+    from agent.cli.outputs import Outputs
+    from agent.cli.recording_run import record, summarise
+
+    outputs = Outputs(output, format_name, Options(idle=idle))
+    launched = bool(selection.command)
+    with Interrupts() as stop, attach(selection, stop, idle=idle, rival=bool(events)) as attached:
+        if events:
+            source = attached.events(events, period, duration, xen_syms)
+        else:
+            source = attached.timer(freq, duration)
+        summarise(record(source, outputs, stop, launched), outputs, idle, launched)

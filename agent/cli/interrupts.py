@@ -1,0 +1,38 @@
+"""Turns the signals that ask us to stop into a flag, so that a run can end in good order."""
+
+import signal
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, Self
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Interrupts:
+    """A context in which calling the object tells whether one of the signals has come."""
+
+    def __init__(self) -> None:
+        self.forward: Callable[[int], None] | None = None
+        """If set, it gets the signals and we do not stop."""
+        self._received = False
+        self._previous: dict[signal.Signals, Any] = {}
+
+    def __call__(self) -> bool:
+        return self._received
+
+    def __enter__(self) -> Self:
+        for number in _STOP_SIGNALS:
+            # Under nohup, a hang-up is not meant for us.
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                self._previous[number] = signal.signal(number, self._receive)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def _receive(self, number: int, _: FrameType | None) -> None:
+        if self.forward:
+            self.forward(number)
+        else:
+            self._received = True

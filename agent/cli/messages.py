@@ -1,0 +1,29 @@
+"""Messages for the person at the terminal. They go to standard error."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from agent.text import printable
+
+if TYPE_CHECKING:
+    from agent.recording.facts import Header
+
+
+def say(message: str, colour: str | None = None) -> None:
+    # A closed pipe or a terminal that has hung up must not cost anyone a profile.
+    with contextlib.suppress(OSError):
+        click.secho(printable(message), err=True, fg=colour)
+
+
+def warn(message: str) -> None:
+    say(f"Warning: {message}", "yellow")
+
+
+def say_endings(headers: Sequence["Header"], endings: Sequence[str]) -> None:
+    """Tell of each target that ended before we did."""
+    for header, ending in zip(headers, endings, strict=True):
+        if ending:
+            say(f"'{header.name}' {'was' if ending == 'destroyed' else 'has'} {ending}.")

@@ -1,0 +1,90 @@
+"""Runs a source into its outputs, and tells the user what came of it."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from agent.cli.messages import say, say_endings, warn
+from agent.cli.outputs import RECORDING, Outputs
+from agent.cli.status import StatusLine
+from agent.errors import AgentError
+from agent.formats import FORMATS, Options
+from agent.profile.figures import percent
+from agent.profile.model import Profile
+from agent.recording.facts import Batch
+from agent.recording.modules import Module
+from agent.sampling.source import Sink, Source
+
+_TOP_FUNCTIONS = 10
+_TOLERABLE_PAUSED_SHARE = 0.10
+_GENTLE_PAUSED_SHARE = 0.05
+_TITLES = {RECORDING: "Recording", "html": "Flame graph"}
+
+
+class _Tee:
+    def __init__(self, *sinks: Sink) -> None:
+        self._sinks = sinks
+
+    def add_module(self, module: Module) -> None:
+        for sink in self._sinks:
+            sink.add_module(module)
+
+    def add(self, batch: Batch) -> None:
+        for sink in self._sinks:
+            sink.add(batch)
+
+    def add_facts(self, kind: str, value: object) -> None:
+        for sink in self._sinks:
+            sink.add_facts(kind, value)
+
+
+def record(
+    source: Source, outputs: Outputs, stopping: Callable[[], bool], shares_terminal: bool
+) -> Profile:
+    """With `shares_terminal`, a command that we launched is using it, so we keep off it."""
+    lines = [StatusLine(h, shares_terminal or i > 0) for i, h in enumerate(source.headers)]
+    for header in source.headers:
+        for note in header.notes:
+            warn(note)
+    try:
+        with ExitStack() as files:
+            writers = outputs.open(source.headers, files)
+            sinks = [_Tee(*group, line) for group, line in zip(writers, lines, strict=True)]
+            try:
+                endings = source.run(sinks, stopping)
+            finally:
+                lines[0].erase()
+            if not shares_terminal:
+                say_endings(source.headers, endings)
+            return outputs.finish()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise AgentError(_write_failure(error, outputs.kept)) from error
+
+
+def summarise(profile: Profile, outputs: Outputs, idle: bool, shares_terminal: bool) -> None:
+    taken = shares_terminal or outputs.uses_standard_output
+    stream = (sys.stderr if taken else sys.stdout).buffer
+    # The files are safe by now, whether or not anyone still reads this.
+    with contextlib.suppress(OSError):
+        FORMATS["text"].write(profile, stream, Options(idle=idle, limit=_TOP_FUNCTIONS))
+        stream.flush()
+    say("")
+    for format_name, path in outputs.kept:
+        say(f"{_TITLES.get(format_name, format_name)}: {path}")
+    tally = profile.tally
+    if tally.paused_share > _TOLERABLE_PAUSED_SHARE:
+        rate = max(int(tally.rate * _GENTLE_PAUSED_SHARE / tally.paused_share), 1)
+        warn(
+            f"sampling held the target for {percent(tally.paused_share)} of the time. "
+            f"Try --freq {rate}, which would make that about {_GENTLE_PAUSED_SHARE:.0%}."
+        )
+
+
+def _write_failure(error: OSError, kept: Sequence[tuple[str, Path]]) -> str:
+    recordings = [str(path) for kind, path in kept if kind == RECORDING and path.stat().st_size]
+    saved = f" What was written so far is in {', '.join(recordings)}." if recordings else ""
+    return f"the run stopped: {error.strerror or error}. The target runs on.{saved}"

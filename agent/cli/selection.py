@@ -1,0 +1,97 @@
+"""The options that say what to sample, which `record`, `top` and `dump` share."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from agent.cli.params import FREQUENCY
+
+Command = Callable[..., Any]
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+simulate_option = click.option(
+    "--simulate", is_flag=True, help="Use a simulated Xen host. Needs neither Xen nor root."
+)
+frequency_option = click.option(
+    "-F", "--freq", type=FREQUENCY, default="99", show_default=True, help="Ticks a second."
+)
+
+_OPTIONS = (
+    click.option(
+        "-D",
+        "--domain",
+        "domains",
+        metavar="NAME|ID",
+        multiple=True,
+        help="The guest to sample. May be repeated.",
+    ),
+    click.option("--wait", is_flag=True, help="Wait for the domain to appear."),
+    click.option("-p", "--pid", type=click.IntRange(min=1), help="A Linux process to sample."),
+    click.option("--elf", type=_FILE, help="The image, if not the one in the domain's config."),
+    click.option(
+        "--debug-dir",
+        "debug_dirs",
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        multiple=True,
+        help="Where else to look for a stripped image's debug file.",
+    ),
+    click.option(
+        "--symbols",
+        "symbol_files",
+        type=_FILE,
+        multiple=True,
+        help="More names: nm -n output, System.map, kallsyms or a perf map.",
+    ),
+    simulate_option,
+    click.option("--seed", type=int, default=0, help="The simulation's seed.  [default: 0]"),
+    click.argument("command", nargs=-1, metavar="[-- COMMAND...]"),
+)
+
+
+@dataclass(frozen=True)
+class Selection:
+    domains: tuple[str, ...]
+    wait: bool
+    pid: int | None
+    elf: Path | None
+    debug_dirs: tuple[Path, ...]
+    symbol_files: tuple[Path, ...]
+    simulate: bool
+    seed: int
+    command: tuple[str, ...]
+
+    @property
+    def is_process(self) -> bool:
+        return bool(self.pid or self.command)
+
+    def check(self) -> None:
+        kinds = sum(map(bool, (self.domains or self.simulate, self.pid, self.command)))
+        if kinds == 0:
+            raise click.UsageError(
+                "Say what to sample: --domain NAME (`unikprof-agent list` shows them), "
+                "--simulate, --pid PID or -- COMMAND."
+            )
+        if kinds > 1:
+            extra = f" '{self.command[0]}' was taken for a command." if self.command else ""
+            raise click.UsageError(f"Sample a domain, a process or a command, not several.{extra}")
+        if self.wait and self.is_process:
+            raise click.UsageError("--wait is for domains.")
+        if self.elf and len(self.domains) > 1:
+            raise click.UsageError("--elf names one guest's image, so give one --domain.")
+
+
+def with_selection(function: Command) -> Command:
+    """Adds the options, and passes them to the command as one checked `selection`."""
+
+    @functools.wraps(function)
+    def wrapper(**arguments: Any) -> Any:
+        selection = Selection(**{f.name: arguments.pop(f.name) for f in fields(Selection)})
+        selection.check()
+        return function(selection, **arguments)
+
+    return functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS), wrapper)

@@ -1,0 +1,82 @@
+"""Writes out the stacks of a single tick, as a debugger would."""
+
+from array import array
+from collections.abc import Iterator
+from typing import Any
+
+from agent.recording.code import Line
+from agent.recording.facts import Batch, Header, Sample
+from agent.recording.modules import Module
+from agent.text import printable
+from symbolize.unwind.end import End
+
+
+class StackDump:
+    """A sink."""
+
+    def __init__(self, header: Header) -> None:
+        self._header = header
+        self._modules: list[Module] = []
+        self._samples: dict[int, Sample] = {}
+        self._thread_names: dict[str, str] = {}
+
+    def add_module(self, module: Module) -> None:
+        self._modules.insert(0, module)
+
+    def add_facts(self, kind: str, value: Any) -> None:
+        if kind == "threads":
+            self._thread_names.update(value)
+
+    def add(self, batch: Batch) -> None:
+        self._samples.update((sample.thread, sample) for sample in batch.samples)
+
+    def text(self, with_lines: bool) -> list[str]:
+        header = self._header
+        lines = [f"{header.name} ({header.kind} {header.id}{', simulated' * header.simulated})"]
+        lines += [f"Note: {note}" for note in header.notes]
+        threads = range(header.vcpus) if header.kind == "domain" else sorted(self._samples)
+        for thread in threads:
+            lines += ["", *self._thread_lines(thread, with_lines)]
+        return [printable(line) for line in lines]
+
+    def _thread_lines(self, thread: int, with_lines: bool) -> Iterator[str]:
+        who = f"{'vCPU' if self._header.kind == 'domain' else 'Thread'} {thread}"
+        if name := self._thread_names.get(str(thread)):
+            who += f" ({name})"
+        sample = self._samples.get(thread)
+        if sample is None:
+            yield f"{who}: offline"
+            return
+        yield f"{who}: {'idle' if sample.idle else 'busy'}"
+        addresses = array("Q", sample.stack)
+        sources = self._sources(addresses) if with_lines else {}
+        for depth, address in enumerate(addresses):
+            for words in self._describe(address, sources.get(address, ())):
+                yield f"  #{depth:<3} {address:#010x}  {words}".rstrip()
+        if sample.end != End.ROOT:
+            yield f"  [truncated: {End(sample.end).reason}]"
+
+    def _describe(self, address: int, sources: tuple[Line, ...]) -> Iterator[str]:
+        module = self._module_at(address)
+        function = module.function_at(address) if module else None
+        if module is None or function is None:
+            yield ""
+            return
+        for inlined in sources[:-1]:
+            yield f"{inlined.function} (inlined){_at(inlined.file, inlined.line)}"
+        place = (sources[-1].file, sources[-1].line) if sources else module.line_at(address)
+        yield f"{function.name}+{address - module.bias - function.start:#x}{_at(*place)}"
+
+    def _sources(self, addresses: "array[int]") -> dict[int, tuple[Line, ...]]:
+        found: dict[int, tuple[Line, ...]] = {}
+        for module in self._modules:
+            if own := {address for address in addresses if self._module_at(address) is module}:
+                found |= module.lines_of(own)
+        return found
+
+    def _module_at(self, address: int) -> Module | None:
+        return next((m for m in self._modules if m.start <= address < m.end), None)
+
+
+def _at(file: str, line: int) -> str:
+    return f"  at {file}:{line}" if file else ""

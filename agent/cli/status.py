@@ -1,0 +1,61 @@
+"""The one line on a terminal that shows a run going on."""
+
+import contextlib
+import shutil
+import sys
+import time
+
+from agent.profile.figures import percent
+from agent.recording.facts import Batch, Header, Tally
+from agent.recording.modules import Module
+from agent.text import printable
+from agent.units import SECOND
+
+_ERASE_LINE = "\r\x1b[K"
+_REDRAWN_EVERY = 0.2
+
+
+class StatusLine:
+    """A sink. Away from a terminal, or when `hidden`, it writes nothing."""
+
+    def __init__(self, header: Header, hidden: bool = False) -> None:
+        self._name = printable(header.name) + " (simulated)" * header.simulated
+        self._shown = not hidden and sys.stderr.isatty()
+        self._tally = Tally()
+        self._samples = self._idle_samples = 0
+        self._drawn = 0.0
+
+    def add_module(self, module: Module) -> None:
+        pass
+
+    def add_facts(self, kind: str, value: object) -> None:
+        pass
+
+    def add(self, batch: Batch) -> None:
+        if not self._shown:
+            return
+        idle = sum(sample.idle for sample in batch.samples)
+        self._idle_samples += idle
+        self._samples += len(batch.samples) - idle
+        self._tally += batch.tally
+        if time.monotonic() - self._drawn >= _REDRAWN_EVERY:
+            self._drawn = time.monotonic()
+            self._write(self._text()[: shutil.get_terminal_size().columns - 1])
+
+    def erase(self) -> None:
+        if self._shown:
+            self._write("")
+
+    def _text(self) -> str:
+        tally = self._tally
+        minutes, seconds = divmod(tally.duration // SECOND, 60)
+        parts = [f"{self._name}  {minutes}:{seconds:02}", f"{self._samples:,} samples"]
+        if tally.ticks:
+            idle = self._idle_samples / max(self._samples + self._idle_samples, 1)
+            parts += [f"{tally.rate:.0f} Hz", f"{percent(idle)} idle"]
+            parts.append(f"paused {percent(tally.paused_share)}")
+        return "  ".join([*parts, "(Ctrl-C stops)"])
+
+    def _write(self, text: str) -> None:
+        with contextlib.suppress(OSError):
+            print(_ERASE_LINE + text, end="", file=sys.stderr, flush=True)

@@ -1,0 +1,125 @@
+"""Draws `top`, and reads its keys."""
+
+import os
+import select
+import sys
+import termios
+import tty
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.table import Column, Table
+from rich.text import Text
+
+from agent.profile.figures import length_of_time, percent, share
+from agent.profile.live import LiveTotals
+from agent.profile.tables import Entry
+from agent.recording.facts import Batch, Header
+from agent.recording.modules import Module
+from agent.text import printable
+from agent.units import SECOND
+
+_PLAIN_ROWS = 15
+_PLAIN_WIDTH = 200
+_BAR_WIDTH = 12
+_SORT_KEYS = {"s": "self", "t": "total"}
+
+
+class Screen:
+    """A sink. With no `live` display it prints a table each second."""
+
+    def __init__(self, header: Header, window: int, sort: str, console: Console) -> None:
+        self.live: Live | None = None
+        self.reads_keys = False
+        self._header = header
+        self._totals = LiveTotals([], window)
+        self._sort = sort
+        self._console = console
+        self._unshown = 0
+
+    def add_module(self, module: Module) -> None:
+        self._totals.add_module(module)
+
+    def add_facts(self, kind: str, value: object) -> None:
+        pass
+
+    def add(self, batch: Batch) -> None:
+        self._totals.add(batch)
+        self._unshown += batch.tally.duration
+        if self.live:
+            self.live.update(self._draw(self._console.height, keys=self.reads_keys), refresh=True)
+        elif self._unshown >= SECOND:
+            self.print()
+
+    def print(self) -> None:
+        """Leaves the table on the terminal, unless it is there already."""
+        if self._unshown:
+            self._unshown = 0
+            self._console.print(self._draw(_PLAIN_ROWS + 5, keys=False), "")
+
+    def wants_to_quit(self) -> bool:
+        if not self.reads_keys or not select.select([sys.stdin], [], [], 0)[0]:
+            return False
+        keys = os.read(sys.stdin.fileno(), 64).decode(errors="ignore").lower()
+        for key in keys:
+            self._sort = _SORT_KEYS.get(key, self._sort)
+        return "q" in keys
+
+    def _draw(self, height: int, keys: bool) -> Group:
+        entries = self._totals.entries(self._sort)
+        sampled = sum(entry.self_weight for entry in entries)
+        title = Text(printable(self._header.name) + " (simulated)" * self._header.simulated, "bold")
+        if keys:
+            title.append("   s: by self   t: by total   q: quit", "dim not bold")
+        notes = [Text(printable(note), "yellow") for note in self._header.notes]
+        lines = [title, Text(self._honesty(sampled)), *notes, Text()]
+        taken = sum(len(line.wrap(self._console, self._console.width)) for line in lines)
+        return Group(*lines, self._table(entries[: max(height - taken - 1, 1)], sampled))
+
+    def _honesty(self, sampled: int) -> str:
+        tally, idle = self._totals.tally, self._totals.idle_time
+        return (
+            f"Shares of {length_of_time(sampled)} of CPU time in the last "
+            f"{length_of_time(tally.duration)}: {tally.rate:.0f} Hz, "
+            f"{tally.missed_ticks:,} ticks missed, "
+            f"{percent(share(idle, idle + tally.cpu_time))} idle, "
+            f"paused {percent(tally.paused_share)}"
+        )
+
+    def _table(self, entries: list[Entry], sampled: int) -> Table:
+        figures = [
+            Column(name.capitalize(), justify="right", style="bold" * (name == self._sort))
+            for name in _SORT_KEYS.values()
+        ]
+        table = Table(
+            *figures,
+            Column(width=_BAR_WIDTH, style="red"),
+            Column("Function", no_wrap=True, ratio=1),
+            box=None,
+            expand=self._console.is_terminal,
+            header_style="underline",
+        )
+        for entry in entries:
+            shares = [share(weight, sampled) for weight in (entry.self_weight, entry.total_weight)]
+            bar = "#" * round(_BAR_WIDTH * shares[self._sort == "total"])
+            table.add_row(*map(percent, shares), bar, Text(printable(entry.frame.name)))
+        return table
+
+
+@contextmanager
+def open_screen(header: Header, window: int, sort: str, keyboard: bool) -> Iterator[Screen]:
+    console = Console(width=None if sys.stdout.isatty() else _PLAIN_WIDTH)
+    screen = Screen(header, window, sort, console)
+    with ExitStack() as terminal:
+        if console.is_terminal:
+            display = Live(console=console, screen=True, auto_refresh=False)
+            screen.live = terminal.enter_context(display)
+            if keyboard and sys.stdin.isatty():
+                mode = termios.tcgetattr(sys.stdin)
+                terminal.callback(termios.tcsetattr, sys.stdin, termios.TCSAFLUSH, mode)
+                tty.setcbreak(sys.stdin)
+                screen.reads_keys = True
+        yield screen
+    screen.print()

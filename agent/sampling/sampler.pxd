@@ -1,0 +1,26 @@
+from agent.sampling.schedule cimport Schedule
+from agent.targets.target cimport Look, Target
+from hypercall.clock cimport Clock
+
+cdef struct Record:
+    long long value
+    unsigned int number
+    unsigned char kind
+    unsigned char end
+    unsigned short depth
+
+cdef class Sampler:
+    cdef Target _target
+    cdef Clock _clock
+    cdef readonly Schedule schedule
+    cdef readonly bint ended
+    cdef unsigned char* _buffer
+    cdef size_t _size
+    cdef size_t _capacity
+
+    cpdef void tick(self) except *
+    cdef int _survey(self, int kind, long long now) except -2
+    cdef long long _take_stacks(self, int count) except -1
+    cdef Record* _add(self, int kind, long long value, unsigned int number) noexcept
+    cdef void _add_looks(self, int count) noexcept
+    cdef void _reserve(self, size_t size) except *

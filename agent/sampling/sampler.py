@@ -1,0 +1,139 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""Takes the samples. While the target is held, nothing runs here but the walk."""
+
+from typing import TYPE_CHECKING
+
+import cython
+from cython.cimports.libc.stdlib import free, realloc
+
+from agent.sampling.records import RECORD, Kind
+from agent.sampling.schedule import Schedule
+from agent.targets.target import Target
+from agent.units import MILLISECOND, SECOND
+from symbolize.unwind.walker import MAX_DEPTH
+
+if TYPE_CHECKING:
+    from cython.cimports.agent.sampling.sampler import Record
+    from cython.cimports.agent.targets.target import Look
+
+_TICK = cython.declare(cython.int, Kind.TICK)
+_PAUSE = cython.declare(cython.int, Kind.PAUSE)
+_MAX_DEPTH = cython.declare(cython.int, MAX_DEPTH)
+_LARGEST_LOOK = cython.declare(cython.size_t, RECORD.size + 8 * MAX_DEPTH)
+# `run` hands over early past this size, so that deep stacks never pile up.
+_LARGEST_SLICE = cython.declare(cython.size_t, 1 << 20)
+_WORTH_SLEEPING = cython.declare(cython.longlong, 5 * MILLISECOND)
+
+
+class Sampler:
+    """Ticks on a schedule and collects `records`, which `take` hands over."""
+
+    def __init__(self, target: Target, frequency: int, seed: int) -> None:
+        self._target = target
+        self._clock = target.clock
+        self._buffer = cython.NULL
+        self._size = self._capacity = 0
+        self.ended = False
+        self.schedule = Schedule(SECOND // frequency, self._clock.now(), seed)
+        self.set_frequency(frequency)
+        self._add_looks(self._survey(Kind.START, self._clock.now()))
+
+    def __dealloc__(self) -> None:
+        free(self._buffer)
+
+    def set_frequency(self, frequency: int) -> None:
+        self.schedule.set_period(SECOND // frequency)
+        self._reserve(RECORD.size)
+        self._add(Kind.PERIOD, self.schedule.period, 0)
+
+    def run(self, until: cython.longlong) -> None:
+        """Take each tick that is due before `until`, and return at about that time."""
+        while self.schedule.deadline < until:
+            if self.ended or self._size > _LARGEST_SLICE:
+                return
+            self._clock.sleep_until(self.schedule.deadline)
+            self.tick()
+        # With a tick close ahead, the time just after this one is the best for other work.
+        if self.schedule.deadline - until > _WORTH_SLEEPING and not self.ended:
+            self._clock.sleep_until(until)
+
+    def tick(self) -> None:
+        index: cython.int
+        count: cython.int = self._survey(_TICK, self._clock.now())
+        wanted: cython.int = 0
+        for index in range(count):
+            wanted += self._target.looks[index].wanted
+        hold: cython.longlong = 0
+        if wanted:
+            self._reserve(wanted * _LARGEST_LOOK + (count + 1) * cython.sizeof(Record))
+            hold = self._take_stacks(count)
+        else:
+            self._add_looks(count)
+        self.schedule.advance(self._clock.now(), hold)
+
+    def stop(self) -> None:
+        """Account for the CPU time since the last tick."""
+        if not self.ended:
+            self._add_looks(self._survey(Kind.STOP, self._clock.now()))
+
+    def take(self) -> bytes:
+        records: bytes = cython.cast(cython.p_char, self._buffer)[: self._size]
+        self._size = 0
+        return records
+
+    def _survey(self, kind: cython.int, now: cython.longlong) -> cython.int:
+        count: cython.int = self._target.survey()
+        self.ended = count < 0
+        if self.ended:
+            return 0
+        self._reserve((count + 1) * cython.sizeof(Record))
+        self._add(kind, now, self.schedule.arrive(now))
+        return count
+
+    def _take_stacks(self, count: cython.int) -> cython.longlong:
+        """Adds the looks, with stacks. Returns an upper bound on how long the target was held."""
+        index: cython.int
+        registers = cython.declare(cython.ulonglong[17])
+        target: Target = self._target
+        before: cython.size_t = self._size
+        start: cython.longlong = self._clock.now()
+        if not target.hold():
+            self._add_looks(count)
+            return 0
+        for index in range(count):
+            look: cython.pointer[Look] = target.looks + index
+            has_stack: cython.bint = look.wanted and target.registers(index, registers)
+            record: cython.pointer[Record] = self._add(look.state, look.cpu_time, look.thread)
+            if has_stack:
+                frames = cython.cast(cython.p_ulonglong, record + 1)
+                record.depth = target.walker.walk_into(target.memory, registers, frames, _MAX_DEPTH)
+                record.end = target.walker.end
+                self._size += 8 * record.depth
+        if not target.release():
+            self._size = before
+            self._add_looks(count)
+        hold: cython.longlong = self._clock.now() - start
+        self._add(_PAUSE, hold, 0)
+        return hold
+
+    def _add(
+        self, kind: cython.int, value: cython.longlong, number: cython.uint
+    ) -> cython.pointer[Record]:
+        record = cython.cast(cython.pointer[Record], self._buffer + self._size)
+        record[0] = Record(value=value, number=number, kind=kind, end=0, depth=0)
+        self._size += cython.sizeof(Record)
+        return record
+
+    def _add_looks(self, count: cython.int) -> None:
+        index: cython.int
+        for index in range(count):
+            look: cython.pointer[Look] = self._target.looks + index
+            self._add(look.state, look.cpu_time, look.thread)
+
+    def _reserve(self, size: cython.size_t) -> None:
+        if self._size + size > self._capacity:
+            self._capacity = 2 * (self._size + size)
+            grown = realloc(self._buffer, self._capacity)
+            if grown == cython.NULL:
+                raise MemoryError
+            self._buffer = cython.cast(cython.p_uchar, grown)

@@ -1,0 +1,61 @@
+# cython: language_level=3, cdivision=True
+"""Decides when to tick.
+
+Deadlines are absolute, so lateness does not add up, and randomly spaced, so that they cannot fall
+in step with a periodic guest. The clock stops while the guest is held. Otherwise a burst of work
+would get less CPU time between two samples than before its first, and its start would be
+under-counted. The gaps shrink by the mean hold, which keeps the rate that was asked for.
+"""
+
+import cython
+
+# The mean hold follows about this many ticks: many bursts, yet well under a second at 999 Hz.
+_MEMORY = cython.declare(cython.longlong, 256)
+_MULTIPLIER = cython.declare(cython.ulonglong, 6364136223846793005)
+_INCREMENT = cython.declare(cython.ulonglong, 1442695040888963407)
+
+
+class Schedule:
+    """Times are in nanoseconds."""
+
+    def __init__(self, period: int, first_deadline: int, seed: int) -> None:
+        self.period = period
+        self.deadline = first_deadline
+        self._random = seed % 2**64
+        self._mean_hold = self._ticks = self._owed = self._missed = 0
+
+    def set_period(self, period: int) -> None:
+        self.period = period
+
+    def arrive(self, now: cython.longlong) -> cython.uint:
+        """A tick begins. Returns how many were skipped since the last one."""
+        overslept: cython.longlong = max(now - self.deadline, 0) // self.period
+        self.deadline += overslept * self.period
+        missed: cython.uint = self._missed + overslept
+        self._missed = 0
+        return missed
+
+    def advance(self, now: cython.longlong, hold: cython.longlong) -> None:
+        """A tick has ended, having held the guest for `hold`. Sets a deadline that is to come."""
+        self._ticks = min(self._ticks + 1, _MEMORY)
+        # One stall must not slow the ticks after it. It is counted as missed ticks below.
+        usual: cython.longlong = min(hold, max(self.period, 2 * self._mean_hold))
+        self._mean_hold += (usual - self._mean_hold) // self._ticks
+        self._owed += self._gap() + self._mean_hold - self.period
+        self._missed += self._owed // self.period
+        self._owed %= self.period
+        self.deadline += usual + self._step()
+        if self.deadline <= now:
+            skipped: cython.longlong = (now - self.deadline) // self.period + 1
+            self._missed += skipped
+            self.deadline += skipped * self.period
+
+    def _gap(self) -> cython.longlong:
+        """The guest keeps at least half of the time, whatever the rate."""
+        return max(self.period - self._mean_hold, self._mean_hold)
+
+    def _step(self) -> cython.longlong:
+        """Uniform from a half to one and a half gaps, by Knuth's 64-bit linear generator."""
+        self._random = self._random * _MULTIPLIER + _INCREMENT
+        fraction: cython.longlong = self._random >> 48
+        return self._gap() // 2 + ((self._gap() * fraction) >> 16)

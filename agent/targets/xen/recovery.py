@@ -1,0 +1,29 @@
+"""Releases a domain that an agent left paused when both of its processes were killed."""
+
+from agent.sampling.claims import Claim, Outcome
+from hypercall.domains import get_domain
+from hypercall.window import PauseWindow
+from hypercall.witness import Verdict, judge
+from hypercall.xen import Xen
+
+
+def recover(xen: Xen, claim: Claim) -> Outcome:
+    domain = get_domain(xen, claim.details["domain"])
+    if domain is None or domain.uuid != claim.details["uuid"]:
+        return Outcome()
+    verdict = judge(claim.scratch[:], domain)
+    if verdict is Verdict.NOT_OURS:
+        return Outcome()
+    who = f"'{domain.name}' (domain {domain.id})"
+    if verdict is Verdict.UNSURE:
+        return Outcome(
+            f"{who} is paused, and an agent was killed just as it sampled it. Whose pause this "
+            f"is cannot be told, so nothing was changed. If it is not yours, run: "
+            f"xl unpause {domain.id}",
+            settled=False,
+        )
+    # Through the same witness, so that being killed here cannot lead to a second unpause.
+    window = PauseWindow(xen, domain, claim.address)
+    window.release()
+    window.close()
+    return Outcome(f"Released {who}, which a killed agent had left paused.")

@@ -1,0 +1,130 @@
+"""Gets a domain ready to be sampled."""
+
+import errno
+import re
+from collections.abc import Callable
+
+from agent.errors import AgentError
+from agent.recording.facts import Header
+from agent.recording.modules import Module
+from agent.sampling.source import Sink, new_header
+from agent.targets.image_options import ImageOptions
+from agent.targets.target import Target
+from agent.targets.xen.images import choose_image
+from agent.targets.xen.target import DomainTarget
+from agent.units import MILLISECOND, SECOND
+from hypercall.domains import Domain, NoSuchDomainError, find_domain, get_domain
+from hypercall.xen import HypercallError, Xen
+from symbolize.image import Image
+from symbolize.names import Names
+from symbolize.unwind.table import build_table
+from symbolize.unwind.walker import Walker
+
+_POLL = 5 * MILLISECOND
+_EFER_LONG_MODE_ACTIVE = 1 << 10
+# An HVM or PVH guest starts in 32-bit mode, and a 64-bit one leaves it well within this time.
+_BOOT_GRACE = SECOND
+# `sti; hlt`. A lone 0xf4 ends many other instructions, and 83 fb f4 is `cmp $-12, %ebx`.
+_HALT = re.compile(rb"\xfb\xf4(?<!\x83..)", re.DOTALL)
+
+
+class DomainSubject:
+    """A 64-bit guest, with the image that it is running."""
+
+    def __init__(
+        self, xen: Xen, domain: Domain, options: ImageOptions, every_vcpu: bool = False
+    ) -> None:
+        self.xen = xen
+        self.domain = domain
+        self._every_vcpu = every_vcpu
+        require_64_bits(xen, domain)
+        self.image, self.notes = choose_image(xen, domain, options)
+        self._walker = Walker([(build_table(self.image), 0)] if self.image else [])
+        names = Names(self.image, options.symbol_files)
+        start, end = _extent(self.image)
+        path = self.image.path if self.image else domain.name
+        self.module = Module(path, start, end, 0, names, self.image)
+
+    def header(self, frequency: int) -> Header:
+        return new_header(
+            name=self.domain.name,
+            kind="domain",
+            id=self.domain.id,
+            frequency=frequency,
+            uuid=self.domain.uuid,
+            vcpus=self.domain.vcpus,
+            host_cpus=self.xen.physinfo().nr_cpus,
+            xen_version=self.xen.full_version(),
+            simulated=self.xen.transport.simulated,
+            notes=self.notes,
+        )
+
+    def open_target(self) -> Target:
+        halts = _halt_addresses(self.image) if self.image else ()
+        return DomainTarget(self.xen, self.domain, self._walker, halts, self._every_vcpu)
+
+    def introduce(self, sink: Sink) -> None:
+        sink.add_module(self.module)
+
+    def update(self, sink: Sink) -> None:
+        """A domain's code never changes."""
+
+
+def is_built(xen: Xen, domain: Domain) -> bool:
+    """A domain appears some time before it has its memory, its vCPUs and its configuration."""
+    return domain.cpu_time > 0 or xen.transport.domain_config(domain.id, domain.uuid) is not None
+
+
+def wait_for_domain(xen: Xen, wanted: str, stopping: Callable[[], bool]) -> Domain | None:
+    """None if told to stop first."""
+    while not stopping():
+        try:
+            domain = find_domain(xen, wanted)
+            # It may have been built since we looked, and have gained its vCPUs only then.
+            if is_built(xen, domain):
+                return find_domain(xen, wanted)
+        except NoSuchDomainError:
+            pass
+        xen.transport.sleep_until(xen.transport.now() + _POLL)
+    return None
+
+
+def require_64_bits(xen: Xen, domain: Domain) -> None:
+    try:
+        fits = _reaches_long_mode(xen, domain) if domain.hvm else xen.address_size(domain.id) == 64
+    except HypercallError as error:
+        if error.errno not in (errno.ENODATA, errno.ENOENT, errno.EINVAL):
+            raise
+        raise AgentError(f"'{domain.name}' is still being built. Try --wait") from error
+    if not fits:
+        raise AgentError(
+            f"'{domain.name}' is a 32-bit guest, and only x86-64 guests can be profiled. "
+            "If it is still in its firmware, try again once it has booted"
+        )
+
+
+def _reaches_long_mode(xen: Xen, domain: Domain) -> bool:
+    """A guest that is paused before it has ever run gets the benefit of the doubt."""
+    deadline = xen.transport.now() + _BOOT_GRACE
+    while not xen.hvm_cpu(domain.id, 0).msr_efer & _EFER_LONG_MODE_ACTIVE:
+        now = get_domain(xen, domain.id)
+        if now and now.paused and now.cpu_time == 0:
+            break
+        if xen.transport.now() > deadline:
+            return False
+        xen.transport.sleep_until(xen.transport.now() + _POLL)
+    return True
+
+
+def _extent(image: Image | None) -> tuple[int, int]:
+    if image is None:
+        return 0, 2**64 - 1
+    return min(start for start, _ in image.text_ranges), max(end for _, end in image.text_ranges)
+
+
+def _halt_addresses(image: Image) -> set[int]:
+    return {
+        start + halt.end()
+        for start, end in image.text_ranges
+        for halt in _HALT.finditer(image.read(start, end - start))
+    }

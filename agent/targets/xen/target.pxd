@@ -1,0 +1,24 @@
+from agent.targets.target cimport Look, Target
+from hypercall.guest_memory cimport GuestMemory
+from hypercall.window cimport PauseWindow, Vcpu, control_register, read_registers
+from symbolize.unwind.memory cimport Memory
+from symbolize.unwind.walker cimport Walker
+
+cdef class _DomainMemory(Memory):
+    cdef GuestMemory _guest
+
+    cdef const unsigned char* page(self, unsigned long long address) noexcept
+
+cdef class DomainTarget(Target):
+    cdef PauseWindow _window
+    cdef GuestMemory _guest
+    cdef object _claim
+    cdef object _idle_addresses
+    cdef bint _every_vcpu
+    cdef long long _unmapped_at
+    cdef int[::1] _tickets
+
+    cdef int survey(self) except -2
+    cdef bint hold(self) except -1
+    cdef bint registers(self, int index, unsigned long long* registers) noexcept
+    cdef bint release(self) except -1

@@ -1,0 +1,137 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""Lets the sampler hold and read a Xen domain."""
+
+from array import array
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+import cython
+
+from agent.sampling import claims
+from agent.sampling.records import Kind
+from agent.targets.target import Target
+from agent.units import SECOND
+from hypercall.domains import Domain, describe_end
+from hypercall.guest_memory import GuestMemory, open_memory
+from hypercall.window import PauseWindow
+from hypercall.xen import Xen
+from symbolize.unwind.memory import Memory
+from symbolize.unwind.walker import Walker
+
+if TYPE_CHECKING:
+    from cython.cimports.agent.targets.target import Look
+    from cython.cimports.hypercall.window import Vcpu, control_register, read_registers
+
+CLAIM_KIND = "pause"
+
+_ON_CPU = cython.declare(cython.int, Kind.ON_CPU)
+_WAITING = cython.declare(cython.int, Kind.WAITING)
+_IDLE = cython.declare(cython.int, Kind.IDLE)
+# A frame that the guest has ballooned out stays readable but stale, so no mapping lives long.
+_MAPPINGS_LAST = 10 * SECOND
+
+
+class _DomainMemory(Memory):
+    def __init__(self, guest: GuestMemory) -> None:
+        self._guest = guest
+
+    def page(self, address: cython.ulonglong) -> cython.p_const_uchar:
+        return self._guest.page(address)
+
+
+class DomainTarget(Target):
+    """With `every_vcpu`, even a blocked or waiting vCPU is paused and walked."""
+
+    def __init__(
+        self,
+        xen: Xen,
+        domain: Domain,
+        walker: Walker,
+        idle_addresses: Collection[int] = (),
+        every_vcpu: bool = False,
+    ) -> None:
+        self._guest = open_memory(xen, domain)
+        super().__init__(xen.transport, _DomainMemory(self._guest), walker)
+        details = {"domain": domain.id, "uuid": domain.uuid}
+        self._claim = claims.stake(CLAIM_KIND, details, lasting=not xen.transport.simulated)
+        self._window = PauseWindow(xen, domain, self._claim.address)
+        self._idle_addresses = idle_addresses
+        self._every_vcpu = every_vcpu
+        self._tickets = array("i", [0] * domain.vcpus)
+        self._unmapped_at = self.clock.now()
+        self.reserve(domain.vcpus)
+        for index in range(domain.vcpus):
+            self.looks[index].thread = index
+            self.looks[index].cpu_time = 0
+
+    def survey(self) -> cython.int:
+        index: cython.int
+        if not self._window.survey():
+            return -1
+        if self._guest.is_full():
+            self.rest()
+        for index in range(self._window.vcpus):
+            vcpu: Vcpu = self._window.vcpu(index)
+            look: cython.pointer[Look] = self.looks + index
+            # On a CPU that it shares with us a vCPU is never running, but its time moves on.
+            ran: cython.bint = vcpu.running or vcpu.cpu_time > look.cpu_time or self._every_vcpu
+            if not vcpu.online:
+                look.state = _WAITING
+            else:
+                look.state = _IDLE if vcpu.blocked else _ON_CPU if ran else _WAITING
+                look.cpu_time = vcpu.cpu_time
+            look.wanted = look.state == _ON_CPU or (self._every_vcpu and vcpu.online)
+        return self._window.vcpus
+
+    def hold(self) -> cython.bint:
+        index: cython.int
+        for index in range(self._window.vcpus):
+            if self.looks[index].wanted:
+                self._tickets[index] = self._window.want(index)
+        self._guest.renew_budget()
+        return self._window.pause()
+
+    def registers(self, index: cython.int, registers: cython.p_ulonglong) -> cython.bint:
+        if self._window.all_blocked() and not self._every_vcpu:
+            self.looks[index].state = _IDLE
+            return False
+        context: cython.p_const_uchar = self._window.context(index, self._tickets[index])
+        if context == cython.NULL:
+            return False
+        read_registers(context, registers)
+        self._guest.enter(
+            control_register(context, 0), control_register(context, 3), control_register(context, 4)
+        )
+        return True
+
+    def release(self) -> cython.bint:
+        return self._window.release()
+
+    def ending(self) -> str:
+        return describe_end(self._window.flags)
+
+    def idle_addresses(self) -> Collection[int]:
+        return self._idle_addresses
+
+    def descriptors(self) -> Collection[int]:
+        return [self._claim.descriptor]
+
+    def tidy(self) -> None:
+        if self.clock.now() - self._unmapped_at > _MAPPINGS_LAST:
+            self.rest()
+
+    def rest(self) -> None:
+        self._guest.unmap()
+        self._unmapped_at = self.clock.now()
+
+    def end(self) -> None:
+        # An error may have cut a tick short, and the guardian may be dead.
+        self._window.settle()
+        self.rest()
+
+    def rescue(self) -> None:
+        self._window.settle()
+
+    def close(self) -> None:
+        self._window.close()
+        self._claim.drop()

@@ -1,0 +1,24 @@
+from hypercall.transport cimport Transport
+
+cdef struct Slot:
+    unsigned long long key
+    const unsigned char* page
+
+cdef class GuestMemory:
+    cdef Transport _transport
+    cdef int _domain_id
+    cdef bint _hvm
+    cdef list _regions
+    cdef int _sample_budget
+    cdef long long _lifetime_budget
+    cdef unsigned long long _root
+    cdef int _levels
+    cdef Slot[8192] _slots
+
+    cpdef void enter(self, unsigned long long cr0, unsigned long long cr3, unsigned long long cr4) noexcept
+    cdef void renew_budget(self) noexcept
+    cdef const unsigned char* page(self, unsigned long long address) noexcept
+    cdef long long _translate(self, unsigned long long address) noexcept
+    cdef const unsigned char* _frame(self, unsigned long long frame) noexcept
+    cdef const unsigned char* _map(self, unsigned long long frame) noexcept
+    cdef bint is_full(self) noexcept

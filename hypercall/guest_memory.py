@@ -1,0 +1,163 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""Reads a guest's virtual memory in place, through its own page tables.
+
+The entries of those tables hold guest frame numbers under HVM and PVH, and machine frame numbers
+under PV. Either kind is what the foreign-mapping call takes, so one walk serves both.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import cython
+from cython.cimports.libc.string import memset
+
+from hypercall.domains import Domain
+from hypercall.layouts import PAGE_SIZE
+from hypercall.transport import Region, Transport
+from hypercall.xen import Xen
+
+MAPPINGS_PER_SAMPLE = 64
+MAPPINGS_KEPT = 4096
+_RESERVE_SHARE = 16
+
+_PER_SAMPLE = cython.declare(cython.int, MAPPINGS_PER_SAMPLE)
+_KEPT = cython.declare(cython.int, MAPPINGS_KEPT)
+# The table in the .pxd has twice as many slots as it has mappings, so a search always ends.
+_SLOT_MASK = cython.declare(cython.ulonglong, 2 * MAPPINGS_KEPT - 1)
+_FRAME_BITS = cython.declare(cython.ulonglong, 0x000F_FFFF_FFFF_F000)
+_PRESENT = cython.declare(cython.ulonglong, 1 << 0)
+_LARGE_PAGE = cython.declare(cython.ulonglong, 1 << 7)
+_CR0_PAGING = cython.declare(cython.ulonglong, 1 << 31)
+_CR4_PAE = cython.declare(cython.ulonglong, 1 << 5)
+_CR4_FIVE_LEVELS = cython.declare(cython.ulonglong, 1 << 12)
+_NO_PAGING = cython.declare(cython.int, 0)
+_OTHER_PAGING = cython.declare(cython.int, -1)
+
+
+class GuestMemory:
+    """Mapped frames are kept. Translations are not, since a guest may change its tables.
+
+    `lifetime_budget` caps the frames ever mapped, for a guest whose memory a mapping may use up.
+    """
+
+    if TYPE_CHECKING:
+        _slots: Any
+
+    def __init__(
+        self, transport: Transport, domain_id: int, hvm: bool, lifetime_budget: int | None = None
+    ) -> None:
+        self._transport = transport
+        self._domain_id = domain_id
+        self._hvm = hvm
+        self._regions: list[Region] = []
+        self._lifetime_budget = -1 if lifetime_budget is None else lifetime_budget
+        self._levels = _OTHER_PAGING
+
+    def enter(self, cr0: cython.ulonglong, cr3: cython.ulonglong, cr4: cython.ulonglong) -> None:
+        """Switch to the address space that these control registers select."""
+        self._root = (cr3 & _FRAME_BITS) >> 12
+        if not self._hvm:
+            self._levels = 4
+        elif not cr0 & _CR0_PAGING:
+            self._levels = _NO_PAGING
+        elif not cr4 & _CR4_PAE:
+            self._levels = _OTHER_PAGING
+        else:
+            self._levels = 5 if cr4 & _CR4_FIVE_LEVELS else 4
+
+    def renew_budget(self) -> None:
+        """Allow one more sample's worth of new mappings."""
+        self._sample_budget = min(_PER_SAMPLE, _KEPT - len(self._regions))
+
+    def page(self, address: cython.ulonglong) -> cython.p_const_uchar:
+        """The start of the page that holds `address`, or NULL."""
+        frame: cython.longlong = self._translate(address)
+        return self._frame(frame) if frame >= 0 else cython.NULL
+
+    def read(self, address: int, size: int) -> bytes | None:
+        """A copy of any range, or None if part of it is not there. Too slow for a pause."""
+        if address < 0 or address + size > 1 << 64:
+            return None
+        start = address % PAGE_SIZE
+        frames = []
+        for page_address in range(address - start, address + size, PAGE_SIZE):
+            self.renew_budget()
+            frames.append(self._translate(page_address))
+            if frames[len(frames) - 1] < 0:
+                return None
+        try:
+            region = self._transport.map_frames(self._domain_id, frames)
+        except OSError:
+            return None
+        data = bytes(region.view[start : start + size])
+        region.close()
+        return data
+
+    def is_full(self) -> cython.bint:
+        return len(self._regions) + _PER_SAMPLE > _KEPT
+
+    def unmap(self) -> None:
+        """Let go of every frame. A mapping keeps a destroyed domain alive as a zombie."""
+        memset(self._slots, 0, cython.sizeof(self._slots))
+        while self._regions:
+            self._regions.pop().close()
+
+    def _translate(self, address: cython.ulonglong) -> cython.longlong:
+        if self._levels == _NO_PAGING:
+            return address >> 12 if address >> 32 == 0 else -1
+        if self._levels == _OTHER_PAGING:
+            return -1
+        shift: cython.int = 12 + 9 * self._levels
+        sign: cython.longlong = cython.cast(cython.longlong, address) >> (shift - 1)
+        if sign != 0 and sign != -1:
+            return -1
+        frame: cython.ulonglong = self._root
+        while shift > 12:
+            shift -= 9
+            table = cython.cast(cython.p_const_ulonglong, self._frame(frame))
+            if table == cython.NULL:
+                return -1
+            entry: cython.ulonglong = table[(address >> shift) & 511]
+            if not entry & _PRESENT:
+                return -1
+            frame = (entry & _FRAME_BITS) >> 12
+            if entry & _LARGE_PAGE and 12 < shift <= 30:
+                within: cython.ulonglong = (1 << (shift - 12)) - 1
+                return (frame & ~within) | ((address >> 12) & within)
+        return frame
+
+    def _frame(self, frame: cython.ulonglong) -> cython.p_const_uchar:
+        key: cython.ulonglong = frame + 1
+        index: cython.ulonglong = (frame ^ (frame >> 13)) & _SLOT_MASK
+        while self._slots[index].key != key:
+            if self._slots[index].key == 0:
+                self._slots[index].page = self._map(frame)
+                if self._slots[index].page != cython.NULL:
+                    self._slots[index].key = key
+                break
+            index = (index + 1) & _SLOT_MASK
+        return self._slots[index].page
+
+    def _map(self, frame: cython.ulonglong) -> cython.p_const_uchar:
+        if self._sample_budget <= 0 or self._lifetime_budget == 0:
+            return cython.NULL
+        self._sample_budget -= 1
+        try:
+            region = self._transport.map_frames(self._domain_id, [frame])
+        except OSError:
+            return cython.NULL
+        if self._lifetime_budget > 0:
+            self._lifetime_budget -= 1
+        self._regions.append(region)
+        return cython.cast(cython.p_const_uchar, cython.cast(cython.size_t, region.address))
+
+
+def open_memory(xen: Xen, domain: Domain) -> GuestMemory:
+    """A domain's memory, with a budget if mapping it could do harm."""
+    budget = None
+    if domain.hvm:
+        on_demand = xen.pod_target(domain.id)
+        # Mapping a frame that is populated on demand takes one from a reserve, and Xen crashes
+        # a guest whose reserve runs out. Wild pointers may use up only a small part of it.
+        if on_demand.pod_entries > on_demand.pod_cache_pages:
+            budget = on_demand.pod_cache_pages // _RESERVE_SHARE
+    return GuestMemory(xen.transport, domain.id, domain.hvm, budget)
