@@ -100,7 +100,7 @@ class _Encoder:
         return b"".join(nested(_LABEL, numbers(strings[k], strings[v])) for k, v in pairs)
 
     def _mapping(self, module: ModuleInfo, number: int) -> bytes:
-        place = (module.start, module.end, module.file_offset)
+        place = (module.start, min(module.end, 2**64 - 1), module.file_offset)
         file = (self._strings[module.path], self._strings[module.build_id])
         # It has functions, file names, lines and inlined frames, so pprof looks for no more.
         return nested(_MAPPING, numbers(number, *place, *file, True, True, True, True))

@@ -2,7 +2,7 @@
 
 import hashlib
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from agent.text import printable
@@ -76,13 +76,28 @@ def build_elf(
 
 def _symbol_table(symbols: Iterable[Symbol], span: range) -> tuple[bytes, bytes]:
     table, names = bytearray(_SYMBOL.size), bytearray(1)
-    for address, size, name in sorted(set(symbols)):
-        start, end = max(address, span.start), min(address + max(size, 1), span.stop)
-        if start < end:
-            table += _SYMBOL.pack(len(names), _GLOBAL_FUNCTION, 0, _TEXT_INDEX, start, end - start)
-            # perf and objdump print names to the terminal as they are.
-            names += printable(name).encode() + b"\0"
+    for start, end, name in _without_overlaps(symbols, span):
+        table += _SYMBOL.pack(len(names), _GLOBAL_FUNCTION, 0, _TEXT_INDEX, start, end - start)
+        # perf and objdump print names to the terminal as they are.
+        names += printable(name).encode() + b"\0"
     return bytes(table), bytes(names)
+
+
+def _without_overlaps(symbols: Iterable[Symbol], span: range) -> Iterator[tuple[int, int, str]]:
+    """perf cannot search nested symbols, so an outer one is cut around each one inside it."""
+    position = span.start
+    open_symbols: list[tuple[int, str]] = []
+    for address, size, name in [*sorted(set(symbols)), Symbol(span.stop, 0, "")]:
+        limit = min(address, span.stop)
+        while open_symbols and position < limit:
+            end, current = open_symbols[-1]
+            if end > position:
+                yield position, min(end, limit), current
+                position = min(end, limit)
+            if end <= limit:
+                open_symbols.pop()
+        position = max(position, limit)
+        open_symbols.append((address + max(size, 1), name))
 
 
 def _link(sections: list[_Section], span: range) -> bytes:

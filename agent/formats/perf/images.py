@@ -23,6 +23,8 @@ from symbolize.names import Names
 MAX_CODE_SPAN = 512 << 20
 
 _PACKED_START = 0x10000
+# With these, all modules fit in one address space, whatever sizes a guest or a symbol file claims.
+_MAX_MAPPING, MAX_FUNCTION = 1 << 40, 1 << 28
 _DEBUG_SECTIONS = "info abbrev line str line_str str_offsets addr aranges ranges rnglists"
 
 
@@ -42,12 +44,13 @@ def of_recorded_module(module: ModuleInfo, functions: Collection[Function]) -> P
     symbols = sorted({Symbol(f.start, f.size, f.name) for f in functions})
     if module.label == JIT_LABEL:
         return _pack(module, functions, _jitted_code(Path(module.path)))
-    if any(a.address + a.size > b.address for a, b in pairwise(symbols)):
-        return _pack(module, functions, {})
-    image = _unchanged_image(module)
-    if image:
+    if image := _unchanged_image(module):
         recorded = {symbol.address for symbol in symbols}
         symbols += [s for s in _all_symbols(Names(image)) if s.address not in recorded]
+    elif module.end - module.start > _MAX_MAPPING or any(
+        a.address + a.size > b.address for a, b in pairwise(symbols)
+    ):
+        return _pack(module, functions, {})
     return Picture(_build(module, image, symbols))
 
 
@@ -95,12 +98,13 @@ def _debug_sections(image: Image) -> dict[str, bytes]:
 
 def _pack(module: ModuleInfo, functions: Iterable[Function], code: dict[Symbol, bytes]) -> Picture:
     """Lay functions end to end, since generated code reuses addresses and an ELF file cannot."""
-    moved, pieces, end = {}, [], _PACKED_START
+    moved, symbols, pieces, end = {}, [], [], _PACKED_START
     for function in sorted(functions):
+        size = min(max(function.size, 1), MAX_FUNCTION)
         moved[function] = end
+        symbols.append(Symbol(end, size, function.name))
         pieces.append(code.get(Symbol(function.start, function.size, function.name), b""))
-        end += max(function.size, 1)
-    symbols = [Symbol(start, function.size, function.name) for function, start in moved.items()]
+        end += size
     content = b"".join(pieces) if all(pieces) else b""
     return Picture(build_elf(module.name, range(_PACKED_START, end), content, symbols), moved)
 

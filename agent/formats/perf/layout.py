@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 
 from agent.formats.perf.elf import Elf
-from agent.formats.perf.images import Picture, of_recorded_module
+from agent.formats.perf.images import MAX_FUNCTION, Picture, of_recorded_module
 from agent.formats.perf.markers import MARKERS_START
 from agent.recording.code import Location
 
@@ -48,7 +48,7 @@ def _offset(picture: Picture, location: Location) -> int | None:
     """Of the location in the generated file's code, if it is there."""
     address, function = location.link_address, location.function
     if picture.moved is not None:
-        if not function:
+        if not function or address - function.start >= MAX_FUNCTION:
             return None
         address += picture.moved[function] - function.start
     # The generated file leaves out address 0, so the first instruction there is taken from 1.

@@ -36,7 +36,7 @@ class PerfPipe:
 
     def add_module(self, module: Module) -> None:
         """Its names are taken now. From now on it overrides earlier ones at the same addresses."""
-        if Location(module.start, info := module.info()).in_xen:
+        if (info := module.info()).is_xen:
             self._xen = info
         self._map(of_live_module(module), module.bias)
 

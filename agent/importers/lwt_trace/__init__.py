@@ -11,8 +11,6 @@ from agent.importers.lwt_trace.tasks import replay
 
 FORMATS = ("text", "json", "perfetto")
 
-_TERMINAL_ROWS = 20
-
 
 def is_trace(path: Path) -> bool:
     # Looking into a pipe would take bytes away from whoever reads it next.
@@ -31,9 +29,8 @@ def report(path: Path, stream: BinaryIO, format_name: str, limit: int | None = N
         )
     trace = replay(read_ring(path))
     if format_name == "text":
-        if limit is None and stream.isatty():
-            limit = _TERMINAL_ROWS
-        tables.write_text(trace, stream, limit or None)
+        # Every task is listed, unless that would scroll the summary off a terminal.
+        tables.write_text(trace, stream, limit if stream.isatty() else limit or 0)
     elif format_name == "json":
         tables.write_json(trace, stream)
     else:

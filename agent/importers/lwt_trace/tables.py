@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
+from agent.formats.text import align, limited, write_lines
 from agent.importers.lwt_trace.tasks import FAILED, UNFINISHED, Task, Trace
 from agent.text import printable
 from agent.units import MILLISECOND
@@ -32,7 +33,7 @@ class _Total(NamedTuple):
 
 
 def write_text(trace: Trace, stream: BinaryIO, limit: int | None) -> None:
-    stream.write("".join(f"{printable(line)}\n" for line in _lines(trace, limit)).encode())
+    write_lines(stream, map(printable, _lines(trace, limit)))
 
 
 def write_json(trace: Trace, stream: BinaryIO) -> None:
@@ -75,18 +76,12 @@ def _lines(trace: Trace, limit: int | None) -> Iterator[str]:
 
 
 def _table(
-    title: str, headings: Sequence[str], rows: Sequence[Sequence[str]], limit: int | None = None
-) -> Iterator[str]:
+    title: str, headings: Sequence[str], rows: Sequence[Sequence[str]], limit: int | None = 0
+) -> list[str]:
     """The last column is free text."""
-    if not rows:
-        return
-    shown = [headings, *rows[:limit]]
-    widths = [max(len(row[column]) for row in shown) for column in range(len(headings) - 1)]
-    yield from ("", title)
-    for row in shown:
-        yield "  ".join([*map(str.rjust, row, widths), row[-1]])
-    if hidden := len(rows) - len(shown) + 1:
-        yield f"... and {hidden:,} more; --limit 0 shows all"
+    shown, rest = limited(len(rows), limit)
+    sides = ">" * (len(headings) - 1) + "<"
+    return ["", title, *align([headings, *rows[:shown]], sides), *rest] if rows else []
 
 
 def _totals(trace: Trace) -> list[_Total]:

@@ -108,7 +108,7 @@ def test_the_text_marks_lower_bounds_merges_and_failures(render):
     assert "0.005 5.0% garbage collection" in rows
     assert "2 0.002 0.088 0.005 Bind failed handler [merged into 3] [Timeout]" in rows
     assert "0 - >0.100 0.003 unknown unfinished [should have resolved]" in rows
-    assert render(events, "text", limit=1).endswith("... and 3 more; --limit 0 shows all\n")
+    assert render(events, "text", limit=1).endswith("... and 3 more (--limit 0 shows all)\n")
     assert "more" not in render(events, "text", limit=0)
 
 

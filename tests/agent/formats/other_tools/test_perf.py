@@ -6,7 +6,9 @@ import tarfile
 import pytest
 
 from agent.formats import FORMATS, Options
+from agent.formats.perf.elf import Symbol, build_elf
 from agent.formats.perf.live import PerfPipe
+from agent.profile.rename import with_locations
 from agent.recording.facts import Batch, Tally
 from agent.recording.modules import Module
 from symbolize.names import GeneratedCode, Names
@@ -207,3 +209,26 @@ def test_a_live_module_overrides_only_from_then_on(perf):
 def test_a_run_without_samples_is_still_a_perf_file(perf):
     perf.save(render(make_profile([]), "perf"))
     assert "# hostname : dom0" in perf("report", "--header-only")
+
+
+def test_wild_sizes_keep_their_names(perf):
+    profile = make_profile(["main;huge;leaf"])
+    everywhere = profile.modules[0]._replace(start=0, end=2**64)
+    locations = [
+        each._replace(module=everywhere, function=each.function._replace(size=2**63))
+        for each in profile.locations
+    ]
+    perf.save(render(with_locations(profile, locations), "perf"))
+    assert perf.stacks() == {("main", "huge", "leaf"): 1}
+
+
+def test_a_symbol_is_cut_around_those_inside_it_and_at_the_end_of_the_code(tmp_path):
+    symbols = [Symbol(16, 32, "outer"), Symbol(24, 4, "inner"), Symbol(60, 2**63, "last")]
+    elf = build_elf("code", range(16, 64), bytes(48), [*symbols, Symbol(99, 1, "beyond")])
+    (tmp_path / "code").write_bytes(elf.content)
+    assert output_of("nm", "-nP", "-td", tmp_path / "code").splitlines() == [
+        "outer T 16 8",
+        "inner T 24 4",
+        "outer T 28 20",
+        "last T 60 4",
+    ]
