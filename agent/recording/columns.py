@@ -16,13 +16,13 @@ U64s: Any = cython.typedef(cython.ulonglong[::1])
 MAX_DEPTH = 8192
 
 
-def pack(columns: Iterable[Iterable[int]]) -> bytes:
+def pack(columns: Iterable[Column]) -> bytes:
     """Each column as its length and then its numbers, all in LEB128."""
     joined = array("Q")
     for column in columns:
         start = len(joined)
         joined.append(0)
-        joined.extend(column)
+        joined.extend(column if column.typecode == "Q" else iter(column))
         joined[start] = len(joined) - start - 1
     numbers: U64s = joined
     index: cython.Py_ssize_t

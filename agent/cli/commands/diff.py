@@ -1,0 +1,89 @@
+"""`diff`: shows what changed between two profiles, and can fail a CI job on it."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from agent.cli.reading import SOURCE, choose_format, open_output, selection_from, shared_options
+from agent.text import printable
+
+if TYPE_CHECKING:
+    from agent.profile.comparison import Comparison
+
+REGRESSION_STATUS = 3
+
+_FORMAT_NAMES = ["text", "json", "html", "svg"]
+_MOST_NAMED = 5
+
+
+def _percentage(text: str) -> float:
+    value = float(text.strip().removesuffix("%"))
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{text} is not a percentage from 0 up")
+    return value
+
+
+@click.command()
+@click.argument("before", type=SOURCE)
+@click.argument("after", type=SOURCE)
+@click.option(
+    "-f", "--format", "format_name", type=click.Choice(_FORMAT_NAMES), help="The default is text."
+)
+@click.option(
+    "--absolute", is_flag=True, help="Compare time and not shares, for runs of equal work."
+)
+@click.option(
+    "--fail-above",
+    type=_percentage,
+    metavar="PCT",
+    help=f"Exit with {REGRESSION_STATUS} if a function really grew by more points.",
+)
+@shared_options
+def command(
+    before: Path,
+    after: Path,
+    format_name: str | None,
+    absolute: bool,
+    fail_above: float | None,
+    output: str | None,
+    limit: int | None,
+    idle: bool,
+    raw_frames: bool,
+    **filters: Any,
+) -> None:
+    """Compare two recordings, also of different builds.
+
+    \b
+      unikprof-agent diff old.unikprof new.unikprof
+      unikprof-agent diff old.unikprof new.unikprof -o changes.html --fail-above 5
+    """
+    from agent.formats import changes, html, svg
+    from agent.profile.archive import load_paths
+    from agent.profile.comparison import compare
+    from agent.profile.selection import select
+
+    writers = {
+        "text": changes.write_text,
+        "json": changes.write_json,
+        "html": html.write_comparison,
+        "svg": svg.write_comparison,
+    }
+    write = writers[choose_format(format_name, output, _FORMAT_NAMES)]
+    selection = selection_from(**filters)
+    old, new = (select(*load_paths([path], selection)) for path in (before, after))
+    comparison = compare(old, new, absolute, idle, raw_frames)
+    with open_output(output, [before, after], binary=False) as stream:
+        write(comparison, stream, limit)
+    if fail_above is not None:
+        _gate(comparison, fail_above)
+
+
+def _gate(comparison: "Comparison", points: float) -> None:
+    regressions = comparison.regressions(points / 100)
+    for change in regressions[:_MOST_NAMED]:
+        growth = f"{100 * change.growth:.1f} points, which is over {points:g}"
+        click.echo(f"{printable(change.frame.name)} grew by {growth}", err=True)
+    if regressions:
+        raise click.exceptions.Exit(REGRESSION_STATUS)

@@ -1,0 +1,65 @@
+"""A comparison of two profiles as a table, in text or JSON."""
+
+from typing import Any, BinaryIO
+
+from agent.formats import json, text
+from agent.profile import summary
+from agent.profile.comparison import Comparison, Shift
+from agent.profile.figures import amount, percent
+from agent.profile.view import View
+from agent.text import printable
+
+
+def title(comparison: Comparison) -> str:
+    before, after = (summary.title(view.profile) for _, view in _sides(comparison))
+    return f"{after}, before and after" if before == after else f"From {before} to {after}"
+
+
+def describe(comparison: Comparison) -> list[tuple[str, str]]:
+    facts = []
+    for side, view in _sides(comparison):
+        whole = amount(sum(view.samples.weights), comparison.event)
+        facts.append((side.capitalize(), f"{summary.title(view.profile)}: {whole} in all"))
+        wanted = ("Sampling", "Filters", "Split", "Note")
+        facts += [("", line) for label, line in summary.describe(view.profile) if label in wanted]
+    return facts
+
+
+def points(shift: Shift) -> str:
+    return f"{100 * shift.change:+.1f}"
+
+
+def write_text(comparison: Comparison, stream: BinaryIO, limit: int | None) -> None:
+    shown, rest = text.limited(len(comparison.changes), limit)
+    rows = [["Self before", "after", "change ", "Total before", "after", "change ", "Function"]]
+    for frame, own, total in comparison.changes[:shown]:
+        rows.append([*_cells(own), *_cells(total), printable(frame.name)])
+    real = any(change.self.real or change.total.real for change in comparison.changes)
+    verdict = "* marks a change that exceeds" if real else "No change exceeds"
+    heading = printable(f"Figures are {comparison.legend}. {verdict} sampling noise.")
+    facts = text.align(describe(comparison), "<<")
+    text.write_lines(stream, [*facts, "", heading, *text.align(rows, ">>>>>><"), *rest])
+
+
+def write_json(comparison: Comparison, stream: BinaryIO, limit: int | None) -> None:
+    report: dict[str, Any] = {"simulated": comparison.simulated}
+    report |= {side: json.describe(view.profile) for side, view in _sides(comparison)}
+    rows = [
+        {"name": frame.name, "self": own._asdict(), "total": total._asdict()}
+        for frame, own, total in comparison.changes[: limit or None]
+    ]
+    json.dump(
+        report | {"event": comparison.event, "absolute": comparison.absolute, "rows": rows}, stream
+    )
+
+
+def _sides(comparison: Comparison) -> list[tuple[str, View]]:
+    return [("before", comparison.before), ("after", comparison.after)]
+
+
+def _cells(shift: Shift) -> list[str]:
+    return [
+        percent(shift.before),
+        percent(shift.after),
+        points(shift) + ("*" if shift.real else " "),
+    ]

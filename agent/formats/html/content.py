@@ -1,0 +1,123 @@
+"""What the page is told: facts for JSON, and columns of numbers. model.js reads them."""
+
+from typing import TYPE_CHECKING, Any
+
+from agent.formats.palette import CHANGES, KINDS, STRONGEST_CHANGE
+from agent.profile import kernels, summary
+from agent.profile.figures import measure
+from agent.profile.model import Profile
+from agent.profile.view import View
+from agent.recording import columns
+from agent.recording.facts import CPU_TIME
+from agent.recording.tree import Column, Tree
+from agent.text import printable
+
+if TYPE_CHECKING:
+    from agent.profile.comparison import Comparison
+
+_MOST_SLICES = 300
+_SAMPLES_PER_SLICE = 20
+
+Content = tuple[dict[str, Any], list[Column]]
+
+
+def of_view(view: View, idle: bool) -> Content:
+    profile = view.profile
+    step = _slice_length(profile)
+    facts = {
+        "title": summary.title(profile),
+        "simulated": profile.simulated,
+        "facts": summary.describe(profile),
+        "counters": summary.counter_rows(profile),
+        "events": [_event(profile, event, idle) for event in view.events()],
+        "threads": _thread_labels(profile),
+        "contexts": [context[:2] for context in profile.contexts],
+        "sliceLength": step,
+        "slices": profile.duration // step + 1,
+    }
+    return facts | _frames(view), [*_tree(view), *_cells(view, step)]
+
+
+def of_comparison(comparison: "Comparison") -> Content:
+    from agent.formats import changes
+
+    before, after = comparison.before, comparison.after
+    event = after.profile.events.index(comparison.event)
+    facts = {
+        "title": changes.title(comparison),
+        "simulated": comparison.simulated,
+        "facts": changes.describe(comparison),
+        "counters": [],
+        "events": [_event(after.profile, event, idle=False)],
+        "threads": [],
+        "comparison": {
+            "legend": printable(comparison.legend),
+            "yardstick": comparison.yardstick,
+            "colours": CHANGES,
+            "strongest": STRONGEST_CHANGE,
+            "changes": [(printable(c.frame.name), c.self, c.total) for c in comparison.changes],
+        },
+    }
+    cells = [c for view in (after, before) for c in _cells(view, view.profile.duration + 1)]
+    return facts | _frames(after), [*_tree(after), *cells]
+
+
+def _event(profile: Profile, event: int, idle: bool) -> dict[str, Any]:
+    name = profile.events[event]
+    return {
+        "index": event,
+        "name": printable(name),
+        "measure": printable(measure(name, idle)),
+        "isTime": name == CPU_TIME,
+    }
+
+
+def _thread_labels(profile: Profile) -> list[str]:
+    names: dict[str, object] = {}
+    for table in profile.facts("threads"):
+        names |= table if isinstance(table, dict) else {}
+    several_targets = len({(thread.name, thread.id) for thread in profile.threads}) > 1
+    labels = []
+    for thread in profile.threads:
+        label = f"{thread.name} ({thread.id}), " * several_targets + thread.label
+        name = names.get(str(thread.number))
+        labels.append(printable(f"{label}: {name}" if name else label))
+    return labels
+
+
+def _frames(view: View) -> dict[str, Any]:
+    frames = [
+        (
+            printable(frame.name),
+            printable(frame.module),
+            printable(frame.file),
+            frame.line,
+            frame.kind,
+        )
+        for frame in view.frames
+    ]
+    return {"frames": frames, "kinds": KINDS}
+
+
+def _tree(view: View) -> list[Column]:
+    return [columns.parent_distances(view.tree, 0), view.tree.keys[: view.tree.size]]
+
+
+def _cells(view: View, step: int) -> list[Column]:
+    """Samples with the same stack, context and slice of time are added up into one cell."""
+    samples, places, cells = view.samples, Tree(), Tree()
+    slices = kernels.quantize(samples.times, view.profile.started, step)
+    place_of_sample = kernels.pair_up(places, slices, samples.contexts)
+    cell_of_sample = kernels.pair_up(cells, place_of_sample, samples.stacks)
+    counts, weights = kernels.add_up(cell_of_sample, samples.weights, cells.size)
+    place_of_cell, nodes = kernels.halves(cells.keys[1 : cells.size])
+    slices, contexts = kernels.halves(kernels.take(places.keys, place_of_cell))
+    return [nodes, slices, contexts, counts[1:], weights[1:]]
+
+
+def _slice_length(profile: Profile) -> int:
+    """A round length of time, with enough samples in it that the timeline is not all noise."""
+    samples = len((profile.unfiltered or profile).samples.times)
+    slices = min(max(samples // _SAMPLES_PER_SLICE, 10), _MOST_SLICES)
+    round_lengths = (digit * 10**power for power in range(6, 20) for digit in (1, 2, 5))
+    return next(length for length in round_lengths if length * slices >= profile.duration)
