@@ -1,5 +1,6 @@
 """Debian packages of any suite, unpacked under build/ with nothing installed on the host."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -17,7 +18,8 @@ def tree(suite: str, packages: Iterable[str]) -> Path:
     def extract(folder: Path) -> None:
         # Going through an archive leaves the files owned by the caller, who need not be root.
         archive = folder / "packages.tar"
-        run_tool("mmdebstrap", "--variant=extract", f"--include={include}", suite, archive)
+        mode = "--mode=chrootless" if os.geteuid() else "--mode=root"
+        run_tool("mmdebstrap", "--variant=extract", mode, f"--include={include}", suite, archive)
         run_tool("tar", "-xf", archive, "-C", folder, *(f"--exclude={p}" for p in _UNWANTED))
         archive.unlink()
 
