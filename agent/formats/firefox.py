@@ -1,10 +1,9 @@
-"""The Firefox Profiler's processed format, gzipped.
+"""The Firefox Profiler's processed format.
 
 The profiler upgrades old versions of this format as it loads them. Its simpler Gecko format has no
 sample weights, and would take names apart at brackets and colons.
 """
 
-import gzip
 import json
 from typing import Any, BinaryIO
 
@@ -39,7 +38,7 @@ def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
     view = options.view(profile)
     threads = [_thread(view, track, index) for index, track in enumerate(tracks(view))]
     document = {"meta": _meta(profile, len(threads)), "libs": [], "threads": threads}
-    stream.write(gzip.compress(json.dumps(document, separators=(",", ":")).encode(), 1, mtime=0))
+    stream.write(json.dumps(document, separators=(",", ":")).encode() + b"\n")
 
 
 def _meta(profile: Profile, thread_count: int) -> _Json:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agent.formats.titles import track_title
+from agent.formats.titles import thread_names, track_title
 from agent.profile.model import Samples, Thread
 from agent.profile.view import View
 from agent.recording.facts import CPU_TIME
@@ -31,8 +31,8 @@ def tracks(view: View) -> Iterator[Track]:
         contexts.append(context)
         stacks.append(stack)
     used = {(profile.threads[t], event): each for (t, event), each in found.items() if each.times}
-    header = profile.header
+    header, names = profile.header, thread_names(profile)
     nothing = {(Thread(header.name, header.id, 0, header.kind), 0): Samples.empty()}
     for (thread, event), samples in sorted((used or nothing).items()):
-        is_time = profile.events[event] == CPU_TIME
-        yield Track(track_title(profile, thread, event), thread, is_time, samples)
+        title = track_title(profile, names.get(thread, thread.name), thread, event)
+        yield Track(title, thread, profile.events[event] == CPU_TIME, samples)

@@ -14,6 +14,7 @@ from agent.formats.perf.elf import Elf
 from agent.formats.perf.layout import Layout
 from agent.formats.perf.markers import Markers
 from agent.formats.perf.tasks import Tasks
+from agent.formats.titles import thread_names
 from agent.profile import kernels
 from agent.profile.model import Profile
 from agent.profile.view import having
@@ -103,9 +104,9 @@ class PerfData:
         for pid, name in targets.items():
             yield records.comm(pid, pid, name)
             yield from (records.mmap(pid, 0, *mapping) for mapping in mappings)
-        for thread in profile.threads:
+        for thread, name in thread_names(profile).items():
             pid, tid, _ = self._tasks[thread]
-            yield records.comm(pid, tid, thread.name)
+            yield records.comm(pid, tid, name)
         if profile.tally.missed_ticks:
             yield records.lost_samples(next(iter(targets)), 0, profile.tally.missed_ticks)
 

@@ -9,6 +9,7 @@ from agent.formats.perf.images import of_live_module
 from agent.formats.perf.markers import Markers
 from agent.formats.perf.store import keep
 from agent.formats.perf.tasks import Task, Tasks
+from agent.formats.titles import named_threads
 from agent.profile.model import Thread
 from agent.recording.code import Location, ModuleInfo
 from agent.recording.facts import Batch, Header, Sample
@@ -43,7 +44,7 @@ class PerfPipe:
     def add(self, batch: Batch) -> None:
         samples = [sample for sample in batch.samples if self._idle or not sample.idle]
         for number in {sample.thread for sample in samples}.difference(self._threads):
-            self._add_thread(number)
+            self._name_thread(number, self._header.name)
         parts = [self._sample(sample) for sample in samples]
         self._now = max([self._now, *(sample.time for sample in samples)])
         if batch.tally.missed_ticks:
@@ -51,17 +52,19 @@ class PerfPipe:
         self._send(*parts, records.FINISHED_ROUND)
 
     def add_facts(self, kind: str, value: object) -> None:
-        """perf gives up at a record that it does not know, so facts have no place in the stream."""
+        """perf gives up at a record that it does not know, so only thread names get through."""
+        for number, name in named_threads([(kind, value)]).items():
+            self._name_thread(int(number), name)
 
     def finish(self, lines: bool = True) -> None:
         """The stream stays open. Lines are in the generated files already."""
         self._send(records.FINISHED_ROUND)
 
-    def _add_thread(self, number: int) -> None:
+    def _name_thread(self, number: int, name: str) -> None:
         header = self._header
         task = self._tasks[Thread(header.name, header.id, number, header.kind)]
         self._threads[number] = task
-        self._send(records.comm(task.pid, task.tid, header.name))
+        self._send(records.comm(task.pid, task.tid, name))
 
     def _sample(self, sample: Sample) -> bytes:
         roots = self._markers.frames(sample.idle, sample.end, self._outermost(sample.stack))

@@ -1,4 +1,3 @@
-import gzip
 import json
 from collections import Counter
 
@@ -27,14 +26,14 @@ def functions(ask, thread):
 
 
 def test_every_sample_has_its_whole_stack():
-    document = json.loads(gzip.decompress(render(ex.varied_profile(), "firefox", idle=True)))
+    document = json.loads(render(ex.varied_profile(), "firefox", idle=True))
     assert sum(map(stacks_of, document["threads"]), Counter()) == ex.SHOWN_WITH_IDLE
 
 
 @pytest.mark.slow
 def test_the_profiler_shows_each_vcpu_with_its_milliseconds(tmp_path):
-    (tmp_path / "run.json.gz").write_bytes(render(ex.varied_profile(), "firefox"))
-    with firefox_profiler(tmp_path / "run.json.gz") as ask:
+    (tmp_path / "run.json").write_bytes(render(ex.varied_profile(), "firefox"))
+    with firefox_profiler(tmp_path / "run.json") as ask:
         threads = {each["name"]: each["cpuMs"] for each in ask("thread", "list")["threads"]}
         first, second = functions(ask, "t-0"), functions(ask, "t-1")
     assert list(threads) == [f"{ex.HOSTILE_SHOWN} vCPU {n} (simulated)" for n in (0, 1)]
@@ -48,6 +47,6 @@ def test_the_profiler_shows_each_vcpu_with_its_milliseconds(tmp_path):
 def test_the_profiler_counts_events_and_opens_an_empty_run(tmp_path):
     profile = make_profile([Stack("a", 4, 1000)], events=("cycles",))
     for content, expected in ((profile, {"a": (4000, 4000)}), (make_profile([]), {})):
-        (tmp_path / "run.json.gz").write_bytes(render(content, "firefox"))
-        with firefox_profiler(tmp_path / "run.json.gz") as ask:
+        (tmp_path / "run.json").write_bytes(render(content, "firefox"))
+        with firefox_profiler(tmp_path / "run.json") as ask:
             assert functions(ask, "t-0") == expected

@@ -206,6 +206,22 @@ def test_a_live_module_overrides_only_from_then_on(perf):
     assert names == [("first",)] * 3 + [("second",)] * 2
 
 
+def test_threads_have_their_own_names(perf):
+    names, pipe = ("threads", {"9": "worker"}), Pipe()
+    profile = make_profile([Stack("main", thread=n) for n in (7, 9)], facts=[names], kind="process")
+    perf.save(render(profile, "perf"))
+    sink = PerfPipe(pipe, make_header(kind="process"))
+    sink.add_facts(*names)
+    first, second = ex.batch_at([1], [0, 1]).samples
+    sink.add(Batch([first._replace(thread=7), second._replace(thread=9)], Tally()))
+    for content in (None, pipe.getvalue()):
+        lines = rows(perf("script", "-F", "comm,pid,tid", content=content))
+        assert [line for line in lines if "/" in line[:20]] == [
+            "web 10000007/10000007",
+            "worker 10000007/10000009",
+        ]
+
+
 def test_a_run_without_samples_is_still_a_perf_file(perf):
     perf.save(render(make_profile([]), "perf"))
     assert "# hostname : dom0" in perf("report", "--header-only")
