@@ -15,10 +15,11 @@ cdef class Lookahead:
     cdef unsigned char code[32]
     cdef Path forks[MOST_FORKS]
     cdef uint64_t branches[MOST_BRANCHES]
-    cdef int fork_count, branch_count
+    cdef int forks_made, forks_taken, branch_count
 
     cdef void begin_walk(self) noexcept
     cdef bint fetch(self, Memory memory, uint64_t address) noexcept
     cdef void infer(self, Memory memory, uint64_t pc, bint exact, Rule* rule) noexcept
     cdef int _step(self, Path* path, const Instruction* instruction, Rule* rule) noexcept
+    cdef bint _postpone(self, const Path* path, int64_t distance) noexcept
     cdef bint _first_visit(self, uint64_t address) noexcept

@@ -81,7 +81,7 @@ class Lookahead:
         if not exact:
             _call(cython.address(path), rule)
         self.hindered = False
-        self.fork_count = self.branch_count = 0
+        self.forks_made = self.forks_taken = self.branch_count = 0
         for _ in range(_REACH):
             self.budget -= 1
             if self.budget < 0 or not self.fetch(memory, path.pc):
@@ -92,11 +92,12 @@ class Lookahead:
             if decode(self.code, cython.address(instruction)):
                 path.pc += instruction.length
                 outcome = self._step(cython.address(path), cython.address(instruction), rule)
-            if outcome == _RETURNS or (outcome == _DEAD_END and not self.fork_count):
+            if outcome == _GOES_ON:
+                continue
+            if outcome == _RETURNS or self.forks_taken == self.forks_made:
                 return
-            if outcome == _DEAD_END:
-                self.fork_count -= 1
-                path = self.forks[self.fork_count]
+            path = self.forks[self.forks_taken % MOST_FORKS]
+            self.forks_taken += 1
 
     def _step(
         self,
@@ -117,20 +118,27 @@ class Lookahead:
         if opcode in (0xCA, 0xCB, 0xCC, 0x0F07, 0x0F0B) or operation == 5:
             return _DEAD_END
         if opcode == 0xE8 or operation == 2:
-            _call(path, rule)
-        elif opcode in (0xE9, 0xEB):
+            _call(path, rule)  # it may never return, so other ways are tried first
+            return _DEAD_END if self._postpone(path, 0) else _GOES_ON
+        if opcode in (0xE9, 0xEB):
             path.pc += instruction.immediate
             return _GOES_ON if self._first_visit(start) else _DEAD_END
-        elif opcode >> 4 in (0x7, 0xF8) or 0xE0 <= opcode <= 0xE3:
+        if opcode >> 4 in (0x7, 0xF8) or 0xE0 <= opcode <= 0xE3:
             if not self._first_visit(start):
                 return _DEAD_END
-            if self.fork_count < MOST_FORKS:
-                self.forks[self.fork_count] = path[0]
-                self.forks[self.fork_count].pc += instruction.immediate
-                self.fork_count += 1
+            self._postpone(path, instruction.immediate)
         else:
             _move_stack(path, instruction)
         return _GOES_ON
+
+    def _postpone(self, path: cython.pointer[cython.const[Path]], distance: int64_t) -> cython.bint:
+        if self.forks_made - self.forks_taken == MOST_FORKS:
+            return False
+        fork: cython.pointer[Path] = self.forks + self.forks_made % MOST_FORKS
+        fork[0] = path[0]
+        fork.pc += distance
+        self.forks_made += 1
+        return True
 
     def _first_visit(self, address: uint64_t) -> cython.bint:
         index: cython.int
@@ -249,9 +257,10 @@ def _call(path: cython.pointer[Path], rule: cython.pointer[Rule]) -> cython.void
         leaving: Path = path[0]
         _leave(cython.address(leaving))
         _make_rule(cython.address(leaving), GUESS, rule)
-    path.called = not path.adrift
-    path.call_height = path.height
-    path.call_end = path.pc
+    if not path.adrift and (not path.called or path.height >= path.call_height):
+        path.called = True
+        path.call_height = path.height
+        path.call_end = path.pc
 
 
 @cython.cfunc

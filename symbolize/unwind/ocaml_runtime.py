@@ -28,6 +28,7 @@ _INLINE_RAISE = Stub(
 _LANDINGS = (
     Stub((_LOAD_STACK, None), (_POP_HANDLER, _AT_TRAP), ("c3", _AT_HANDLER)),
     Stub((_LOAD_STACK, None), (_POP_HANDLER, _AT_TRAP), ("4d 8b 7e .. c3", _AT_HANDLER)),
+    Stub((_LOAD_STACK, None), (_POP_HANDLER, _AT_TRAP), ("4d 8b 3e c3", _AT_HANDLER)),
     Stub((_LOAD_STACK, None), ("4d 8d 5e .. 41 8f 03", _AT_TRAP), ("c3", _AT_HANDLER)),
 )
 
@@ -120,7 +121,10 @@ def _ocaml5_stubs(link: int) -> Iterator[Stub]:
     )
 
     # With frame pointers, caml_perform and caml_resume push rbp before a switch and pop it after.
-    switch = ("4d 8b 62 08 4d 89 66 .. c9", Frame(16))
+    switch = ("4d 8b 62 08 4d 89 66 .. 5d", Frame(16))
     yield Stub(("49 8b 22", None), switch, ("ff 23", Frame(8)))
     to_handler = "49 c7 43 18 00 00 00 00 49 8b 73 10 e9 .. .. .. .."
     yield Stub(("49 8b 22", None), switch, (to_handler, Frame(8)))
+    # caml_raise_exception pushes rbp too, and the CFI misses that.
+    from_c = "48 89 e5 49 89 fe 48 89 f0 4d 8b 7e .. 4d 8b 56 .. 49 8b 22 e9 .. .. .. .."
+    yield Stub(("55", Frame(8)), (from_c, Frame(16, saved=((Register.RBP, -16),))))

@@ -15,7 +15,7 @@ cdef struct Path:
     int64_t peak         # words below this height were pushed on the way, or popped already
     bint framed          # rbp was set on the way, to the height `frame`
     int64_t frame
-    bint called          # the latest call was made at `call_height`, and returns to `call_end`
+    bint called          # the highest call was made at `call_height`, and returns to `call_end`
     int64_t call_height
     uint64_t call_end
     uint32_t popped      # a bit for each register that is restored from the height in `slots`

@@ -128,7 +128,8 @@ class Walker:
                 if not depth & (depth - 1):  # Brent's way to find a cycle
                     marked_sp = self.values[RSP]
                     marked_pc = pc
-                frames[depth] = pc if exact or kind == INTERRUPT else pc - 1
+                # A signal's trampoline, whose rule has an anchor, is returned to but made no call.
+                frames[depth] = pc if exact or (kind == INTERRUPT and rule.anchor) else pc - 1
                 depth += 1
             if not self._step(memory, rule):
                 break

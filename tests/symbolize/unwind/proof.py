@@ -42,10 +42,12 @@ class Moment:
         return self.registers[Register.RIP]
 
 
-def moments(elf: Path, root: str) -> Iterator[Moment]:
-    """Every instruction from the first one in the root function."""
+def moments(elf: Path, root: str, skip: int = 0) -> Iterator[Moment]:
+    """Every instruction once a root function has started, with the callers below that one."""
     image, machine = open_image(elf), Machine(elf)
-    start = image.symbols.find(root).address
+    start = min(image.symbols.starting_with(root), key=lambda symbol: len(symbol.name)).address
+    while skip:
+        skip -= machine.run(skip)[0]
     steps = itertools.dropwhile(lambda step: step[Register.RIP] != start, machine.steps())
     before = next(steps)
     top = image.symbols.find("stack_top").address
@@ -95,13 +97,20 @@ def totals(verdicts):
     return counts
 
 
+def locator(image):
+    """A function that gives the symbol at or before an address."""
+    symbols = sorted(image.symbols, key=lambda symbol: (symbol.address, symbol.size))
+    addresses = [symbol.address for symbol in symbols]
+    return lambda address: symbols[bisect_right(addresses, address) - 1]
+
+
 def faults(verdicts, elf):
     """A line for each address at which a walk was not right, the most frequent first."""
-    symbols = sorted(open_image(elf).symbols, key=lambda symbol: (symbol.address, symbol.size))
+    locate = locator(open_image(elf))
     lines = []
     for (verdict, pc), count in verdicts.most_common():
         if verdict != "right":
-            near = symbols[bisect_right(symbols, pc, key=lambda symbol: symbol.address) - 1]
+            near = locate(pc)
             lines.append(f"{count:8} {verdict} at {pc:#x} {near.name}+{pc - near.address:#x}")
     return lines
 

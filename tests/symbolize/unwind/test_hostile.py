@@ -1,0 +1,122 @@
+"""Whatever an image or a guest holds, a table is built and each walk ends with a reason."""
+
+import functools
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from symbolize.image import Section, open_image
+from symbolize.unwind.copied_memory import PAGE_SIZE, CopiedMemory
+from symbolize.unwind.end import End
+from symbolize.unwind.instruction import split
+from symbolize.unwind.sources import Sources, read_sources
+from symbolize.unwind.table import table_from
+from symbolize.unwind.walker import MAX_DEPTH, Walker
+from tests import guests
+from tests.symbolize.unwind.support import (
+    CALL,
+    STACK,
+    TEXT,
+    eh_frame,
+    memory_of,
+    registers,
+    walker_for,
+    words,
+)
+
+seeded = settings(
+    derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+RETURNS = range(TEXT + 5, TEXT + 320, 5)
+any_word = st.one_of(
+    st.sampled_from(RETURNS),
+    st.integers(0, 15).map(lambda slot: STACK + 8 * slot),
+    st.sampled_from([0, 1, 2**63, 2**64 - 8, 2**64 - 1]),
+)
+stacks = st.lists(any_word, min_size=16, max_size=16)
+register_files = st.lists(any_word, min_size=17, max_size=17)
+# Random bytes alone would seldom get past the first instruction.
+cfi_pieces = st.sampled_from(["0e", "0c", "0d", "0f05", "10", "0a", "0b", "41", "86", "90", "09"])
+operands = st.sampled_from(["06", "07", "10", "77", "23", "08", "ff" * 9 + "01", "ffffffff07"])
+programs = st.lists(st.one_of(cfi_pieces, operands, st.binary(max_size=2).map(bytes.hex)))
+
+
+def check_walk(walker, memory, values):
+    frames, end = walker.walk(memory, values)
+    assert 1 <= len(frames) <= MAX_DEPTH
+    assert walker.walk(memory, values) == (frames, end), "the cache changed the answer"
+    return frames, end
+
+
+@seeded
+@given(programs, stacks, register_files, st.sampled_from([b"zR", b"zRS"]))
+def test_any_instructions(program, stack, values, augmentation):
+    section = eh_frame((TEXT, 320, bytes.fromhex("".join(program))), augmentation=augmentation)
+    values[7], values[16] = STACK, TEXT + 200
+    frames, end = check_walk(walker_for(section), memory_of({STACK: words(*stack)}), values)
+    assert frames[0] == values[16]
+    assert end != End.TOO_DEEP, "so small a stack can only be that deep through a cycle"
+
+
+@functools.cache
+def real_sources(name):
+    return read_sources(open_image(guests.build(name)))
+
+
+@pytest.mark.parametrize(("name", "part"), [("c-deep", "eh_frame"), ("pv-split", "debug_frame")])
+@seeded
+@given(st.dictionaries(st.integers(0, 199), st.sampled_from([0, 1, 0x7F, 0x80, 0xFF])), st.data())
+def test_damaged_sections(name, part, damage, data):
+    sources = real_sources(name)
+    address, content = getattr(sources, part)
+    content = bytes(damage.get(at, byte) for at, byte in enumerate(content))
+    content = content[: data.draw(st.integers(0, len(content)))]
+    walker = Walker([(table_from(sources._replace(**{part: Section(address, content)})), 0)])
+    memory = memory_of({STACK: bytes(PAGE_SIZE), sources.start: sources.text})
+    for pc in range(sources.start, sources.start + len(sources.text), 16):
+        assert check_walk(walker, memory, registers(rip=pc, rsp=STACK, rbp=STACK))[0] == [pc]
+
+
+@seeded
+@given(st.binary(max_size=200), stacks, register_files)
+def test_any_code_without_cfi(code, stack, values):
+    text = code + CALL * 64
+    walker = Walker([(table_from(Sources(TEXT, text, entry=TEXT)), 0)], generated_code=True)
+    values[7], values[16] = STACK, TEXT
+    frames, _ = check_walk(walker, memory_of({STACK: words(*stack), TEXT: text}), values)
+    assert frames[0] == TEXT
+    assert all(0 < end - start <= 15 for start, end, _, _ in split(code))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ocaml4-torture", "ocaml5-torture"])
+def test_ocaml_runtime_over_random_memory(name):
+    """Starts at each byte of the assembly runtime, where the rules are the most involved."""
+    image = open_image(guests.build(name))
+    walker = Walker([(table_from(real_sources(name)), 0)])
+    start = image.symbols.find("caml_call_gc").address
+    end = image.symbols.find("caml_ml_array_bound_error").address
+    returns = [start + after for _, after, opcode, _ in split(image.read(start, end - start))]
+
+    @settings(seeded, max_examples=20)
+    @given(st.lists(any_word | st.sampled_from(returns), min_size=8, max_size=8), register_files)
+    def check(pattern, values):
+        page = words(*pattern) * (PAGE_SIZE // 64)
+        for pc in range(start, end):
+            check_walk(walker, CopiedMemory(lambda _: page), [*values[:16], pc])
+
+    check()
+
+
+def test_a_walk_reads_a_bounded_amount_of_code():
+    """Endless no-ops, where each frame would have the walker read ahead as far as it may."""
+    text = (CALL + b"\x90" * 500 + b"\x58\xc3") * 100
+    returns = [word for at in range(5, len(text), 507) for word in (TEXT + at, 0)]
+    walker = Walker([(table_from(Sources(TEXT, text)), 0)])
+    memory = memory_of({STACK: words(0, *returns), TEXT: text})
+    start = registers(rip=TEXT + 5, rsp=STACK)
+    first, end = walker.walk(memory, start)
+
+    assert (len(first), end) == (12, End.NO_RULE)
+    assert len(walker.walk(memory, start)[0]) > len(first), "what it learnt is kept"

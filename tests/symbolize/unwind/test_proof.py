@@ -1,0 +1,70 @@
+"""A short run of the proof in proof.py."""
+
+import dataclasses
+import itertools
+import subprocess
+
+import pytest
+
+from symbolize.image import open_image
+from symbolize.unwind.end import End
+from symbolize.unwind.sources import read_sources
+from symbolize.unwind.table import build_table, table_from
+from symbolize.unwind.walker import Walker
+from tests import guests
+from tests.symbolize.unwind.proof import faults, judge, moments, totals
+
+ROUNDS = {"ocaml4-torture": "camlTorture__round_", "ocaml5-torture": "camlTorture.round_"}
+PAST_START_UP = 4_000_000
+
+
+def one_round(name):
+    """The frames outside the round do not change during it, so one walk supplies those."""
+    elf = guests.build(name)
+    run = moments(elf, ROUNDS[name], PAST_START_UP)
+    first = next(run)
+    (_, *outer), end = Walker([(build_table(open_image(elf)), 0)]).walk(
+        first.memory, first.registers
+    )
+    assert end == End.ROOT
+    for moment in itertools.takewhile(lambda moment: moment.pc != outer[0] + 1, run):
+        yield dataclasses.replace(moment, callers=moment.callers + outer)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ROUNDS)
+def test_every_instruction_of_a_torture_round(name):
+    elf = guests.build(name)
+    verdicts = judge(Walker([(build_table(open_image(elf)), 0)]), one_round(name))
+    counts = totals(verdicts)
+
+    assert counts.total() > 50_000
+    assert set(counts) <= {"right", "truncated"}, faults(verdicts, elf)
+    assert counts["right"] / counts.total() >= 0.999, faults(verdicts, elf)
+
+
+@pytest.mark.slow
+def test_the_proof_catches_plain_cfi():
+    sources = read_sources(open_image(guests.build("ocaml4-torture")))
+    unrecognised = sources.text.replace(bytes.fromhex("49 f7 86"), bytes(3))
+    walker = Walker([(table_from(sources._replace(text=unrecognised)), 0)])
+    counts = totals(judge(walker, one_round("ocaml4-torture")))
+
+    assert counts["right"] / counts.total() < 0.95
+    assert counts["wrong"]
+
+
+@pytest.mark.parametrize("name", ["c-deep", "pv-split", "pv-framepointer"])
+def test_the_first_instructions_of_a_c_guest(name):
+    elf = guests.build(name)
+    run = itertools.islice(moments(elf, guests.GUESTS[name].root), 2000)
+
+    assert totals(judge(Walker([(build_table(open_image(elf)), 0)]), run)) == {"right": 2000}
+
+
+@pytest.mark.parametrize("name", ROUNDS)
+def test_a_stripped_image_gives_the_same_table(name, tmp_path):
+    elf, stripped = guests.build(name), tmp_path / "stripped"
+    subprocess.run(["strip", elf, "-o", stripped], check=True)
+
+    assert build_table(open_image(stripped)) == build_table(open_image(elf))
