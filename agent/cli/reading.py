@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
+from agent.cli.messages import say
 from agent.errors import AgentError
-from agent.files import create_private
+from agent.files import create_private, is_stream
 from agent.text import printable
 
 if TYPE_CHECKING:
@@ -70,9 +71,9 @@ def selection_from(since: str | None, until: str | None, **filters: Any) -> "Sel
 def choose_format(asked: str | None, output: str | None, known: Sequence[str]) -> str:
     from agent.formats import format_for
 
-    if asked or output in (None, "-") or str(output).startswith("/dev/"):
+    if asked or output is None or output == "-" or is_stream(Path(output)):
         return asked or "text"
-    found = "perfetto" if str(output).endswith(".perfetto.json") else format_for(str(output))
+    found = "perfetto" if output.endswith(".perfetto.json") else format_for(output)
     if found is None or found not in known:
         raise AgentError(
             f"the ending of {output} names no format of this command. "
@@ -94,4 +95,5 @@ def open_output(output: str | None, sources: Sequence[Path], binary: bool) -> It
         raise AgentError(f"{path} is also an input. Name another file with -o")
     with create_private(path, overwrite=True) as stream:
         yield stream
-    click.echo(f"Wrote {printable(output)}", err=True)
+    if not is_stream(path):
+        say(f"Wrote {output}")

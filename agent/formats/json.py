@@ -19,7 +19,11 @@ def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
     view = options.table_view(profile)
     events = [_event(view, event, options) for event in view.events()]
     counters = [figure._asdict() for figure in summary.counters(profile)]
-    report = {"samples": len(view.samples.times), "counters": counters, "events": events}
+    report = {
+        "samples": sum(event["samples"] for event in events),
+        "counters": counters,
+        "events": events,
+    }
     dump(describe(profile) | report, stream)
 
 

@@ -141,9 +141,7 @@ def _grain(view: View) -> float:
 def _common_event(before: Profile, after: Profile) -> str:
     sampled = []
     for side, profile in (("first", before), ("second", after)):
-        samples = profile.samples
-        _, weights = kernels.add_up(samples.contexts, samples.weights, len(profile.contexts))
-        busy = {c.event for c, w in zip(profile.contexts, weights, strict=True) if w and not c.idle}
+        busy = {c.event for c, _, weight in profile.by_context() if weight and not c.idle}
         if not busy:
             raise AgentError(f"the {side} profile has no busy samples to compare")
         sampled.append([profile.events[event] for event in sorted(busy)])

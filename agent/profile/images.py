@@ -29,7 +29,7 @@ def name_anew(
     notes = []
     for path in elves:
         image = open_image(path, debug_dirs)
-        owners = [module for module in profile.modules if module.text_hash == image.text_hash]
+        owners = [module for module in profile.modules if image.has_text_hash(module.text_hash)]
         if not owners:
             owners = [_unchecked_owner(profile, image)]
             notes.append(f"{path} could not be checked: the recording has no hash of the text")
@@ -55,7 +55,7 @@ def _recorded_image(module: ModuleInfo, debug_dirs: Sequence[Path]) -> Image | N
         image = open_image(Path(module.path), debug_dirs)
     except (ImageError, OSError):
         return None
-    return image if image.text_hash == module.text_hash else None
+    return image if image.has_text_hash(module.text_hash) else None
 
 
 def _guest_modules(profile: Profile) -> list[ModuleInfo]:

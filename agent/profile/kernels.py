@@ -79,15 +79,13 @@ def where(groups: U32s, wanted: U32s) -> Column:
     return result[:count]
 
 
-def add_up(groups: U32s, weights: U64s, size: int) -> tuple[Column, Column]:
-    """The number of samples in each group, and their weight."""
-    result = zeros("Q", size), zeros("Q", size)
-    counts: U64s = result[0]
-    sums: U64s = result[1]
+def add_up(groups: U32s, values: U64s, size: int) -> Column:
+    """The sum of the values in each group."""
+    result = zeros("Q", size)
+    sums: U64s = result
     index: cython.Py_ssize_t
     for index in range(groups.shape[0]):
-        counts[groups[index]] += 1
-        sums[groups[index]] += weights[index]
+        sums[groups[index]] += values[index]
     return result
 
 
@@ -221,5 +219,5 @@ def quantize(values: U64s, origin: cython.ulonglong, step: cython.ulonglong) -> 
     steps: U32s = result
     index: cython.Py_ssize_t
     for index in range(values.shape[0]):
-        steps[index] = (values[index] - origin) // step
+        steps[index] = (max(values[index], origin) - origin) // step
     return result

@@ -7,7 +7,8 @@ from typing import BinaryIO, cast
 
 from agent.errors import AgentError
 from agent.profile import kernels
-from agent.profile.model import Context, Profile, Run, Samples, Stretch, Thread
+from agent.profile.condense import Condenser, RepeatedContexts
+from agent.profile.model import Context, Profile, Run, Samples, Stretch, Thread, join_stretches
 from agent.profile.numbering import Numbering
 from agent.recording import blocks, columns, payloads
 from agent.recording.blocks import CutShortError, Kind
@@ -19,10 +20,19 @@ MAX_SAMPLES = 100_000_000
 MAX_NODES = 100_000_000
 MAX_LOCATIONS = 5_000_000
 
+_MOST_STRETCHES = 500
 
-def load_profile(sources: Sequence[Path | BinaryIO]) -> Profile:
-    """A cut or damaged recording gives its whole blocks, and a note that says so."""
-    merger = _Merger()
+_Place = tuple[int, int, int, int, int]
+"""An address, and the numbers of its module, function and file, and its line."""
+
+
+def load_profile(sources: Sequence[Path | BinaryIO], condensed: bool = False) -> Profile:
+    """A cut or damaged recording gives its whole blocks, and a note that says so.
+
+    A `condensed` profile needs memory for its distinct stacks of functions, however long the run
+    was. It has no lines or single samples, so only text, json, folded, svg and html can show it.
+    """
+    merger = _Merger(Condenser() if condensed else None)
     for source in sources:
         if isinstance(source, Path):
             with source.open("rb") as stream:
@@ -35,16 +45,18 @@ def load_profile(sources: Sequence[Path | BinaryIO]) -> Profile:
 class _Merger:
     """The tables that all the recordings share."""
 
-    def __init__(self) -> None:
+    def __init__(self, condenser: Condenser | None) -> None:
+        self.condenser = condenser
         self.runs: list[Run] = []
         self.events = Numbering[str]()
         self.threads = Numbering[Thread]()
-        self.contexts = Numbering[Context]()
+        self.contexts = RepeatedContexts()
         # In the next three, 0 stands for "unknown".
         self.modules = Numbering[ModuleInfo | None]({None: 0})
         self.functions = Numbering[Function | None]({None: 0})
         self.files = Numbering[str]({"": 0})
-        self.locations = Numbering[tuple[int, int, int, int, int]]()
+        self.locations = Numbering[_Place]()
+        self._first_places: dict[tuple[int, int], _Place] = {}
         self.lines: dict[tuple[int, int], tuple[Line, ...]] = {}
         self.stacks = Tree()
         self.samples = Samples.empty()
@@ -78,7 +90,21 @@ class _Merger:
         self.runs.append(reader.run)
         for kind, payload in content:
             reader.read(kind, payload)
+            if self.condenser:
+                self._condense(self.condenser, reader.run)
             self._check_size()
+
+    def _condense(self, condenser: Condenser, run: Run) -> None:
+        self.samples = condenser.shrink(self.samples, self.contexts, self.runs[0].header.started)
+        if len(run.stretches) > _MOST_STRETCHES:
+            run.stretches[:] = [join_stretches(run.stretches)]
+
+    def number_location(self, row: _Place) -> int:
+        _, module, function, _, _ = row
+        if self.condenser and function:
+            # The first address that is seen in a function stands for all of it.
+            row = self._first_places.setdefault((module, function), row)
+        return self.locations[row]
 
     def _check_size(self) -> None:
         for count, limit, what in (
@@ -104,11 +130,13 @@ class _Merger:
             sorted(self.runs, key=lambda run: run.header.started),
             list(self.events),
             list(self.threads),
-            list(self.contexts),
+            [context for context, _ in self.contexts],
+            array("Q", [repeats for _, repeats in self.contexts]),
             [module for module in modules if module],
             locations,
             self.stacks,
             _in_time_order(self.samples),
+            resolution=self.condenser.slice_length if self.condenser else 0,
         )
 
 
@@ -188,13 +216,13 @@ class _RunReader:
             block.address_lines,
             strict=True,
         )
-        self._locations.extend(map(self._merger.locations.__getitem__, rows))
+        self._locations.extend(map(self._merger.number_location, rows))
 
     def _new_context(self, packed: int) -> int:
         number, event, idle, end = payloads.unpack_context(packed)
         header, merger, event = self.run.header, self._merger, self._events[event]
         thread = merger.threads[Thread(header.name, header.id, number, header.kind)]
-        return merger.contexts[Context(thread, event, idle, end)]
+        return merger.contexts[Context(thread, event, idle, end), 1]
 
 
 _READERS: dict[int, Callable[[_RunReader, bytes], None]] = {

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from agent.profile import kernels
 from agent.recording import columns
 from agent.recording.code import Location, ModuleInfo
 from agent.recording.facts import Header, Tally
@@ -79,6 +80,19 @@ class Stretch(NamedTuple):
         return self.start + self.figures[0]
 
 
+def join_stretches(stretches: list[Stretch]) -> Stretch:
+    every_length, counts = array("Q"), array("Q")
+    for stretch in stretches:
+        every_length += columns.from_steps(stretch.pause_length_steps, 0)
+        counts += stretch.pause_counts
+    lengths = Tree()
+    sums = kernels.add_up(kernels.halves(lengths.number(every_length))[1], counts, lengths.size)
+    figures = [sum(s.figures[i] for s in stretches) % 2**64 for i in range(len(TALLY_FIGURES))]
+    start = stretches[0].start if stretches else 0
+    steps = columns.to_steps(lengths.keys[1 : lengths.size])
+    return Stretch(start, array("Q", figures), steps, sums[1:])
+
+
 @dataclass
 class Run:
     """One recording."""
@@ -97,6 +111,8 @@ class Profile:
     events: list[str]
     threads: list[Thread]
     contexts: list[Context]
+    repeats: Column
+    """For each context, how many samples a row stands for: 1, unless the profile is condensed."""
     modules: list[ModuleInfo]
     locations: list[Location]
     stacks: Tree
@@ -106,6 +122,8 @@ class Profile:
     """The filters that were applied, in words."""
     unfiltered: "Profile | None" = None
     """Before the filters that the tally cannot follow: by vCPU, event and pattern."""
+    resolution: int = 0
+    """In a condensed profile, times are rounded down to multiples of this from the start."""
 
     @property
     def header(self) -> Header:
@@ -134,13 +152,10 @@ class Profile:
 
     @cached_property
     def tally(self) -> Tally:
-        stretches = [stretch for run in self.runs for stretch in run.stretches]
-        pauses: Counter[int] = Counter()
-        for _, _, steps, counts in stretches:
-            for length, count in zip(columns.from_steps(steps, 0), counts, strict=True):
-                pauses[length] = pauses.get(length, 0) + count
-        sums = {n: sum(s.figures[i] for s in stretches) for i, n in enumerate(TALLY_FIGURES)}
-        return Tally(**sums, pauses=pauses)
+        whole = join_stretches([stretch for run in self.runs for stretch in run.stretches])
+        lengths = columns.from_steps(whole.pause_length_steps, 0)
+        pauses = Counter(dict(zip(lengths, whole.pause_counts, strict=True)))
+        return Tally(**dict(zip(TALLY_FIGURES, whole.figures, strict=True)), pauses=pauses)
 
     @property
     def notes(self) -> list[str]:
@@ -153,6 +168,19 @@ class Profile:
     def facts(self, kind: str) -> list[Any]:
         """The values given to `Recorder.add_facts`. Their shape is not checked."""
         return [value for run in self.runs for name, value in run.facts if name == kind]
+
+    def counts(self, samples: Samples) -> Column:
+        """How many samples each row stands for."""
+        return kernels.take(self.repeats, samples.contexts)
+
+    def totals(self, samples: Samples, groups: Column, size: int) -> list[Column]:
+        """The number and the weight of the samples in each group."""
+        return [kernels.add_up(groups, c, size) for c in (self.counts(samples), samples.weights)]
+
+    def by_context(self) -> Iterator[tuple[Context, int, int]]:
+        """Each context that has samples, with their number and their weight."""
+        sums = self.totals(self.samples, self.samples.contexts, len(self.contexts))
+        return (row for row in zip(self.contexts, *sums, strict=True) if row[1])
 
     def stack(self, stack: int) -> list[int]:
         """Indexes into `locations`, leaf first."""

@@ -31,7 +31,9 @@ _MAJOR_GC = re.compile(
 )
 _HYPERCALL = re.compile(r"HYPERCALL_|HYPERVISOR_|_*hypercall(_page|\d)?\b")
 _GLUE = re.compile(r"caml_(apply|curry|tuplify|send)\d")
-_LWT = re.compile(r"Lwt(_sequence|_main)?\.")
+_LWT = re.compile(
+    r"Lwt(_(condition|engine|list|main|mutex|mvar|pool|seq|sequence|stream|switch))?\."
+)
 # Symbols give `Lwt.callback`; the frame table adds the enclosing modules and functions.
 _LWT_CALLBACK = re.compile(r"Lwt\.([\w.']+\.)?callback(_\d+)?(?![\w.])")
 _LWT_RESOLUTION = re.compile(

@@ -48,9 +48,8 @@ class CounterFigure(NamedTuple):
 
 
 def totals(profile: Profile) -> Totals:
-    result, samples = Totals(), profile.samples
-    sums = kernels.add_up(samples.contexts, samples.weights, len(profile.contexts))
-    for context, count, weight in zip(profile.contexts, *sums, strict=True):
+    result = Totals()
+    for context, count, weight in profile.by_context():
         time = weight if profile.events[context.event] == CPU_TIME else 0
         if context.idle:
             result.idle_samples += count
@@ -99,33 +98,32 @@ def split(profile: Profile, event: int) -> dict[str, int | None]:
     by_location = array("I", map(activity_of, profile.locations))
     samples = having(profile, profile.samples, lambda c: c.event == event and not c.idle)
     activities = kernels.take(kernels.inherit(profile.stacks, by_location), samples.stacks)
-    _, weights = kernels.add_up(activities, samples.weights, len(Activity))
+    weights = kernels.add_up(activities, samples.weights, len(Activity))
     weights[Activity.PROGRAM] += weights[Activity.AS_CALLER]
-    hidden = _hidden_activities(profile)
-    return {
-        name: None if activity in hidden and not weights[activity] else weights[activity]
-        for activity, name in _ACTIVITY_NAMES.items()
-    }
-
-
-def _hidden_activities(profile: Profile) -> set[Activity]:
-    """The collector and the hypercalls are known by their symbols, which a stripped image lacks."""
-    functions = [location.function for location in profile.locations if not location.in_xen]
-    if not functions or any(f and f.symbol and f.language != "ocaml" for f in functions):
-        return set()
-    if all(f and f.symbol for f in functions):
-        return set()
-    hidden = {Activity.MINOR_GC, Activity.MAJOR_GC, Activity.HYPERCALL}
-    return hidden if any(f and f.language for f in functions) else hidden | {Activity.LWT}
+    found: dict[str, int | None] = {name: weights[a] for a, name in _ACTIVITY_NAMES.items()}
+    functions = {place.function for place in profile.locations if not place.in_xen}
+    named = [function for function in functions if function and function.language]
+    if any(function.language == "ocaml" and not function.symbol for function in named):
+        # A stripped image still shows the way into the collector, but nothing inside it.
+        collecting = weights[Activity.MINOR_GC] + weights[Activity.MAJOR_GC]
+        found = {"program": found["program"], "GC": collecting} | found
+        return found | {
+            "minor GC": None,
+            "major GC": None,
+            "hypercalls": found["hypercalls"] or None,
+        }
+    if functions and not any(function and function.symbol for function in functions):
+        return {name: weight or None for name, weight in found.items()}
+    return found
 
 
 def split_line(profile: Profile, event: int) -> str:
     weights = split(profile, event)
     whole = sum(weight or 0 for weight in weights.values())
     known = [f"{name} {percent(share(w, whole))}" for name, w in weights.items() if w is not None]
-    line = f"{', '.join(known)} of {measure(profile.events[event])}"
+    line = f"{', '.join(known) or 'none'} of {measure(profile.events[event])}"
     if unknown := [name for name, weight in weights.items() if weight is None]:
-        line += f" (without symbols, program includes {', '.join(unknown)})"
+        line += f" (without symbols, {', '.join(unknown)} cannot be told apart)"
     if profile.events[event] == CPU_TIME:
         line += f"; idle {percent(idle_share(profile))} of the run"
     return line
@@ -168,7 +166,7 @@ def describe(profile: Profile) -> list[tuple[str, str]]:
     if profile.filters:
         kept = f"; kept {totals(profile).samples:,} of {counted(totals(whole).samples, 'sample')}"
         facts.append(("Filters", ", ".join(profile.filters) + kept * (whole is not profile)))
-    busy = {c.event for c in map(profile.contexts.__getitem__, set(profile.samples.contexts))}
+    busy = {context.event for context, _, _ in profile.by_context() if not context.idle}
     facts += [("Split", split_line(profile, event)) for event in sorted(busy)]
     notes = profile.notes
     facts += [("Note", note) for note in notes[:_MOST_NOTES]]

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from agent.profile import kernels, roles
 from agent.profile.numbering import Numbering
-from agent.profile.view import MARKER, Frame, View
+from agent.profile.view import IDLE, MARKER, NO_STACK, TRUNCATED, Frame, View
+from agent.recording.code import XEN
 from agent.recording.tree import Column, Tree
 
 _NO_TASK = Frame("[outside any task]")
@@ -65,27 +66,32 @@ class Table:
         groups = Numbering[Frame]()
         by_frame = array("I", [groups[group_of(frame)] for frame in self._view.frames])
         by_node = kernels.take(by_frame, self._node_frames)
-        own = [kernels.add_up(by_node, column, len(groups))[1] for column in self._own]
+        own = [kernels.add_up(by_node, column, len(groups)) for column in self._own]
         rows = zip(groups, *own, *self._once_per_stack(by_node, len(groups)), strict=True)
         return [entry for entry in map(Entry._make, rows) if entry.total_samples]
 
     def _once_per_stack(self, groups: Column, size: int) -> list[Column]:
         nodes = kernels.outermost(self._view.tree, groups, size)
         groups = kernels.take(groups, nodes)
-        return [kernels.add_up(groups, kernels.take(c, nodes), size)[1] for c in self._below]
+        return [kernels.add_up(groups, kernels.take(c, nodes), size) for c in self._below]
 
     def _tasks(self) -> list[Entry]:
         """A task is the first of the program's frames below Lwt's innermost `callback`."""
         frames, tree = [*self._view.frames, _NO_TASK, _LWT_ITSELF], self._view.tree
         outside, resuming = len(frames) - 2, len(frames) - 1
-        resumes = [roles.is_lwt_callback(frame.function) for frame in frames]
+        # The task that each frame starts, if it starts one. A broken stack has no known task.
+        starts = [
+            resuming if roles.is_lwt_callback(frame.function) else index * _hides_task(frame)
+            for index, frame in enumerate(frames)
+        ]
         tasks = array("I", [outside])
         for parent, frame in zip(tree.parents[1 : tree.size], self._node_frames[1:], strict=True):
-            task = resuming if resumes[frame] else tasks[parent]
+            task = starts[frame] or tasks[parent]
             tasks.append(frame if task == resuming and frames[frame].kind == "ocaml" else task)
-        in_itself = array("I", [t if t == f else 0 for t, f in zip(tasks, self._node_frames)])  # noqa: B905
-        own = [kernels.add_up(in_itself, column, len(frames))[1] for column in self._own]
-        total = [kernels.add_up(tasks, column, len(frames))[1] for column in self._own]
+        leaves = zip(tasks, self._node_frames, strict=True)
+        in_itself = array("I", [task if task == leaf else 0 for task, leaf in leaves])
+        own = [kernels.add_up(in_itself, column, len(frames)) for column in self._own]
+        total = [kernels.add_up(tasks, column, len(frames)) for column in self._own]
         rows = map(Entry._make, zip(frames, *own, *total, strict=True))
         return [entry for entry in rows if entry.total_samples]
 
@@ -95,6 +101,10 @@ def ranked(entries: Iterable[Entry], sort: str = "self") -> list[Entry]:
     if sort == "total":
         return sorted(entries, key=lambda e: (-e.total_weight, -e.self_weight, e.frame))
     return sorted(entries, key=lambda e: (-e.self_weight, -e.total_weight, e.frame))
+
+
+def _hides_task(frame: Frame) -> bool:
+    return frame.name in (IDLE, NO_STACK, XEN) or frame.name.startswith(TRUNCATED)
 
 
 def _module_of(frame: Frame) -> Frame:

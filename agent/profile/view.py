@@ -9,12 +9,13 @@ from typing import NamedTuple
 from agent.profile import kernels, roles
 from agent.profile.model import Context, Profile, Row, Samples
 from agent.profile.numbering import Numbering
-from agent.recording.code import XEN, Location
+from agent.recording.code import XEN, Function, Line, Location
 from agent.recording.tree import Column, Tree
 from symbolize.unwind.end import End
 
 IDLE = "[idle]"
 NO_STACK = "[no stack]"
+TRUNCATED = "[truncated: "
 MARKER = "marker"
 
 
@@ -52,10 +53,10 @@ class View:
         """The frame of each node."""
         return kernels.halves(self.tree.keys[: self.tree.size])[1]
 
-    def own_totals(self, event: int) -> tuple[Column, Column]:
+    def own_totals(self, event: int) -> list[Column]:
         """The number and the weight of this event's samples that end at each node."""
         samples = having(self.profile, self.samples, lambda context: context.event == event)
-        return kernels.add_up(samples.stacks, samples.weights, self.tree.size)
+        return self.profile.totals(samples, samples.stacks, self.tree.size)
 
     def events(self) -> list[int]:
         """Those that have samples, or else the first."""
@@ -69,10 +70,12 @@ def build_view(
     frames = Numbering[Frame]({LWT_RESOLUTION: 0})
     offsets, replacements = array("I", [0]), array("I")
     known: dict[object, list[int]] = {}
+    sources = _sources(profile.locations)
     for location in profile.locations:
         key = location if lines or not location.function else (location.function, location.module)
         if key not in known:
-            known[key] = [frames[frame] for frame in frames_of(location, lines, raw_frames)]
+            found = frames_of(location, lines, raw_frames, sources.get(location.function))
+            known[key] = [frames[frame] for frame in found]
         replacements.extend(known[key])
         offsets.append(len(replacements))
     samples = having(profile, profile.samples, lambda context: idle or not context.idle)
@@ -103,7 +106,7 @@ def root_names(idle: bool, end: int, outermost: Location | None) -> list[str]:
     if end == End.LEAF_ONLY:
         return [*names, NO_STACK]
     reason = End(end).reason if end in list(End) else f"reason {end}"
-    return [*names, f"[truncated: {reason}]"]
+    return [*names, f"{TRUNCATED}{reason}]"]
 
 
 def _plant_roots(
@@ -131,14 +134,24 @@ def _plant_roots(
     return kernels.take(roots, case_of_sample)
 
 
-def frames_of(location: Location, lines: bool, raw_frames: bool) -> list[Frame]:
+def _sources(locations: list[Location]) -> dict[Function | None, Line]:
+    """For each function whose symbol gave no file, the first of its lines that was sampled."""
+    found = [(p.function, p.lines[-1]) for p in locations if p.lines and p.function]
+    found = [(function, line) for function, line in found if not function.file and line.line]
+    return dict(sorted(found, key=lambda pair: -pair[1].line))
+
+
+def frames_of(
+    location: Location, lines: bool, raw_frames: bool, source: Line | None = None
+) -> list[Frame]:
     """Outermost first."""
     name, function = location.name, location.function
     if not raw_frames and roles.is_lwt_resolution(name):
         return [LWT_RESOLUTION]
     module, kind = location.module.name if location.module else "", roles.kind_of(location)
     if not (lines and location.lines):
-        file, line = (function.file, function.line) if function else ("", 0)
+        place = source or function
+        file, line = (place.file, place.line) if place else ("", 0)
         return [Frame(name, name, module, file, line, kind)]
     frames = []
     for depth, (inlined, file, line) in enumerate(reversed(location.lines)):

@@ -79,7 +79,7 @@ class Module:
             return {}
         from symbolize.lines import resolve
 
-        found = resolve(self.image, [address - self.bias for address in addresses])
+        found = resolve(self.image, [address - self.bias for address in addresses], self.names)
         return {
             address + self.bias: tuple(
                 Line((function or "")[:MAX_TEXT], (file or "")[:MAX_TEXT], line)

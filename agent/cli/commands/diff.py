@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from agent.cli.messages import say
 from agent.cli.reading import SOURCE, choose_format, open_output, selection_from, shared_options
-from agent.text import printable
 
 if TYPE_CHECKING:
     from agent.profile.comparison import Comparison
@@ -84,6 +84,6 @@ def _gate(comparison: "Comparison", points: float) -> None:
     regressions = comparison.regressions(points / 100)
     for change in regressions[:_MOST_NAMED]:
         growth = f"{100 * change.growth:.1f} points, which is over {points:g}"
-        click.echo(f"{printable(change.frame.name)} grew by {growth}", err=True)
+        say(f"{change.frame.name} grew by {growth}")
     if regressions:
         raise click.exceptions.Exit(REGRESSION_STATUS)

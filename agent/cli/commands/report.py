@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from agent.cli.messages import say
 from agent.cli.reading import SOURCE, choose_format, open_output, selection_from, shared_options
 from agent.errors import AgentError
 from agent.formats import FORMATS, GROUPINGS, Options
@@ -82,7 +83,9 @@ def command(
     with open_output(output, sources, FORMATS[format_name].binary) as stream:
         FORMATS[format_name].write(profile, stream, options)
     if format_name == "folded":
-        _repeat_notes(profile.notes)
+        # The format has no room for them.
+        for note in profile.notes:
+            say(f"Note: {note}")
 
 
 def _report_trace(
@@ -107,11 +110,3 @@ def _check_tables(format_name: str, options: Options) -> None:
             f"--by, --callers and --callees shape text and json, and not {format_name}. "
             "Try --lines or --focus"
         )
-
-
-def _repeat_notes(notes: list[str]) -> None:
-    """For a format that has no room for them."""
-    from agent.text import printable
-
-    for note in notes:
-        click.echo(f"Note: {printable(note)}", err=True)

@@ -3,13 +3,14 @@
 from typing import TYPE_CHECKING, Any
 
 from agent.formats.palette import CHANGES, KINDS, STRONGEST_CHANGE
-from agent.profile import kernels, summary
+from agent.profile import summary
+from agent.profile.condense import cells
 from agent.profile.figures import measure
 from agent.profile.model import Profile
 from agent.profile.view import View
 from agent.recording import columns
 from agent.recording.facts import CPU_TIME
-from agent.recording.tree import Column, Tree
+from agent.recording.tree import Column
 from agent.text import printable
 
 if TYPE_CHECKING:
@@ -58,8 +59,8 @@ def of_comparison(comparison: "Comparison") -> Content:
             "changes": [(printable(c.frame.name), c.self, c.total) for c in comparison.changes],
         },
     }
-    cells = [c for view in (after, before) for c in _cells(view, view.profile.duration + 1)]
-    return facts | _frames(after), [*_tree(after), *cells]
+    sides = [c for view in (after, before) for c in _cells(view, view.profile.duration + 1)]
+    return facts | _frames(after), [*_tree(after), *sides]
 
 
 def _event(profile: Profile, event: int, idle: bool) -> dict[str, Any]:
@@ -104,19 +105,13 @@ def _tree(view: View) -> list[Column]:
 
 
 def _cells(view: View, step: int) -> list[Column]:
-    """Samples with the same stack, context and slice of time are added up into one cell."""
-    samples, places, cells = view.samples, Tree(), Tree()
-    slices = kernels.quantize(samples.times, view.profile.started, step)
-    place_of_sample = kernels.pair_up(places, slices, samples.contexts)
-    cell_of_sample = kernels.pair_up(cells, place_of_sample, samples.stacks)
-    counts, weights = kernels.add_up(cell_of_sample, samples.weights, cells.size)
-    place_of_cell, nodes = kernels.halves(cells.keys[1 : cells.size])
-    slices, contexts = kernels.halves(kernels.take(places.keys, place_of_cell))
-    return [nodes, slices, contexts, counts[1:], weights[1:]]
+    return cells(view.samples, view.profile.counts(view.samples), view.profile.started, step)
 
 
 def _slice_length(profile: Profile) -> int:
     """A round length of time, with enough samples in it that the timeline is not all noise."""
+    if profile.resolution:
+        return profile.resolution * (profile.duration // profile.resolution // _MOST_SLICES + 1)
     samples = len((profile.unfiltered or profile).samples.times)
     slices = min(max(samples // _SAMPLES_PER_SLICE, 10), _MOST_SLICES)
     round_lengths = (digit * 10**power for power in range(6, 20) for digit in (1, 2, 5))

@@ -3,6 +3,15 @@
 const ROW = 19;
 const NARROWEST = 0.4;
 
+// A name loses its line first and then its modules, since its end says the most.
+function shortened(name, room) {
+  if (name.length <= room) return name;
+  let rest = name.replace(/ \([^()]*:\d+[^()]*\)$/, "");
+  const module = /^…?([A-Z]\w*\.|\w+::)(?=\w)/;
+  while (rest.length > room && module.test(rest)) rest = rest.replace(module, "…");
+  return rest.length > room ? `${rest.slice(0, room - 1)}…` : rest;
+}
+
 class Graph {
   // `style` gives: colourOf(box), isMatch(frame) or null with no search, describe(box) as lines.
   constructor(style) {
@@ -161,7 +170,7 @@ class Graph {
     const share = percent(box.weight / this.root.weight);
     context.fillStyle = pen.text;
     context.globalAlpha = Math.min(context.globalAlpha + 0.2, 1);
-    context.fillText(name.length > room ? `${name.slice(0, room - 1)}…` : name, x + 4, y + ROW / 2);
+    context.fillText(shortened(name, room), x + 4, y + ROW / 2);
     if (name.length + share.length + 2 > room) return;
     context.globalAlpha *= 0.68;
     context.fillText(share, x + width - 5 - share.length * pen.letter, y + ROW / 2);
