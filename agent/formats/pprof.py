@@ -84,8 +84,9 @@ class _Encoder:
             )
 
     def _roots(self, context: int, outermost: int | None = None) -> bytes:
-        locations, (_, _, idle, end) = self._profile.locations, self._profile.contexts[context]
-        names = root_names(idle, end, None if outermost is None else locations[outermost])
+        locations, state = self._profile.locations, self._profile.contexts[context]
+        location = None if outermost is None else locations[outermost]
+        names = root_names(state.idle, state.end, location)
         return b"".join(varint(len(locations) + self._markers[name] + 1) for name in names[::-1])
 
     def _label_fields(self, context: Context) -> bytes:

@@ -128,6 +128,6 @@ class PerfData:
         return records.chain(frames + self._roots(context, self._outermost[stack]))
 
     def _find_roots(self, context: int, outermost: int) -> bytes:
-        _, _, idle, end = self._profile.contexts[context]
+        state = self._profile.contexts[context]
         location = self._profile.locations[outermost - 1] if outermost else None
-        return self._markers.frames(idle, end, location)
+        return self._markers.frames(state.idle, state.end, location)
