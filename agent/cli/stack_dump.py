@@ -45,7 +45,7 @@ class StackDump:
             who += f" ({name})"
         sample = self._samples.get(thread)
         if sample is None:
-            yield f"{who}: offline"
+            yield f"{who}: offline, or its registers could not be read"
             return
         yield f"{who}: {'idle' if sample.idle else 'busy'}"
         addresses = array("Q", sample.stack)

@@ -1,0 +1,107 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agent.recording.facts import Tally
+from agent.sampling.records import RECORD, Kind
+from agent.sampling.weights import Weigher
+
+PERIOD = 1000
+WORK, HALT = 0x1000, 0x2000
+
+
+def record(kind, value, number=0, leaf=None):
+    stack = b"" if leaf is None else leaf.to_bytes(8, "little")
+    return RECORD.pack(value, number, kind, 0, len(stack) // 8) + stack
+
+
+class Run:
+    def __init__(self):
+        self.weigher = Weigher(origin=0, idle_addresses=[HALT])
+        self.time = self.cpu_time = 0
+        self.weigher.add(record(Kind.PERIOD, PERIOD))
+        self.survey(Kind.START, Kind.WAITING, 0, elapsed=0)
+
+    def survey(self, kind, state, used, elapsed=PERIOD, missed=0, leaf=None):
+        self.time += elapsed
+        self.cpu_time += used
+        self.weigher.add(record(kind, self.time, missed) + record(state, self.cpu_time, 0, leaf))
+
+    def tick(self, state, used, missed=0, leaf=WORK):
+        leaf = leaf if state == Kind.ON_CPU else None
+        self.survey(Kind.TICK, state, used, PERIOD * (missed + 1), missed, leaf)
+
+    def finish(self):
+        samples, tally = self.weigher.take(last=True)
+        return [(sample.idle, sample.weight) for sample in samples], tally
+
+
+def test_a_shared_cpu_halves_the_weight_and_waiting_has_none():
+    run = Run()
+    for state, used in (Kind.ON_CPU, 500), (Kind.WAITING, 0), (Kind.ON_CPU, 500):
+        run.tick(state, used)
+    samples, tally = run.finish()
+    assert samples == [(False, 500)] * 2
+    assert (tally.ticks, tally.cpu_time, tally.unsampled_time) == (3, 1000, 0)
+
+
+def test_the_samples_of_a_burst_weigh_the_same():
+    run = Run()
+    for state, used in (Kind.ON_CPU, 100), (Kind.ON_CPU, 1000), (Kind.IDLE, 700):
+        run.tick(state, used)
+    assert run.finish()[0] == [(False, 900), (False, 900), (True, PERIOD)]
+
+
+def test_cpu_time_in_missed_ticks_is_unsampled():
+    run = Run()
+    run.tick(Kind.ON_CPU, 10 * PERIOD, missed=9)
+    samples, tally = run.finish()
+    assert samples == [(False, PERIOD)]
+    assert (tally.missed_ticks, tally.unsampled_time) == (9, 9 * PERIOD)
+
+
+def test_work_that_no_tick_sees_is_not_put_on_a_later_sample():
+    run = Run()
+    for _ in range(100):
+        run.tick(Kind.IDLE, 300)
+    run.tick(Kind.ON_CPU, 300)
+    samples, tally = run.finish()
+    assert samples[-1] == (False, PERIOD)
+    assert tally.unsampled_time == 101 * 300 - PERIOD
+
+
+def test_a_vcpu_that_stands_at_a_halt_is_idle():
+    run = Run()
+    run.tick(Kind.ON_CPU, 10, leaf=HALT)
+    assert run.finish()[0] == [(True, PERIOD)]
+
+
+def test_the_gap_before_a_new_sampler_is_missed_and_unsampled():
+    run = Run()
+    run.survey(Kind.START, Kind.IDLE, 5 * PERIOD, elapsed=20 * PERIOD)
+    samples, tally = run.finish()
+    assert samples == []
+    assert (tally.missed_ticks, tally.unsampled_time) == (20, 5 * PERIOD)
+
+
+@settings(max_examples=50, derandomize=True, deadline=None)
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from([Kind.ON_CPU, Kind.WAITING, Kind.IDLE]),
+            st.integers(0, PERIOD),
+            st.integers(0, 3),
+            st.booleans(),
+        )
+    )
+)
+def test_sampled_and_unsampled_time_add_up_to_the_cpu_time(ticks):
+    run, batches = Run(), []
+    for state, used, missed, ends_batch in ticks:
+        run.tick(state, used * (missed + 1), missed)
+        batches += [run.weigher.take()] if ends_batch else []
+    batches.append(run.weigher.take(last=True))
+    for samples, tally in batches:
+        weights = [sample.weight for sample in samples if not sample.idle]
+        assert sum(weights) + tally.unsampled_time == tally.cpu_time
+        assert all(0 <= weight <= PERIOD for weight in weights)
+    assert sum((batch.tally for batch in batches), Tally()).cpu_time == run.cpu_time
