@@ -10,6 +10,8 @@ from symbolize.elf.symbols import SymbolTable
 if TYPE_CHECKING:
     from symbolize.image import Image
 
+_ASTRAY_IN_ASSEMBLY = 0.001
+
 
 class Bounds:
     """The frame sections are read on first use. With no image, nothing is known."""
@@ -36,6 +38,11 @@ class Bounds:
         assert self._image is not None
         return (starts[index], ends[index]) if self._image.is_text(starts[index]) else None
 
+    def between(self, first: int, last: int) -> list[tuple[int, int]]:
+        """The functions from the one that holds `first` to the one that holds `last`."""
+        low, high = (bisect_right(self.starts, address) for address in (first, last))
+        return list(filter(None, map(self.around, self.starts[max(low - 1, 0) : high])))
+
     def limits_after(self, address: int) -> list[int]:
         """Places that a function starting at `address` cannot run past."""
         following = bisect_right(self.starts, address)
@@ -45,11 +52,13 @@ class Bounds:
         text = self._image.text_ranges if self._image else []
         return limits + [end for start, end in text if start <= address < end]
 
-    def agree_with(self, table: SymbolTable, tolerance: float) -> bool:
-        """Whether the table may be of this build. In another, symbols land inside functions.
+    def agree_with(self, table: SymbolTable) -> bool:
+        """Whether the table may be of this build.
 
-        `tolerance` is the share that may do so anyway, as second entry points in assembly do.
+        In another build, symbols land inside functions at whose start there is none. The FDE of a
+        signal trampoline rightly starts one byte early.
         """
         addresses = {table.addresses[index] for index in table.functions}
-        inside = [span[0] != address for address in addresses if (span := self.around(address))]
-        return sum(inside) <= tolerance * len(inside)
+        starts = [span[0] for address in addresses if (span := self.around(address))]
+        astray = sum(start not in addresses and start + 1 not in addresses for start in starts)
+        return astray <= _ASTRAY_IN_ASSEMBLY * len(starts)

@@ -4,7 +4,7 @@ All addresses are link-time addresses.
 """
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +28,6 @@ __all__ = ["GUEST_MEMORY", "Image", "Section", "Segment", "Symbol", "open_image"
 
 # Up to this size the loaded bytes are copied at once, so that the file may then change freely.
 _COPY_LIMIT = 32 << 20
-_SECOND_ENTRY_POINTS = 0.002
 GUEST_MEMORY = Path("[guest memory]")
 
 
@@ -148,7 +147,7 @@ def open_image(path: Path, debug_dirs: Sequence[Path] = ()) -> Image:
     image = Image(ElfFile(open_source(path)))
     if image.stripped or not image.has_section(".debug_info"):
         # Not `image.bounds`, which must not be read until .debug_frame may have been found.
-        fits = partial(Bounds(image).agree_with, tolerance=_SECOND_ENTRY_POINTS)
+        fits = Bounds(image).agree_with
         image.debug_file, image.rejected_debug_files = find_debug_file(image.elf, debug_dirs, fits)
     if not image.position_independent and sum(s.file_size for s in image.segments) <= _COPY_LIMIT:
         _ = image.symbols, [segment.data for segment in image.segments]

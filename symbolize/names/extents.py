@@ -41,6 +41,13 @@ class Extents:
         last = bisect_right(self.addresses, address) - 1
         if last < 0:
             return None
+        if found := self._sized_around(address, last):
+            return found
+        start = self.addresses[last]
+        found = None if self._sized_around(start, last) else self.starting_at(start)
+        return found if found and address < found.end else None
+
+    def _sized_around(self, address: int, last: int) -> Extent | None:
         sizes, order = self.table.sizes, self.order
         for position in range(last, max(last - _MAX_NESTING, -1), -1):
             start = self.addresses[position]
@@ -48,8 +55,7 @@ class Extents:
                 found = self.starting_at(start)
                 if found and found.symbol.size and address < found.end:
                     return found
-        found = self.starting_at(self.addresses[last])
-        return found if found and address < found.end else None
+        return None
 
     def starting_at(self, start: int) -> Extent | None:
         """The best of the symbols at this address, if any of them names code."""

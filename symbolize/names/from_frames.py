@@ -6,7 +6,7 @@ from functools import cached_property
 from symbolize.bounds import Bounds
 from symbolize.image import Image
 from symbolize.names.function import Function
-from symbolize.ocaml.definitions import definition_of, find_gc_entry
+from symbolize.ocaml.definitions import definition_of, find_gc_entry, module_at
 from symbolize.ocaml.frametable import FrameTable
 
 
@@ -29,9 +29,9 @@ class FrameFunctions:
         assert own is not None
         spans = {own}
         if self._frames and (calls := self._frames.calls_within(*own)):
-            module = self._frames.module_around(calls[0])
-            returns = self._frames.return_addresses[module.start : module.stop]
-            spans.update(filter(None, (self._bounds.around(address - 1) for address in returns)))
+            module = self._frames.module_calls(calls[0])
+            returns = self._frames.return_addresses
+            spans.update(self._bounds.between(returns[module[0]] - 1, returns[module[-1]] - 1))
         return [self._describe(*span) for span in sorted(spans)]
 
     @cached_property
@@ -46,7 +46,10 @@ class FrameFunctions:
         if start == self._gc_entry:
             return Function("caml_call_gc", "", start, end - start, "", 0, "c", "caml_call_gc")
         name = f"sub_{start:x}"
-        if self._image.position_independent:  # every library has a function at such an address
+        module = module_at(frames, start, end) if frames else None
+        if module:
+            name = f"{module}.{name}"
+        elif self._image.position_independent:  # every library has a function at such an address
             name += f" ({self._image.path.name})"
-        language = "ocaml" if frames and frames.calls_within(start, end) else ""
+        language = "ocaml" if module or (frames and frames.calls_within(start, end)) else ""
         return Function(name, "", start, end - start, language=language, base_name=name)

@@ -76,8 +76,9 @@ class SymbolFunctions:
             name = _qualified(demangled, place.definition)
             file, line = (file, line) if line else (place.file, place.line)
         shown = name
-        if not line and demangled.function == ANONYMOUS:
-            shown = f"{demangled.module}.fun{demangled.stamp}"
+        if not line and name == f"{demangled.module}.{ANONYMOUS}":  # only its stamp is known
+            name = f"{demangled.module}.fun"
+            shown = name + demangled.stamp
         return function._replace(name=shown, base_name=name, file=file, line=line, language="ocaml")
 
 

@@ -19,9 +19,6 @@ from symbolize.names.plt import plt_symbols
 from symbolize.names.symbol_file import read_symbol_file
 from symbolize.ocaml.frametable import FrameTable, read_frame_table
 
-# A list does not say which symbols are mere labels, so some may rightly lie inside functions.
-_LABELS_IN_FUNCTIONS = 0.25
-
 
 class Names:
     """Names link-time addresses. Creating one is cheap: the work is done address by address."""
@@ -42,7 +39,7 @@ class Names:
 
     def _read_list(self, path: Path) -> SymbolTable:
         table = read_symbol_file(path)
-        if self._image and not self._bounds.agree_with(table, _LABELS_IN_FUNCTIONS):
+        if self._image and not self._bounds.agree_with(table):
             raise ImageError(
                 f"the symbols in {path} do not fall where the functions of {self._image.path} "
                 "begin; list them again from that same build"

@@ -32,6 +32,20 @@ def definition_of(frames: FrameTable, start: int, end: int) -> Place | None:
     return Place(readable(name), file, line)
 
 
+def module_at(frames: FrameTable, start: int, end: int) -> str | None:
+    """The module of a function whose own calls say nothing, if it lies amid that module's."""
+    own = frames.calls_within(start, end)
+    if own:
+        first = last = own[0]
+    else:
+        first, last = own.start - 1, own.start
+    if first < 0 or last >= len(frames) or not frames.in_one_module(first, last):
+        return None
+    calls = frames.module_calls(first)[:_MAX_CALLS_POLLED]
+    place = next(filter(None, map(frames.outermost_place, calls)), None)
+    return readable(place.definition.partition(".")[0]) if place else None
+
+
 def find_gc_entry(image: Image, frames: FrameTable) -> int | None:
     """The address of `caml_call_gc`, which is what allocation sites call."""
     targets: Counter[int] = Counter()

@@ -5,8 +5,7 @@ The runtime needs it, so it survives `strip`. The layout is that of OCaml 4.11 a
 
 import struct
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -32,6 +31,7 @@ class Place(NamedTuple):
 class FrameTable:
     def __init__(self, data: bytes, base: int, scanner: Scanner, tables: list[int]) -> None:
         self._data = data
+        self._texts = lru_cache(maxsize=256)(self._read_texts)
         self._tables = sorted({table - base for table in tables})
         self.return_addresses, self.frame_sizes, self._offsets = scanner.index(tables)
 
@@ -60,18 +60,23 @@ class FrameTable:
             bisect_right(self.return_addresses, start), bisect_right(self.return_addresses, end)
         )
 
-    def module_around(self, index: int) -> range:
-        """The indexes of the neighbouring calls that come from the same compilation unit."""
+    def in_one_module(self, index: int, other: int) -> bool:
+        return self._module(index) == self._module(other)
 
-        def module(of: int) -> int:
-            return bisect_right(self._tables, self._offsets[of])
+    def module_calls(self, index: int) -> range:
+        """The indexes of the calls from the same compilation unit, whose code is in one piece."""
 
-        first = last = index
-        while first > 0 and module(first - 1) == module(index):
-            first -= 1
-        while last + 1 < len(self) and module(last + 1) == module(index):
-            last += 1
-        return range(first, last + 1)
+        def inside(other: int) -> bool:
+            return self.in_one_module(index, other)
+
+        calls = range(len(self))
+        return range(
+            bisect_left(calls, True, 0, index, key=inside),
+            bisect_left(calls, True, index + 1, key=lambda other: not inside(other)),
+        )
+
+    def _module(self, index: int) -> int:
+        return bisect_right(self._tables, self._offsets[index])
 
     def allocation_sites(self, limit: int) -> list[int]:
         """Some return addresses of calls to the collector."""
@@ -85,43 +90,53 @@ class FrameTable:
         return list(islice(found, limit))
 
     def outermost_place(self, index: int) -> Place | None:
-        places = self._places(self._offsets[index])
-        return places[-1] if places else None
+        try:
+            records = self._records(self._offsets[index])
+            return self._place(*records[-1]) if records else None
+        except struct.error:  # an offset that leaves the segment
+            return None
 
     def _places(self, descriptor: int) -> tuple[Place, ...]:
         try:
             return tuple(self._place(*record) for record in self._records(descriptor))
-        except struct.error:  # an offset that leaves the segment
+        except struct.error:
             return ()
 
-    def _records(self, descriptor: int) -> Iterator[tuple[int, int]]:
+    def _records(self, descriptor: int) -> list[tuple[int, int]]:
         """The offset of the name block and the packed position, for each level of inlining."""
+        records: list[tuple[int, int]] = []
+        record = self._first_record(descriptor)
+        while record and len(records) < _MAX_INLINING:
+            link, position = struct.unpack_from("<II", self._data, record)
+            records.append((record + (link & _NAME_OFFSET_MASK), position))
+            record = record + 8 if link & 1 else 0
+        return records
+
+    def _first_record(self, descriptor: int) -> int:
         flags, live = struct.unpack_from("<HH", self._data, descriptor + 8)
         if flags == RETURN_TO_C or not flags & _HAS_DEBUG_INFO:
-            return
+            return 0
         at, words = descriptor + 12 + 2 * live, 1
         if flags & _ALLOCATES:
             words = self._data[at]
             at += 1 + words
         at = at + 3 & ~3
         # Allocations that were combined have a word each, which is 0 where nothing is known.
-        distances = enumerate(struct.unpack_from(f"<{words}I", self._data, at))
-        record = next((at + 4 * index + distance for index, distance in distances if distance), 0)
-        for _ in range(_MAX_INLINING if record else 0):
-            link, position = struct.unpack_from("<II", self._data, record)
-            yield record + (link & _NAME_OFFSET_MASK), position
-            if not link & 1:
-                return
-            record += 8
+        for word in range(at, at + 4 * words, 4):
+            if distance := struct.unpack_from("<I", self._data, word)[0]:
+                return word + distance
+        return 0
 
     def _place(self, block: int, position: int) -> Place:
-        (file_distance,) = struct.unpack_from("<i", self._data, block)
         name, line = block + 4, position >> 12
         if self._packs_ranges:
             wide = position & _WIDE_RECORD
             name, line = (block + 12, line & 0x7FFFF) if wide else (name, position >> 19)
-        file = string_at(self._data, max(block + file_distance, 0))
-        return Place(string_at(self._data, name), file, line)
+        return Place(*self._texts(block, name), line)
+
+    def _read_texts(self, block: int, name: int) -> tuple[str, str]:
+        (file_distance,) = struct.unpack_from("<i", self._data, block)
+        return string_at(self._data, name), string_at(self._data, max(block + file_distance, 0))
 
     @cached_property
     def _packs_ranges(self) -> bool:
