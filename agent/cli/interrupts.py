@@ -11,7 +11,10 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 class Interrupts:
     """A context in which calling the object tells whether one of the signals has come."""
 
-    def __init__(self) -> None:
+    def __init__(self, launching: bool = False) -> None:
+        # A hang-up under nohup is not meant for us. A command that we launch inherits an ignored
+        # signal, but only if we leave it so.
+        self._left_ignored = _STOP_SIGNALS if launching else (signal.SIGHUP,)
         self.forward: Callable[[int], None] | None = None
         """If set, it gets the signals and we do not stop."""
         self._received = False
@@ -22,8 +25,7 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         for number in _STOP_SIGNALS:
-            # Under nohup, a hang-up is not meant for us.
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            if number not in self._left_ignored or signal.getsignal(number) != signal.SIG_IGN:
                 self._previous[number] = signal.signal(number, self._receive)
         return self
 

@@ -20,6 +20,8 @@ from agent.sampling.source import Sink
 RECORDING = "unikprof"
 _ENDING = f".{RECORDING}"
 _STANDARD_OUTPUT = "-"
+# These need no single samples, so memory does not grow with the length of the run.
+_OWN_FORMATS = (RECORDING, "text", "json", "folded", "svg", "html")
 
 
 class Writer(Sink, Protocol):
@@ -62,7 +64,8 @@ class Outputs:
         for recording in self._recordings:
             if not isinstance(recording, Path):
                 recording.seek(0)
-        profile = load_profile(self._recordings)
+        exported = self._format not in _OWN_FORMATS and not self._streamed
+        profile = load_profile(self._recordings, condensed=not exported)
         if self._format != RECORDING and not self._streamed:
             with ExitStack() as files:
                 FORMATS[self._format].write(profile, self._open_destination(files), self._options)

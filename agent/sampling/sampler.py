@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 _TICK = cython.declare(cython.int, Kind.TICK)
 _PAUSE = cython.declare(cython.int, Kind.PAUSE)
-_MAX_DEPTH = cython.declare(cython.int, MAX_DEPTH)
 _LARGEST_LOOK = cython.declare(cython.size_t, RECORD.size + 8 * MAX_DEPTH)
 # `run` hands over early past this size, so that deep stacks never pile up.
 _LARGEST_SLICE = cython.declare(cython.size_t, 1 << 20)
@@ -93,7 +92,6 @@ class Sampler:
     def _take_stacks(self, count: cython.int) -> cython.longlong:
         """Adds the looks, with stacks. Returns an upper bound on how long the target was held."""
         index: cython.int
-        registers = cython.declare(cython.ulonglong[17])
         target: Target = self._target
         before: cython.size_t = self._size
         start: cython.longlong = self._clock.now()
@@ -102,12 +100,12 @@ class Sampler:
             return 0
         for index in range(count):
             look: cython.pointer[Look] = target.looks + index
-            has_stack: cython.bint = look.wanted and target.registers(index, registers)
             record: cython.pointer[Record] = self._add(look.state, look.cpu_time, look.thread)
-            if has_stack:
+            if look.wanted:
                 frames = cython.cast(cython.p_ulonglong, record + 1)
-                record.depth = target.walker.walk_into(target.memory, registers, frames, _MAX_DEPTH)
-                record.end = target.walker.end
+                record.depth = target.walk(index, frames, cython.address(record.end))
+                # The target may know better, now that it has the thread still.
+                record.kind, record.value = look.state, look.cpu_time
                 self._size += 8 * record.depth
         if not target.release():
             self._size = before

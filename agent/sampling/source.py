@@ -37,8 +37,8 @@ class Subject(Protocol):
     def introduce(self, sink: Sink) -> None:
         """Tell a new sink all that is known of the subject's code."""
 
-    def update(self, sink: Sink) -> None:
-        """Tell the sink what has changed. Called before each batch."""
+    def deliver(self, sink: Sink, batch: Batch, sampling: Sampling) -> None:
+        """Pass on a batch of the sampling, along with any changes to the code that it ran."""
 
 
 class Source(Protocol):
@@ -89,7 +89,5 @@ class TimerSource:
                     self._samplers.wait(BATCH_INTERVAL)
                 for subject, sampling, sink in zip(self._subjects, samplings, sinks, strict=True):
                     if sampling.ending is None:
-                        batch = sampling.take()
-                        subject.update(sink)
-                        sink.add(batch)
+                        subject.deliver(sink, sampling.take(), sampling)
         return [sampling.ending or "" for sampling in samplings]

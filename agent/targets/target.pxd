@@ -19,4 +19,5 @@ cdef class Target:
     cdef int survey(self) except -2
     cdef bint hold(self) except -1
     cdef bint registers(self, int index, unsigned long long* registers) noexcept
+    cdef int walk(self, int index, unsigned long long* frames, unsigned char* end) noexcept
     cdef bint release(self) except -1

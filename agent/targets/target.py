@@ -9,16 +9,18 @@ from cython.cimports.libc.stdlib import free, realloc
 
 from hypercall.clock import Clock
 from symbolize.unwind.memory import Memory
-from symbolize.unwind.walker import Walker
+from symbolize.unwind.walker import MAX_DEPTH, Walker
 
 if TYPE_CHECKING:
     from cython.cimports.agent.targets.target import Look
+
+_MAX_DEPTH = cython.declare(cython.int, MAX_DEPTH)
 
 
 class Target:
     """Something with threads that can be held still: a domain's vCPUs, or a process.
 
-    A tick calls `survey`. If a look is wanted it goes on to `hold`, `registers` for each wanted
+    A tick calls `survey`. If a look is wanted it goes on to `hold`, `walk` for each wanted
     look, and `release`. Those and `begin`, `tidy`, `rest` and `end` run in the sampler's process;
     `rescue` and `close` run in the guardian's.
     """
@@ -59,6 +61,17 @@ class Target:
         False if there is no stack to take; the look's state may be corrected then.
         """
         return False
+
+    def walk(
+        self, index: cython.int, frames: cython.p_ulonglong, end: cython.p_uchar
+    ) -> cython.int:
+        """Write a look's stack, and why it ends. Returns its depth, or 0 if there is none."""
+        registers = cython.declare(cython.ulonglong[17])
+        if not self.registers(index, registers):
+            return 0
+        depth: cython.int = self.walker.walk_into(self.memory, registers, frames, _MAX_DEPTH)
+        end[0] = self.walker.end
+        return depth
 
     def release(self) -> cython.bint:
         """Let the target go on. False if it turns out to have run while it was read."""

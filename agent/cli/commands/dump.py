@@ -19,7 +19,10 @@ def command(selection: Selection, lines: bool) -> None:
     from agent.cli.messages import say_endings
     from agent.cli.stack_dump import StackDump
 
-    with Interrupts() as stop, attach(selection, stop, every_thread=True) as attached:
+    with (
+        Interrupts(bool(selection.command)) as stop,
+        attach(selection, stop, every_thread=True) as attached,
+    ):
         # The first tick is at once, and the second would come too late.
         source = attached.timer(frequency=1, duration=MILLISECOND)
         dumps = [StackDump(header) for header in source.headers]

@@ -69,7 +69,10 @@ def command(
 
     outputs = Outputs(output, format_name, Options(idle=idle))
     launched = bool(selection.command)
-    with Interrupts() as stop, attach(selection, stop, idle=idle, rival=bool(events)) as attached:
+    with (
+        Interrupts(launched) as stop,
+        attach(selection, stop, idle=idle, rival=bool(events)) as attached,
+    ):
         if events:
             source = attached.events(events, period, duration, xen_syms)
         else:

@@ -30,7 +30,7 @@ def command(selection: Selection, freq: int, duration: int | None, window: int, 
     from agent.cli.messages import say_endings
     from agent.cli.top_screen import open_screen
 
-    with Interrupts() as stop, attach(selection, stop) as attached:
+    with Interrupts(bool(selection.command)) as stop, attach(selection, stop) as attached:
         source = attached.timer(freq, duration, live=True)
         # A command that we launched keeps the keyboard.
         with open_screen(source.headers[0], window, sort, not selection.command) as screen:

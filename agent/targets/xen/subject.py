@@ -5,8 +5,9 @@ import re
 from collections.abc import Callable
 
 from agent.errors import AgentError
-from agent.recording.facts import Header
+from agent.recording.facts import Batch, Header
 from agent.recording.modules import Module
+from agent.sampling.samplers import Sampling
 from agent.sampling.source import Sink, new_header
 from agent.targets.image_options import ImageOptions
 from agent.targets.target import Target
@@ -66,8 +67,8 @@ class DomainSubject:
     def introduce(self, sink: Sink) -> None:
         sink.add_module(self.module)
 
-    def update(self, sink: Sink) -> None:
-        """A domain's code never changes."""
+    def deliver(self, sink: Sink, batch: Batch, sampling: Sampling) -> None:
+        sink.add(batch)
 
 
 def is_built(xen: Xen, domain: Domain) -> bool:
