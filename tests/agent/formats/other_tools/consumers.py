@@ -4,6 +4,8 @@ import json
 import os
 import re
 import subprocess
+import tempfile
+import time
 from collections import Counter
 from contextlib import contextmanager
 
@@ -82,13 +84,26 @@ def pprof_stacks(path, *options):
 def firefox_profiler(path):
     """The profiler's own command line, which loads a file with the same code as its page."""
     program = npm_package("@firefox-devtools/profiler-cli", "0.10.0") / "dist/profiler-cli.js"
-    settings = {"PROFILER_CLI_SESSION_DIR": str(path.parent), "PROFILER_CLI_NO_SYMBOLICATE": "1"}
+    with tempfile.TemporaryDirectory() as sessions:
+        env = os.environ | {
+            "PROFILER_CLI_SESSION_DIR": sessions,
+            "PROFILER_CLI_NO_SYMBOLICATE": "1",
+        }
 
-    def run(*arguments):
-        return output_of("node", program, *arguments, env=os.environ | settings)
+        def command(*arguments):
+            return ["node", program, *arguments, "--session", "test"]
 
-    run("load", path)
-    try:
-        yield lambda *arguments: json.loads(run(*arguments, "--json"))
-    finally:
-        run("stop")
+        # Its `load` would start this daemon too, but gives up on it after half a second.
+        with subprocess.Popen(command("--daemon", path), env=env) as daemon:
+            try:
+                _wait_for_success(command("status"), env)
+                yield lambda *words: json.loads(output_of(*command(*words, "--json"), env=env))
+            finally:
+                daemon.kill()
+
+
+def _wait_for_success(command, env):
+    deadline = time.monotonic() + 60
+    while (done := subprocess.run(command, env=env, capture_output=True, check=False)).returncode:
+        assert time.monotonic() < deadline, done.stderr.decode()
+        time.sleep(0.1)
