@@ -6,12 +6,14 @@ from uuid import UUID
 
 from hypercall import layouts
 from hypercall.layouts import DomainFlag, Domctl, MemoryOp, Sysctl, XenVersion
-from sim.domain import Domain, Runstate, Vcpu
+from hypercall.xenpmu import DOMCTL_GETVCPUAFFINITY, VCPU_AFFINITY
+from hypercall.xentrace_records import Runstate
+from sim.counters.pmu import CPU_KHZ
+from sim.domain import Domain, Vcpu
 from sim.errors import Refusal
 from sim.structs import cleared_struct_at, copy_out, struct_at
 from sim.toolstack import Toolstack
 
-CPU_KHZ = 2_500_000
 _DOM0_PAGES = 1 << 19
 _NO_SHUTDOWN_CODE = 0xFFFF  # what is left of Xen's ~0 once it is shifted into the flags
 _DOMCTL_BODY, _SYSCTL_BODY = layouts.DOMCTL.offset("u"), layouts.SYSCTL.offset("u")
@@ -40,6 +42,7 @@ class Control:
             Domctl.GETVCPUINFO: self._vcpu_info,
             Domctl.GET_ADDRESS_SIZE: self._address_size,
             Domctl.GETHVMCONTEXT_PARTIAL: self._hvm_context,
+            DOMCTL_GETVCPUAFFINITY: self._vcpu_affinity,
         }
 
     def xen_version(self, command: int, pointer: int) -> int:
@@ -143,7 +146,7 @@ class Control:
         processor = domain.machine.processors.get(vcpu.number)
         if processor is None:
             raise Refusal(errno.ENODATA)
-        self._interrupt(vcpu)
+        self._scheduler.interrupt(vcpu)
         context = cleared_struct_at(layouts.VCPU_CONTEXT, call.ctxt)
         context.flags = layouts.VGCF_IN_KERNEL | (layouts.VGCF_ONLINE if vcpu.online else 0)
         for name, value in zip(_USER_REGS, processor.registers(), strict=True):
@@ -166,19 +169,18 @@ class Control:
         if call.buffer:
             if call.bufsz < layouts.HVM_CPU.size:
                 raise Refusal(errno.ENOBUFS)
-            self._interrupt(vcpu)
+            self._scheduler.interrupt(vcpu)
             processor = machine.processors[vcpu.number]
             state = cleared_struct_at(layouts.HVM_CPU, call.buffer)
             state.rip, state.msr_efer = processor.rip, processor.efer
             state.cr0, state.cr3, state.cr4 = processor.control_registers()
         call.bufsz = layouts.HVM_CPU.size
 
-    def _interrupt(self, vcpu: Vcpu) -> None:
-        """Xen takes a vCPU off its CPU for a moment to read its registers."""
-        if vcpu.state is Runstate.RUNNING:
-            for online in (False, True):
-                vcpu.online = online
-                self._scheduler.update(vcpu)
+    def _vcpu_affinity(self, domain: Domain, body: int) -> None:
+        call = struct_at(VCPU_AFFINITY, body)
+        bits = sum(1 << cpu for cpu in _vcpu(domain, call.vcpu, errno.EINVAL).affinity)
+        size = -(-call.cpumap_hard__nr_bits // 8)
+        copy_out(call.cpumap_hard__bitmap, (bits % 256**size).to_bytes(size, "little"))
 
 
 def _vcpu(domain: Domain, number: int, error: int) -> Vcpu:

@@ -1,21 +1,14 @@
 """A simulated domain and its vCPUs: the state that Xen keeps for them."""
 
 from dataclasses import dataclass, field
-from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hypercall.xentrace_records import Runstate
 from sim.machine.requests import Request
 
 if TYPE_CHECKING:
     from sim.machine.machine import Machine
-
-
-class Runstate(IntEnum):
-    RUNNING = 0
-    RUNNABLE = 1
-    BLOCKED = 2
-    OFFLINE = 3
 
 
 @dataclass(frozen=True)
@@ -59,6 +52,8 @@ class Vcpu:
     """Recent running time, up to `since`. Older time counts for less."""
     emulated: int = 0
     """The part of its CPU time whose instructions have been executed."""
+    leaves_xen: int = 0
+    """The CPU time at which its last hypercall ends."""
     request: Request | None = None
     """What it will ask for once its CPU time reaches `emulated`."""
 

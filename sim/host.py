@@ -3,15 +3,20 @@
 import errno
 import os
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from random import Random
 
-from hypercall.layouts import DOMID_SELF, DOMID_XEN, MULTICALL_ENTRY, Op
+from hypercall.layouts import DOMID_SELF, DOMID_XEN, MULTICALL_ENTRY, Op, Sysctl
 from hypercall.transport import Region, Transport
 from sim import pages
 from sim.control import Control
+from sim.counters.pmu import Pmu
+from sim.counters.xenoprof import Xenoprof
+from sim.counters.xenpmu import Vpmu
+from sim.counters.xentrace import TraceBuffers
 from sim.domain import Domain
 from sim.errors import Refusal
-from sim.pages import Pages
+from sim.pages import Pages, SharedHeap
 from sim.structs import struct_at
 from sim.toolstack import Toolstack
 
@@ -26,13 +31,24 @@ class SimulatedHost(Transport):
 
     simulated = True
 
-    def __init__(self, seed: int = 0, cpus: int = 4, version: tuple[int, int] = (4, 17)) -> None:
+    def __init__(
+        self,
+        seed: int = 0,
+        cpus: int = 4,
+        version: tuple[int, int] = (4, 17),
+        xentrace: bool = True,
+    ) -> None:
+        """Like Debian's builds, it has xenoprof up to 4.17. Qubes builds Xen without xentrace."""
         self.xl = Toolstack(cpus, Random(seed))
         self.scheduler = self.xl.scheduler
         self.mappings = 0
         """How many regions from `map_frames` are open."""
+        self._seed = seed
         self._caught_up = 0
-        self._shared: dict[int, list[Pages]] = {DOMID_SELF: [], DOMID_XEN: []}
+        self._heap = SharedHeap()
+        self.trace = TraceBuffers(self.scheduler, self._heap)
+        self.xenoprof = Xenoprof(self.xl, self._heap, lambda: self.pmu)
+        self.vpmu = Vpmu(self.xl)
         control = Control(self.xl, version)
         self._handlers: dict[int, Callable[[int, int], int]] = {
             Op.XEN_VERSION: control.xen_version,
@@ -40,7 +56,17 @@ class SimulatedHost(Transport):
             Op.DOMCTL: control.domctl,
             Op.MEMORY_OP: control.memory_op,
             Op.MULTICALL: self._multicall,
+            Op.XENPMU_OP: self.vpmu.hypercall,
         }
+        if xentrace:
+            control.sysctls[Sysctl.TBUF_OP] = self.trace.control
+        if version < (4, 18):
+            self._handlers[Op.XENOPROF_OP] = self.xenoprof.hypercall
+
+    @cached_property
+    def pmu(self) -> Pmu:
+        """It counts from its first use on, so that a host that has none runs faster."""
+        return Pmu(self.scheduler, Random(self._seed))
 
     def hypercall(self, op: int, first: int, second: int) -> int:
         self._spend(_CALL_TIME)
@@ -62,7 +88,7 @@ class SimulatedHost(Transport):
     def map_frames(self, domain_id: int, frames: Sequence[int], writable: bool = False) -> Region:
         self._spend(_MAP_TIME)
         domain = self.xl.domains.get(domain_id)
-        if domain is None and domain_id not in self._shared:
+        if domain is None and domain_id not in (DOMID_SELF, DOMID_XEN):
             raise _os_error(errno.ESRCH)
         if not frames:
             raise _os_error(errno.EINVAL)
@@ -87,9 +113,8 @@ class SimulatedHost(Transport):
         return region
 
     def _xen_pages(self, owner: int, frame: int) -> Pages:
-        for shared in self._shared[owner]:
-            if frame in shared.frames:
-                return shared
+        if found := self._heap.find(owner, frame):
+            return found
         raise _os_error(errno.EINVAL)
 
     def _guest_pages(self, domain: Domain, frame: int) -> Pages:

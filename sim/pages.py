@@ -32,6 +32,28 @@ class Pages:
         return (frame - self.frames.start) * PAGE_SIZE
 
 
+class SharedHeap:
+    """Xen's own pages that dom0 may map, if it names the right owner."""
+
+    def __init__(self) -> None:
+        self._owners: dict[Pages, int] = {}
+        self._next_frame = 0x100000
+
+    def allocate(self, count: int, owner: int) -> Pages:
+        pages = Pages(count, self._next_frame)
+        self._next_frame += count
+        self._owners[pages] = owner
+        return pages
+
+    def free(self, pages: Pages) -> None:
+        assert not pages.mappings, "a real Xen would crash on freeing a page that is mapped"
+        del self._owners[pages]
+
+    def find(self, owner: int, frame: int) -> Pages | None:
+        found = (p for p, known in self._owners.items() if known == owner and frame in p.frames)
+        return next(found, None)
+
+
 def allocate(size: int) -> Region:
     pages = Pages(-(-size // PAGE_SIZE))
     view = memoryview(pages.data)[:size]

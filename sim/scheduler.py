@@ -6,7 +6,8 @@ from collections.abc import Callable
 from random import Random
 
 from hypercall.layouts import DOMID_IDLE
-from sim.domain import Domain, Runstate, Vcpu
+from hypercall.xentrace_records import Runstate
+from sim.domain import Domain, Vcpu
 from sim.machine.requests import Request, Work
 
 DOM0_CPU = 0
@@ -63,13 +64,14 @@ class Scheduler:
             for cpu in [cpu for cpu, end in self._slice_ends.items() if end <= self.now]:
                 self._reschedule(cpu)
             if self.now >= deadline:
+                self._tell(self.current[DOM0_CPU], Runstate.RUNNING)
                 return
 
     def update(self, vcpu: Vcpu) -> None:
         """Act on a change to whether, or where, this vCPU may run."""
         wanted = _resting_state(vcpu)
         if vcpu.state is Runstate.RUNNING:
-            if wanted is not Runstate.RUNNABLE or vcpu.cpu not in vcpu.affinity:
+            if wanted is not Runstate.RUNNABLE:
                 self._reschedule(vcpu.cpu)
             return
         if vcpu.state is Runstate.RUNNABLE:
@@ -78,6 +80,13 @@ class Scheduler:
             self._enter(vcpu, wanted)
         if wanted is Runstate.RUNNABLE:
             self._enqueue(vcpu)
+
+    def interrupt(self, vcpu: Vcpu) -> None:
+        """Take a running vCPU off its CPU for a moment, as Xen does to read or to move it."""
+        if vcpu.state is Runstate.RUNNING:
+            for online in (False, True):
+                vcpu.online = online
+                self.update(vcpu)
 
     def _advance(self, horizon: int) -> Vcpu | None:
         """Move time to the horizon, or to the first request before it. Returns who made that."""
@@ -100,7 +109,7 @@ class Scheduler:
             done, request = machine.run(budget, vcpu.number)
             vcpu.emulated += int(done / speed) + 1
             if isinstance(request, Work):
-                vcpu.emulated += request.nanoseconds
+                vcpu.emulated = vcpu.leaves_xen = vcpu.emulated + request.nanoseconds
             else:
                 vcpu.request = request
 

@@ -56,5 +56,9 @@ def cleared_struct_at(layout: Layout, address: int) -> Any:
     return struct_at(layout, address)
 
 
+def copy_in(address: int, size: int) -> bytes:
+    return ctypes.string_at(checked(address), size)
+
+
 def copy_out(address: int, data: bytes) -> None:
     ctypes.memmove(checked(address), data, len(data))

@@ -75,6 +75,8 @@ class Toolstack:
 
     def pin(self, vcpu: Vcpu, cpus: set[int]) -> None:
         vcpu.affinity = self._checked_cpus(frozenset(cpus))
+        if vcpu.cpu not in cpus:
+            self.scheduler.interrupt(vcpu)
         self.scheduler.update(vcpu)
 
     def shut_down(self, domain: Domain, reason: str = "poweroff") -> None:

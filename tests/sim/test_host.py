@@ -9,7 +9,7 @@ from hypercall.domains import find_domain, get_domain, list_domains
 from hypercall.errors import XenError
 from hypercall.layouts import Domctl, Op
 from hypercall.xen import HypercallError, Xen
-from sim.domain import Runstate
+from hypercall.xentrace_records import Runstate
 from sim.host import SimulatedHost
 from sim.toolstack import BUILD_TIME, CLEAN_UP_TIME, STAND_IN
 from tests.guests import build
@@ -191,7 +191,7 @@ def test_busy_guests_share_the_cpus_fairly_and_migrate():
     times = [domain.cpu_time(host.now()) for domain in domains]
     assert sum(times) == 2 * 3000 * MS
     assert times == pytest.approx([2000 * MS] * 3, rel=0.02)
-    assert len(places) == 6
+    assert places >= {(domain.id, cpu) for domain in domains for cpu in (1, 2)}
 
 
 def test_a_guest_that_wakes_preempts_a_busy_one():

@@ -1,0 +1,1 @@
+"""Time, switches and hardware events for each vCPU, kept apart as Xen schedules it."""

@@ -1,0 +1,1 @@
+"""The simulated host's hardware counters, and the three interfaces that Xen has around them."""
