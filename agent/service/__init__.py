@@ -1,0 +1,1 @@
+"""The daemon: profiles the named guests of a host all the time."""

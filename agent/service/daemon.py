@@ -1,0 +1,178 @@
+"""The daemon's main loop, and what a reload changes."""
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from agent.errors import AgentError
+from agent.profile.figures import counted
+from agent.sampling.samplers import Samplers
+from agent.service.calendar import Calendar
+from agent.service.config.settings import Settings
+from agent.service.feeds import Feed, TimerFeed, is_progressing
+from agent.service.figures import Figures
+from agent.service.guest import Storage
+from agent.service.pulls import NotProfiledError, Pulls
+from agent.service.roster import Roster
+from agent.service.store import Store
+from agent.service.systemd.notify import Notifier
+from agent.units import MILLISECOND
+from hypercall.errors import XenError
+from hypercall.xen import Xen
+from symbolize.errors import ImageError
+
+if TYPE_CHECKING:
+    from agent.service.push.pusher import Pusher
+    from agent.service.web.server import WebServer
+
+log = logging.getLogger(__name__)
+
+# Half the cost of a batch is fixed, and a kill must not lose more than a second.
+_TURN = 500 * MILLISECOND
+
+
+class Daemon:
+    """Call `turn` again and again, and then `close`."""
+
+    def __init__(self, xen: Xen, samplers: Samplers, settings: Settings) -> None:
+        self.settings = settings
+        self.figures = Figures()
+        self.notifier = Notifier()
+        self.web: WebServer | None = None
+        self._xen = xen
+        self._samplers = samplers
+        self._pulls = Pulls()
+        self._pusher: Pusher | None = None
+        self._refused_reload = False
+        feed = self._new_feed(settings)
+        self.storage = Storage(Store(settings.directory), settings.window, Calendar(xen.transport))
+        self.roster = Roster(xen, settings, feed, self.figures, self.storage)
+        try:
+            self._apply(settings)
+        except BaseException:
+            self.close()
+            raise
+
+    def turn(self) -> None:
+        """Let the guests be sampled for a moment, and deal with all that came of it."""
+        self.roster.update()
+        self._assign_pulls()
+        self.notifier.status(self._status())
+        self._samplers.wait(min(_TURN, self.settings.window))
+        self.roster.feed.collect()
+        now = self.storage.calendar.now()
+        self.storage.store.tidy(now, self.settings.keep, self.settings.max_size)
+        if is_progressing(self.roster.feed):
+            self.notifier.alive()
+
+    def reload(self, read: Callable[[], Settings]) -> None:
+        """If anything in the new settings cannot be had, none of them takes effect."""
+        self.notifier.reloading()
+        try:
+            self._apply(read())
+        except (AgentError, ImageError, XenError) as error:
+            log.error("Not reloaded, so the running settings stay: %s", error)
+            self._refused_reload = True
+        else:
+            log.info("Reloaded")
+            self._refused_reload = False
+        self.figures.reloads["refused" if self._refused_reload else "ok"] += 1
+        self.notifier.ready()
+
+    def close(self) -> None:
+        """The guests come first. What has not been pushed waits for the next start."""
+        self.roster.close()
+        if self.web:
+            self.web.close()
+        for pull in self._pulls.arrived():
+            pull.refuse(AgentError("the daemon is stopping"))
+        if self._pusher:
+            self._pusher.flush()
+            self._pusher.close()
+        self.storage.store.close()
+
+    def _apply(self, new: Settings) -> None:
+        old, store = self.settings, self.storage.store
+        same_source = (new.events, new.period, new.xen_syms) == (
+            old.events,
+            old.period,
+            old.xen_syms,
+        )
+        feed = self.roster.feed if same_source else self._new_feed(new)
+        with ExitStack() as undo:
+            if new.directory.resolve() != store.directory.resolve():
+                store = Store(new.directory)
+                undo.callback(store.close)
+            pusher = self._new_pusher(new, store)
+            self._listen(new)
+            undo.pop_all()
+        self.settings = new
+        self.roster.configure(new, feed)
+        self._store_in(store, new)
+        if self._pusher:
+            self._pusher.close()
+        self._pusher = pusher
+        if pusher:
+            pusher.start()
+        if not new.domains:
+            log.warning("Nothing is profiled, since `domains` names no guest")
+
+    def _store_in(self, store: Store, new: Settings) -> None:
+        old = self.storage.store
+        if (store, new.window, bool(new.push)) != (old, self.storage.window, old.pushing):
+            for guest in self.roster.guests:
+                guest.end_window()
+        if store is not old:
+            old.close()
+        self.storage.store, self.storage.window = store, new.window
+        store.pushing = bool(new.push)
+        store.retention.reconsider()
+
+    def _new_feed(self, settings: Settings) -> Feed:
+        return TimerFeed(self._xen, self._samplers)
+
+    def _new_pusher(self, settings: Settings, store: Store) -> "Pusher | None":
+        if not settings.push:
+            return None
+        from agent.service.push.pusher import Pusher
+
+        return Pusher(settings.push, store.outbox, self.figures.pushes, self.storage.calendar.now)
+
+    def _listen(self, settings: Settings) -> None:
+        if not (settings.listen or self.web):
+            return
+        from agent.service.web.metrics import Metrics
+        from agent.service.web.server import WebServer
+
+        metrics = Metrics(self.figures, self.storage, self._xen.transport.simulated)
+        web = self.web or WebServer(metrics, self._pulls)
+        web.configure(settings)
+        self.web = web
+
+    def _assign_pulls(self) -> None:
+        for pull in self._pulls.arrived():
+            guests = [guest for guest in self.roster.guests if guest.header]
+            found = [guest for guest in guests if str(guest.domain.id) == pull.domain] or [
+                guest for guest in guests if guest.domain.name == pull.domain
+            ]
+            if found:
+                found[0].serve(pull)
+            else:
+                names = ", ".join(guest.domain.name for guest in guests) or "none"
+                pull.refuse(
+                    NotProfiledError(f"that domain is not being profiled. These are: {names}")
+                )
+
+    def _status(self) -> str:
+        guests = self.roster.guests
+        slowed = [g.domain.name for g in guests if 0 < g.figures.rate < g.settings.freq]
+        parts = [
+            f"Profiling {counted(len(guests), 'guest')}",
+            slowed and f"slowed by the budget: {', '.join(slowed)}",
+            self.roster.failing and f"cannot profile: {', '.join(self.roster.failing)}",
+            self.storage.store.trouble.message and "cannot write windows",
+            self._pusher and self._pusher.trouble.message and "cannot push",
+            self._refused_reload and "the last reload was refused",
+        ]
+        return "; ".join(str(part) for part in parts if part)

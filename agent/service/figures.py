@@ -1,0 +1,72 @@
+"""Running totals for /metrics. The main loop writes them, and any thread may read them."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from agent.recording.facts import CPU_TIME, Batch
+from agent.units import SECOND
+
+# Long enough for a last scrape, and for totals to carry on across a reboot.
+_REMEMBERED_FOR = 600 * SECOND
+
+
+@dataclass
+class GuestFigures:
+    """Of all the domains that have had one name. Times are in nanoseconds."""
+
+    seen: int = 0
+    profiled: bool = False
+    rate: int = 0
+    samples: int = 0
+    idle_samples: int = 0
+    ticks: int = 0
+    missed_ticks: int = 0
+    paused_time: int = 0
+    cpu_time: int = 0
+    unsampled_time: int = 0
+    gap_time: int = 0
+    rate_cuts: int = 0
+    restarts: int = 0
+    failures: int = 0
+    windows: int = 0
+    write_errors: int = 0
+    dropped_samples: int = 0
+    ends: Counter[int] = field(default_factory=Counter)
+    """Busy samples, by how their walks ended."""
+    events: Counter[str] = field(default_factory=Counter)
+
+    def add(self, batch: Batch, events: Sequence[str]) -> None:
+        ends = [sample.end for sample in batch.samples if not sample.idle]
+        self.ends.update(ends)
+        self.samples += len(ends)
+        self.idle_samples += len(batch.samples) - len(ends)
+        for index, event in enumerate(events):
+            if event != CPU_TIME:
+                self.events[event] += sum(s.weight for s in batch.samples if s.event == index)
+        tally = batch.tally
+        self.ticks += tally.ticks
+        self.missed_ticks += tally.missed_ticks
+        self.paused_time += tally.paused_time
+        self.cpu_time += tally.cpu_time
+        self.unsampled_time += tally.unsampled_time
+
+
+@dataclass
+class Figures:
+    guests: dict[str, GuestFigures] = field(default_factory=dict)
+    pushes: Counter[str] = field(default_factory=Counter)
+    reloads: Counter[str] = field(default_factory=Counter)
+    event_restarts: int = 0
+
+    def of(self, name: str) -> GuestFigures:
+        return self.guests.setdefault(name, GuestFigures())
+
+    def update(self, present: Collection[str], profiled: Collection[str], now: int) -> None:
+        """Forgets guests that are long gone, since a host may see endlessly many names."""
+        for name in present:
+            self.of(name).seen = now
+        for name, figures in list(self.guests.items()):
+            figures.profiled = name in profiled
+            if now - figures.seen > _REMEMBERED_FOR:
+                del self.guests[name]

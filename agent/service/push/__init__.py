@@ -1,0 +1,1 @@
+"""Sends finished windows to Grafana Pyroscope."""

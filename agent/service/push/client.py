@@ -1,0 +1,146 @@
+"""Makes one request of Pyroscope's push API, and says what the answer means for the next."""
+
+import base64
+import ssl
+from enum import Enum
+from http import HTTPStatus
+from typing import NamedTuple
+
+import urllib3
+from urllib3.exceptions import HTTPError, InvalidHeader
+
+from agent import __version__
+from agent.service.config.secrets import read_secret
+from agent.service.config.settings import ConfigError, PushSettings
+
+PATH = "/push.v1.PusherService/Push"
+
+_TIMEOUT_SECONDS = 10
+_LONGEST_ANSWER = 64 << 10
+_PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+_INVALID = (
+    HTTPStatus.BAD_REQUEST,
+    HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+    HTTPStatus.UNPROCESSABLE_ENTITY,
+)
+
+
+class Result(Enum):
+    """The values are those of the metric's `result` label."""
+
+    OK = "ok"
+    RETRY = "retry"
+    """The server is away or busy."""
+    REJECTED = "rejected"
+    """It will never take this profile."""
+    REFUSED = "refused"
+    """It takes nothing from us: the credentials or the address are wrong."""
+
+
+class Answer(NamedTuple):
+    result: Result
+    reason: str = ""
+    retry_after: float = 0
+
+
+class Client:
+    def __init__(self, settings: PushSettings) -> None:
+        self._settings = settings
+        self._url = settings.url.removesuffix(PATH) + PATH
+        try:
+            secure = self._url.startswith("https")
+            context = ssl.create_default_context(cafile=settings.ca_file) if secure else None
+        except OSError as error:
+            raise ConfigError(
+                f"push.ca_file: cannot read certificates from {settings.ca_file}: {error.strerror}"
+            ) from error
+        # Retries are the pusher's, since they last an hour and must outlive a restart.
+        self._pool = urllib3.PoolManager(
+            1, ssl_context=context, retries=False, timeout=_TIMEOUT_SECONDS
+        )
+
+    def send(self, body: bytes) -> Answer:
+        try:
+            credentials = self._credentials()
+        except ConfigError as error:
+            return Answer(Result.RETRY, str(error))
+        try:
+            response = self._pool.request(
+                "POST",
+                self._url,
+                body=body,
+                headers=self._headers(credentials),
+                redirect=False,
+                preload_content=False,
+                decode_content=False,
+            )
+        except HTTPError as error:
+            return Answer(Result.RETRY, _describe(error))
+        text = _read(response)
+        for secret in credentials[1:]:
+            text = text.replace(secret, "[secret]")
+        return _judge(response, text)
+
+    def close(self) -> None:
+        self._pool.clear()
+
+    def _credentials(self) -> tuple[str, ...]:
+        """The scheme, what is sent, and any other form of it. Read each time, so it can rotate."""
+        settings = self._settings
+        if settings.token_file:
+            return "Bearer", read_secret(settings.token_file, "push.token_file")
+        if settings.password_file:
+            password = read_secret(settings.password_file, "push.password_file")
+            return (
+                "Basic",
+                base64.b64encode(f"{settings.username}:{password}".encode()).decode(),
+                password,
+            )
+        return ()
+
+    def _headers(self, credentials: tuple[str, ...]) -> dict[str, str]:
+        headers = {
+            "Content-Type": "application/json",
+            "Connect-Protocol-Version": "1",
+            "User-Agent": f"unikprof/{__version__}",
+            "Authorization": " ".join(credentials[:2]),
+            "X-Scope-OrgID": self._settings.tenant,
+        }
+        return {name: value for name, value in headers.items() if value}
+
+
+def _read(response: urllib3.BaseHTTPResponse) -> str:
+    """The status has been given, so a body that is cut or endless changes nothing."""
+    try:
+        content = response.read(_LONGEST_ANSWER)
+    except HTTPError:
+        content = b""
+    if not response.closed:
+        response.close()
+    response.release_conn()
+    return content.decode(errors="replace")
+
+
+def _judge(response: urllib3.BaseHTTPResponse, text: str) -> Answer:
+    status = response.status
+    if status < HTTPStatus.MULTIPLE_CHOICES:
+        return Answer(Result.OK)
+    if status in _INVALID:
+        return Answer(Result.REJECTED, f"status {status}: {text[:300]}")
+    if status not in _PASSING and status < HTTPStatus.INTERNAL_SERVER_ERROR:
+        return Answer(Result.REFUSED, f"status {status}. Check the url, tenant and credentials")
+    try:
+        wait = urllib3.Retry().get_retry_after(response) or 0
+    except (InvalidHeader, ValueError, OverflowError):
+        wait = 0
+    return Answer(Result.RETRY, f"status {status}", wait)
+
+
+def _describe(error: HTTPError) -> str:
+    """urllib3's own text has addresses in memory, and may quote what the server sent."""
+    cause = error.__cause__ or error.__context__
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({cause.verify_message}). Check push.ca_file"
+    if isinstance(cause, OSError):
+        return cause.strerror or ("timed out" if isinstance(cause, TimeoutError) else "cut off")
+    return type(error).__name__

@@ -1,0 +1,132 @@
+"""Empties the outbox, in a thread that sampling never waits for."""
+
+import logging
+import random
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from agent.errors import AgentError
+from agent.profile.load import load_profile
+from agent.service.config.settings import PushSettings
+from agent.service.push.client import Answer, Client, Result
+from agent.service.push.outbox import FURTHEST_AHEAD, OLDEST, Letter, Outbox
+from agent.service.push.parts import Part, parts_of
+from agent.service.systemd.journal import Trouble
+from agent.units import SECOND
+
+log = logging.getLogger(__name__)
+
+FIRST_WAIT = 0.5
+_LONGEST_WAIT = 300.0
+# A wait ends this many seconds before a window is too old to be sent, but is at least as long.
+_LAST_CALL = 10.0
+_BYTES_A_SECOND = 3_500_000
+_IDLE_SECONDS = 5.0
+_PARTING_SECONDS = 2.0
+
+
+class Pusher:
+    """`results` counts requests by their `Result`. `now` gives the Unix time."""
+
+    def __init__(
+        self, settings: PushSettings, outbox: Outbox, results: Counter[str], now: Callable[[], int]
+    ) -> None:
+        self.trouble = Trouble(log)
+        self._rejections = Trouble(log)
+        self._settings = settings
+        self._client = Client(settings)
+        self._outbox = outbox
+        self._results = results
+        self._now = now
+        self._wait = FIRST_WAIT
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="pusher", daemon=True)
+
+    def start(self) -> None:
+        self._release_held()
+        self._thread.start()
+
+    def flush(self) -> None:
+        """Give the last windows a moment to go out, unless the server is known to be away."""
+        deadline = time.monotonic() + _PARTING_SECONDS
+        while self._outbox and not self.trouble.message and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+    def close(self) -> None:
+        """Does not wait for a request that is under way."""
+        self._stopping.set()
+        self._outbox.posted.set()
+
+    def _run(self) -> None:
+        with self._outbox.sending:
+            while not self._stopping.is_set():
+                self._outbox.posted.clear()
+                due = [letter for letter in self._outbox.letters() if self._is_due(letter)]
+                for letter in due:
+                    if not self._deliver(letter):
+                        break
+                if not due and not self._stopping.is_set():
+                    self._outbox.posted.wait(_IDLE_SECONDS)
+        self._client.close()
+
+    def _is_due(self, letter: Letter) -> bool:
+        return not letter.held and -FURTHEST_AHEAD < self._now() - letter.started < OLDEST
+
+    def _deliver(self, letter: Letter) -> bool:
+        """Returns whether to go straight on to the next."""
+        try:
+            profile = load_profile([self._outbox.path(letter)])
+            parts = parts_of(profile, self._settings.labels)[letter.sent :]
+            for part in parts:
+                result = self._send(part, letter)
+                if result in (Result.RETRY, Result.REFUSED):
+                    return False
+                if part is not parts[-1]:
+                    self._outbox.advance(letter)
+        except (AgentError, OSError) as error:
+            # If it is gone, it has expired and been counted.
+            if not isinstance(error, FileNotFoundError):
+                self._results["unusable"] += 1
+                log.warning("Cannot push %s: %s", letter.place.file, error)
+        self._outbox.remove(letter)
+        return True
+
+    def _send(self, part: Part, letter: Letter) -> Result:
+        """Tries until there is a final answer, the window is too old, or we are stopped."""
+        while self._is_due(letter) and not self._stopping.is_set():
+            answer = self._client.send(part.body)
+            self._results[answer.result.value] += 1
+            self._heed(answer)
+            if answer.result is not Result.RETRY:
+                self._stopping.wait(part.size / _BYTES_A_SECOND)
+                return answer.result
+            self._stopping.wait(self._next_wait(answer, letter))
+        return Result.RETRY
+
+    def _heed(self, answer: Answer) -> None:
+        url = self._settings.url
+        if answer.result is Result.OK:
+            self._wait = FIRST_WAIT
+            if self.trouble.message:
+                self._release_held()
+            self.trouble.clear(f"Pushing to {url} works again")
+        elif answer.result is Result.REJECTED:
+            self._rejections.report(f"{url} rejected a window, with {answer.reason}")
+        else:
+            self.trouble.report(f"Cannot push to {url}: {answer.reason}. Windows wait for an hour")
+        if answer.result is Result.REFUSED:
+            # None is offered again. The next new window finds out whether it has been put right.
+            for letter in self._outbox.letters():
+                letter.held = True
+
+    def _next_wait(self, answer: Answer, letter: Letter) -> float:
+        left = (letter.started + OLDEST - self._now()) / SECOND
+        wait = min(self._wait * random.uniform(0.9, 1.1), max(left - _LAST_CALL, _LAST_CALL))
+        self._wait = min(2 * self._wait, _LONGEST_WAIT)
+        return max(wait, min(answer.retry_after, _LONGEST_WAIT))
+
+    def _release_held(self) -> None:
+        for letter in self._outbox.letters():
+            letter.held = False

@@ -1,0 +1,194 @@
+"""Follows the named guests as they start, reboot, are renamed, leave and die."""
+
+import logging
+from collections.abc import Iterable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from agent.errors import AgentError
+from agent.service.chores import executor_for
+from agent.service.config.settings import GuestSettings, Settings
+from agent.service.feeds import Feed
+from agent.service.figures import Figures
+from agent.service.guest import Guest, Storage
+from agent.service.systemd.journal import Trouble
+from agent.targets.image_options import ImageOptions
+from agent.targets.xen.subject import DomainSubject
+from agent.units import SECOND
+from hypercall.domains import Domain, get_domain, list_domains
+from hypercall.errors import XenError
+from hypercall.xen import Xen
+from symbolize.errors import ImageError
+
+log = logging.getLogger(__name__)
+
+_WATCHES = ("@introduceDomain", "@releaseDomain")
+# No watch tells of a rename, as at the end of a migration, or of a guest's first unpause.
+_SCAN_EVERY = 5 * SECOND
+_EAGER_FOR = 30 * SECOND
+_FIRST_RETRY, _LAST_RETRY = SECOND, 60 * SECOND
+_EXPECTED = (AgentError, ImageError, XenError, OSError)
+
+
+@dataclass
+class _Entry:
+    """A named domain. It is being prepared, or profiled, or is waiting for another try."""
+
+    domain: Domain
+    settings: GuestSettings
+    preparing: Future[DomainSubject] | None = None
+    guest: Guest | None = None
+    tried: int = 0
+    retry_at: int = 0
+    patience: int = _FIRST_RETRY
+    trouble: Trouble = field(default_factory=lambda: Trouble(log))
+
+    def is_still(self, domain: Domain | None) -> bool:
+        """Ids are used again, and a reboot keeps the UUID, but CPU time starts from nothing."""
+        old = self.domain
+        return (
+            domain is not None
+            and not domain.ended
+            and (domain.uuid, domain.name) == (old.uuid, old.name)
+            and domain.cpu_time >= old.cpu_time
+        )
+
+
+class Roster:
+    def __init__(
+        self, xen: Xen, settings: Settings, feed: Feed, figures: Figures, storage: Storage
+    ) -> None:
+        self.feed = feed
+        self._xen = xen
+        self._settings = settings
+        self._figures = figures
+        self._storage = storage
+        self._entries: dict[int, _Entry] = {}
+        # Reading a large image takes seconds, and a 32-bit guest is waited for.
+        self._chores = executor_for(xen, 2)
+        self._scan_at = self._stirred = 0
+        for path in _WATCHES:
+            xen.transport.watch_store(path)
+
+    @property
+    def guests(self) -> list[Guest]:
+        return [entry.guest for entry in self._entries.values() if entry.guest]
+
+    @property
+    def failing(self) -> list[str]:
+        """The names of the guests that should be profiled, and cannot be."""
+        return [e.domain.name for e in self._entries.values() if e.trouble.message and not e.guest]
+
+    def configure(self, settings: Settings, feed: Feed) -> None:
+        """Guests whose source and image stay the same are sampled without a break."""
+        self._settings = settings
+        outdated = []
+        for entry in self._entries.values():
+            old, entry.settings = entry.settings, settings.for_guest(entry.domain.name)
+            same = feed is self.feed and entry.settings.code == old.code
+            if not settings.wants(entry.domain.name) or not same or entry.trouble.message:
+                outdated.append(entry)
+            elif entry.guest:
+                entry.guest.settings = entry.settings
+        self._drop(outdated)
+        self.feed = feed
+        self._scan_at = 0
+
+    def update(self) -> None:
+        now = self._xen.transport.now()
+        self._retire([e for e in self._entries.values() if e.guest and e.guest.ending is not None])
+        if self._xen.transport.store_events():
+            self._scan_at, self._stirred = 0, now
+        if now >= self._scan_at:
+            self._scan(now)
+        for entry in self._entries.values():
+            if not (entry.guest or entry.preparing) and now >= entry.retry_at:
+                entry.tried = now
+                job = (self._xen, entry.domain, entry.settings)
+                entry.preparing = self._chores.submit(_prepare, *job)
+        self._start([e for e in self._entries.values() if e.preparing and e.preparing.done()])
+        present = [entry.domain.name for entry in self._entries.values()]
+        self._figures.update(present, {guest.domain.name for guest in self.guests}, now)
+
+    def close(self) -> None:
+        self._drop(list(self._entries.values()))
+        self._chores.shutdown(cancel_futures=True)
+
+    def _scan(self, now: int) -> None:
+        domains = {domain.id: domain for domain in list_domains(self._xen) if domain.id}
+        self._drop([e for e in self._entries.values() if not e.is_still(domains.get(e.domain.id))])
+        self._scan_at = now + _SCAN_EVERY
+        for domain in domains.values():
+            if domain.ended or not self._settings.wants(domain.name):
+                continue
+            if domain.id in self._entries:
+                self._entries[domain.id].domain = domain
+            elif domain.cpu_time and domain.name:
+                self._entries[domain.id] = _Entry(domain, self._settings.for_guest(domain.name))
+            elif now - self._stirred < _EAGER_FOR:
+                self._scan_at = 0
+
+    def _start(self, entries: list[_Entry]) -> None:
+        guests = []
+        for entry in entries:
+            assert entry.preparing
+            prepared, entry.preparing = entry.preparing, None
+            if error := prepared.exception():
+                self._put_off(entry, error)
+                continue
+            subject, figures = prepared.result(), self._figures.of(entry.domain.name)
+            entry.guest = Guest(subject, entry.settings, figures, self._storage)
+            guests.append(entry.guest)
+            for note in subject.notes:
+                log.warning("%s: %s", entry.guest, note)
+        if guests:
+            self.feed.start(guests)
+
+    def _drop(self, entries: list[_Entry]) -> None:
+        self._retire(entries)
+        for entry in entries:
+            if entry.preparing:
+                entry.preparing.cancel()
+            del self._entries[entry.domain.id]
+
+    def _retire(self, entries: Iterable[_Entry]) -> None:
+        leaving = {entry.guest: entry for entry in entries if entry.guest}
+        if not leaving:
+            return
+        self.feed.stop(leaving)
+        for guest, entry in leaving.items():
+            entry.guest = None
+            guest.close()
+            if guest.failure:
+                self._put_off(entry, guest.failure)
+            else:
+                log.info(
+                    "Stopped profiling %s%s", guest, f": {guest.ending}" if guest.ending else ""
+                )
+        self._scan_at = 0
+
+    def _put_off(self, entry: _Entry, error: BaseException) -> None:
+        domain, now = entry.domain, self._xen.transport.now()
+        if now - entry.tried > _LAST_RETRY:
+            entry.patience = _FIRST_RETRY
+        entry.retry_at = now + entry.patience
+        entry.patience = min(2 * entry.patience, _LAST_RETRY)
+        # Anything may fail on a domain that is going away.
+        if entry.is_still(get_domain(self._xen, domain.id)):
+            self._figures.of(domain.name).failures += 1
+            why = str(error) if isinstance(error, _EXPECTED) else repr(error)
+            entry.trouble.report(f"Cannot profile '{domain.name}' (domain {domain.id}): {why}")
+
+
+def _prepare(xen: Xen, domain: Domain, settings: GuestSettings) -> DomainSubject:
+    """Files are read afresh for each domain, since a reboot often brings a new build."""
+    options = ImageOptions(settings.elf, settings.debug_dirs, settings.symbols)
+    try:
+        return DomainSubject(xen, domain, options)
+    except (AgentError, ImageError, OSError) as error:
+        if not (settings.elf or settings.symbols):
+            raise
+        # Nobody is there to put it right, and the toolstack's file is checked in the same way.
+        subject = DomainSubject(xen, domain, ImageOptions(None, settings.debug_dirs))
+        subject.notes = (f"The configured elf or symbols were not used: {error}", *subject.notes)
+        return subject

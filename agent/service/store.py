@@ -1,0 +1,116 @@
+"""The directory of windows. A disk that is full or broken costs windows, and nothing more."""
+
+import errno
+import fcntl
+import logging
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from agent.errors import AgentError
+from agent.recording.facts import Header
+from agent.service import layout
+from agent.service.config.settings import ConfigError
+from agent.service.layout import Place
+from agent.service.push.outbox import Outbox
+from agent.service.retention import Retention
+from agent.service.systemd.journal import Trouble
+
+log = logging.getLogger(__name__)
+
+
+class Store:
+    """One daemon at a time may use a directory."""
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.outbox = Outbox(directory)
+        self.pushing = False
+        """Whether new windows go into the outbox too."""
+        self.trouble = Trouble(log)
+        self._tidying = Trouble(log)
+        self._open: dict[Place, BinaryIO] = {}
+        self.retention = Retention(directory, self._open)
+        self._lock = _lock(directory)
+        self.outbox.resume()
+
+    def create(self, header: Header) -> tuple[Place, BinaryIO]:
+        place = layout.place_of(header.name, header.id, header.started)
+        path = self._path(place)
+        for folder in (self.directory, path.parent):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        self._open[place] = open(path, "xb", opener=_private)  # noqa: SIM115
+        try:
+            # From the start, so that a window which a crash cuts short is sent too.
+            if self.pushing:
+                self.outbox.reserve(place, path)
+        except OSError:
+            self.release(place, keep=False)
+            raise
+        return place, self._open[place]
+
+    def release(self, place: Place, keep: bool = True) -> None:
+        """Nothing more will be written to this window."""
+        # Closing tries again to write what could not be written, which has been reported.
+        with suppress(OSError):
+            self._open.pop(place).close()
+        with suppress(OSError):
+            if keep:
+                self.outbox.post(place)
+                self.retention.add(place, self._path(place).stat())
+            else:
+                self.outbox.cancel(place)
+                self._path(place).unlink()
+
+    def failed(self, error: OSError) -> None:
+        self.trouble.report(
+            f"Cannot write to {self.directory}: {error.strerror}. Samples are being dropped; "
+            "storing resumes as soon as it can"
+        )
+
+    def succeeded(self) -> None:
+        self.trouble.clear(f"Windows are being stored in {self.directory} again")
+
+    def tidy(self, now: int, keep: int, max_size: int) -> None:
+        try:
+            self.retention.enforce(now, keep, max_size)
+            self.outbox.expire(now)
+        except OSError as error:
+            self._tidying.report(
+                f"Cannot delete old windows from {self.directory}: {error.strerror}"
+            )
+
+    def close(self) -> None:
+        os.close(self._lock)
+
+    def _path(self, place: Place) -> Path:
+        return self.directory.joinpath(*place)
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _lock(directory: Path) -> int:
+    try:
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not os.access(directory, os.W_OK):
+            read_only = os.statvfs(directory).f_flag & os.ST_RDONLY
+            code = errno.EROFS if read_only else errno.EACCES
+            raise OSError(code, os.strerror(code))
+        descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as error:
+        advice = "Name another"
+        if error.errno == errno.EROFS:
+            advice = "Under systemd, run `install-service` again to let the unit write there"
+        kind = AgentError if error.errno in (errno.ENOSPC, errno.EDQUOT) else ConfigError
+        raise kind(f"directory: cannot use {directory}: {error.strerror}. {advice}") from error
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise AgentError(
+            f"another daemon is using {directory}. Stop it, or name another directory"
+        ) from None
+    return descriptor

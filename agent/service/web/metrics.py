@@ -1,0 +1,137 @@
+"""The daemon's figures in Prometheus's text format. docs/service.md lists them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+
+import psutil
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from agent import __version__
+from agent.service.figures import Figures
+from agent.service.guest import Storage
+from agent.units import SECOND
+from symbolize.unwind.end import End
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+# The metric, the field of GuestFigures, and the help.
+_PER_GUEST = (
+    ("profiled", "profiled", "1 while the guest is being profiled."),
+    ("rate_hertz", "rate", "The timer's rate, after the overhead budget."),
+    ("samples_total", "samples", "Samples of a busy vCPU."),
+    ("idle_samples_total", "idle_samples", "Samples of an idle vCPU."),
+    ("ticks_total", "ticks", "Timer ticks that were taken."),
+    ("missed_ticks_total", "missed_ticks", "Timer ticks, or event samples, that were missed."),
+    ("paused_seconds_total", "paused_time", "Time for which the agent held the guest."),
+    ("cpu_seconds_total", "cpu_time", "The guest's CPU time while profiled, as Xen counts it."),
+    ("unsampled_seconds_total", "unsampled_time", "CPU time that no sample stands for."),
+    ("gap_seconds_total", "gap_time", "Time without event samples, while xenoprof restarted."),
+    ("rate_cuts_total", "rate_cuts", "Times that the overhead budget lowered the rate."),
+    ("sampler_restarts_total", "restarts", "Samplers that died or stalled, and were replaced."),
+    ("failures_total", "failures", "Times that profiling could not start or go on."),
+    ("windows_total", "windows", "Windows that were stored whole."),
+    ("write_errors_total", "write_errors", "Failed writes, as on a full disk."),
+    ("dropped_samples_total", "dropped_samples", "Samples that could not be stored."),
+)
+_TRUNCATIONS = [end for end in End if end not in (End.ROOT, End.LEAF_ONLY)]
+_PUSH_RESULTS = ("ok", "retry", "rejected", "refused", "unusable")
+
+_Row = tuple[Sequence[str], float]
+
+
+class Metrics:
+    def __init__(self, figures: Figures, storage: Storage, simulated: bool) -> None:
+        self._figures = figures
+        self._storage = storage
+        self._simulated = simulated
+        self._samplers_cpu = 0.0
+
+    def render(self) -> bytes:
+        return generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        about = [((__version__, str(self._simulated).lower()), 1)]
+        yield _family(
+            "info", "The agent's version and kind of host.", about, "version", "simulated"
+        )
+        yield from self._guests()
+        yield from self._host()
+        yield from self._own_use()
+
+    def _guests(self) -> Iterator[Metric]:
+        # Copies, each made in one step, since the main loop goes on adding to these.
+        guests = self._figures.guests.copy().items()
+        for name, field, text in _PER_GUEST:
+            unit = SECOND if "_seconds" in name else 1
+            rows = [((guest,), getattr(figures, field) / unit) for guest, figures in guests]
+            yield _family(name, text, rows, "domain")
+        yield _family(
+            "truncated_stacks_total",
+            "Stacks that could not be followed to their root.",
+            [((g, end.reason), f.ends[end]) for g, f in guests for end in _TRUNCATIONS],
+            *("domain", "reason"),
+        )
+        yield _family(
+            "stackless_samples_total",
+            "Samples with only an address: those of events, and of a guest with no image.",
+            [((guest,), figures.ends[End.LEAF_ONLY]) for guest, figures in guests],
+            "domain",
+        )
+        yield _family(
+            "sampled_events_total",
+            "Hardware events, as samples times the period.",
+            [((g, event), count) for g, f in guests for event, count in dict(f.events).items()],
+            *("domain", "event"),
+        )
+
+    def _host(self) -> Iterator[Metric]:
+        figures, store = self._figures, self._storage.store
+        pushes = [((result,), figures.pushes[result]) for result in _PUSH_RESULTS]
+        yield _family("pushes_total", "Attempts to push a profile.", pushes, "result")
+        reloads = [((result,), figures.reloads[result]) for result in ("ok", "refused")]
+        yield _family("reloads_total", "Reloads of the configuration.", reloads, "result")
+        for name, text, value in (
+            ("push_waiting_windows", "Windows that are still to be pushed.", len(store.outbox)),
+            ("push_expired_windows_total", "Windows too old to push.", store.outbox.expired),
+            ("stored_bytes", "Room that finished windows take.", store.retention.size),
+            ("deleted_windows_total", "Windows that retention deleted.", store.retention.deleted),
+            (
+                "xenoprof_restarts_total",
+                "Restarts for a new set of guests.",
+                figures.event_restarts,
+            ),
+        ):
+            yield _family(name, text, [((), value)])
+
+    def _own_use(self) -> Iterator[Metric]:
+        daemon = psutil.Process()
+        times = daemon.cpu_times()
+        cpu, memory = times.children_user + times.children_system, 0
+        for sampler in daemon.children():
+            with suppress(psutil.Error):
+                cpu += sum(sampler.cpu_times()[:2])
+                memory += sampler.memory_info().rss
+        # A sampler that is reaped between the two readings is in neither.
+        self._samplers_cpu = max(cpu, self._samplers_cpu)
+        yield _family(
+            "agent_cpu_seconds_total",
+            "The agent's own CPU time.",
+            [(("daemon",), times.user + times.system), (("samplers",), self._samplers_cpu)],
+            "process",
+        )
+        yield _family(
+            "agent_resident_bytes",
+            "The agent's own memory. Pages that samplers share count for each of them.",
+            [(("daemon",), daemon.memory_info().rss), (("samplers",), memory)],
+            "process",
+        )
+        yield _family("agent_open_files", "The daemon's descriptors.", [((), daemon.num_fds())])
+
+
+def _family(name: str, text: str, rows: Iterable[_Row], *labels: str) -> Metric:
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"unikprof_{name}", text, labels=labels)
+    for values, number in rows:
+        family.add_metric(values, number)
+    return family
