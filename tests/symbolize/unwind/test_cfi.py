@@ -17,7 +17,7 @@ from tests.cache import run_tool
 
 RULE = struct.Struct("<iiIh17h4B")
 PLT, ROOT, UNSUPPORTED = 2, 7, 8
-NAMES = [register.name.lower() for register in Register][:-1] + ["ra"]
+NAMES = [*(register.name.lower() for register in list(Register)[:-1]), "ra"]
 
 
 def program(name):

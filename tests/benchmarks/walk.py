@@ -1,0 +1,101 @@
+"""The cost of a walk for each frame, and of making an image ready to walk.
+
+python -m tests.benchmarks.walk [IMAGE...]
+"""
+
+import os
+import random
+import shutil
+import statistics
+import sys
+import time
+from pathlib import Path
+
+from sim.machine.machine import Machine
+from symbolize.image import open_image
+from symbolize.unwind.copied_memory import PAGE_SIZE, CopiedMemory
+from symbolize.unwind.entries import function_bounds
+from symbolize.unwind.table import build_table
+from symbolize.unwind.walker import Walker
+from tests import guests
+from tests.cache import REPOSITORY, cached, run_tool
+
+GUESTS = ("c-deep", "c-abyss", "pv-framepointer", "ocaml4-torture", "ocaml5-torture")
+SAMPLES, RUNS = 2000, 15
+# In a new process each time, since the frame table is parsed once and imports count too.
+PREPARE = """
+import sys, time
+from pathlib import Path
+start = time.process_time()
+from symbolize.image import open_image
+from symbolize.unwind.table import build_table
+from symbolize.unwind.walker import Walker
+imported = time.process_time()
+Walker([(build_table(open_image(Path(sys.argv[1]))), 0)])
+print(imported - start, time.process_time() - imported)
+"""
+
+
+def compiled_loop():
+    source = Path(__file__).with_name("walk_loop.py")
+
+    def fill(folder):
+        shutil.copy(source, folder)
+        tool = Path(sys.executable).with_name("cythonize")
+        run_tool("env", f"PYTHONPATH={REPOSITORY}", tool, "--inplace", source.name, cwd=folder)
+
+    declarations = sorted((REPOSITORY / "symbolize/unwind").glob("*.pxd"))
+    sys.path.insert(0, os.fspath(cached("walk-loop", [source, sys.version, *declarations], fill)))
+    return __import__(source.stem)
+
+
+def sample(loop, elf, tables):
+    """Copies of a guest at random instructions, so that the cache of rules is really tried."""
+    machine, gaps = Machine(elf), random.Random(0)
+    done = 0
+    while done < 4_000_000:  # past the start-up
+        done += machine.run(4_000_000)[0]
+    for _ in range(SAMPLES):
+        machine.run(gaps.randrange(1, 4000))
+        memory = CopiedMemory(lambda address: machine.read(address, PAGE_SIZE))
+        registers = machine.processors[0].registers()
+        Walker(tables).walk(memory, registers)  # a new one reads all the pages that any may
+        yield loop.Sample(registers, memory.pages)
+
+
+def time_walks(loop, name):
+    elf = guests.build(name)
+    tables = [(build_table(open_image(elf)), 0)]
+    samples = list(sample(loop, elf, tables))
+    times = []
+    for _ in range(RUNS):
+        walker = Walker(tables)
+        start = time.process_time_ns()
+        frames = loop.walk_all(walker, samples)
+        times.append((time.process_time_ns() - start) / frames)
+    print(f"{name:18}{frames / SAMPLES:7.0f} frames{statistics.median(times):7.1f} ns a frame")
+
+
+def time_preparation(path):
+    runs = [run_tool(sys.executable, "-c", PREPARE, path).split() for _ in range(5)]
+    imports, work = (
+        1000 * statistics.median(map(float, times)) for times in zip(*runs, strict=True)
+    )
+    functions = len(function_bounds(open_image(path))[0])
+    print(
+        f"{path.name:20}{path.stat().st_size / 1e6:6.1f} MB{functions:8,} functions"
+        f"{work:6.0f} ms to open and build, after {imports:.0f} ms of imports"
+    )
+
+
+def main():
+    loop = compiled_loop()
+    for name in GUESTS:
+        time_walks(loop, name)
+    images = sys.argv[1:] or [guests.build("ocaml5-torture"), shutil.which("ocamlopt.opt")]
+    for image in images:
+        time_preparation(Path(image))
+
+
+if __name__ == "__main__":
+    main()
