@@ -221,3 +221,25 @@ def quantize(values: U64s, origin: cython.ulonglong, step: cython.ulonglong) -> 
     for index in range(values.shape[0]):
         steps[index] = (max(values[index], origin) - origin) // step
     return result
+
+
+def number_rows(paths: Tree, numbers: Tree, columns: tuple[Column, ...]) -> Column:
+    """Numbers each distinct row of u32 and u64 columns, from 0.
+
+    Key `number + 1` of `numbers` is the node of `paths` whose path is that row.
+    """
+    result = zeros("I", len(columns[0]))
+    nodes: U32s = result
+    index: cython.Py_ssize_t
+    for column in columns:
+        if column.typecode == "Q":
+            wide: U64s = column
+            for index in range(nodes.shape[0]):
+                nodes[index] = paths.child(nodes[index], wide[index])
+        else:
+            narrow: U32s = column
+            for index in range(nodes.shape[0]):
+                nodes[index] = paths.child(nodes[index], narrow[index])
+    for index in range(nodes.shape[0]):
+        nodes[index] = numbers.child(0, nodes[index]) - 1
+    return result

@@ -3,16 +3,16 @@
 from array import array
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 from agent.errors import AgentError
 from agent.profile import kernels
+from agent.profile.code_table import CodeTable
 from agent.profile.condense import Condenser, RepeatedContexts
 from agent.profile.model import Context, Profile, Run, Samples, Stretch, Thread, join_stretches
 from agent.profile.numbering import Numbering
 from agent.recording import blocks, columns, payloads
 from agent.recording.blocks import CutShortError, Kind
-from agent.recording.code import Function, Line, Location, ModuleInfo
 from agent.recording.facts import Header
 from agent.recording.tree import Tree
 
@@ -21,9 +21,6 @@ MAX_NODES = 100_000_000
 MAX_LOCATIONS = 5_000_000
 
 _MOST_STRETCHES = 500
-
-_Place = tuple[int, int, int, int, int]
-"""An address, and the numbers of its module, function and file, and its line."""
 
 
 def load_profile(sources: Sequence[Path | BinaryIO], condensed: bool = False) -> Profile:
@@ -51,13 +48,7 @@ class _Merger:
         self.events = Numbering[str]()
         self.threads = Numbering[Thread]()
         self.contexts = RepeatedContexts()
-        # In the next three, 0 stands for "unknown".
-        self.modules = Numbering[ModuleInfo | None]({None: 0})
-        self.functions = Numbering[Function | None]({None: 0})
-        self.files = Numbering[str]({"": 0})
-        self.locations = Numbering[_Place]()
-        self._first_places: dict[tuple[int, int], _Place] = {}
-        self.lines: dict[tuple[int, int], tuple[Line, ...]] = {}
+        self.code = CodeTable(whole_functions=condenser is not None)
         self.stacks = Tree()
         self.samples = Samples.empty()
 
@@ -99,18 +90,11 @@ class _Merger:
         if len(run.stretches) > _MOST_STRETCHES:
             run.stretches[:] = [join_stretches(run.stretches)]
 
-    def number_location(self, row: _Place) -> int:
-        _, module, function, _, _ = row
-        if self.condenser and function:
-            # The first address that is seen in a function stands for all of it.
-            row = self._first_places.setdefault((module, function), row)
-        return self.locations[row]
-
     def _check_size(self) -> None:
         for count, limit, what in (
             (len(self.samples.times), MAX_SAMPLES, "samples"),
             (self.stacks.size, MAX_NODES, "distinct partial stacks"),
-            (len(self.locations) + len(self.functions), MAX_LOCATIONS, "addresses and functions"),
+            (len(self.code), MAX_LOCATIONS, "addresses and functions"),
         ):
             if count > limit:
                 raise AgentError(f"a report can hold at most {limit:,} {what}. Try fewer files")
@@ -118,22 +102,14 @@ class _Merger:
     def profile(self) -> Profile:
         if not self.runs:
             raise AgentError("there is no recording to read")
-        modules, functions, files = list(self.modules), list(self.functions), list(self.files)
-        locations = []
-        for address, module, number, file, line in self.locations:
-            function = functions[number]
-            lines = self.lines.get((module, address), ())
-            if file and not lines:
-                lines = (Line(function.name if function else "", files[file], line),)
-            locations.append(Location(address, modules[module], function, lines))
         return Profile(
             sorted(self.runs, key=lambda run: run.header.started),
             list(self.events),
             list(self.threads),
             [context for context, _ in self.contexts],
             array("Q", [repeats for _, repeats in self.contexts]),
-            [module for module in modules if module],
-            locations,
+            [module for module in self.code.modules if module],
+            self.code.locations(),
             self.stacks,
             _in_time_order(self.samples),
             resolution=self.condenser.slice_length if self.condenser else 0,
@@ -148,7 +124,8 @@ class _RunReader:
         self._merger = merger
         self._clock = header.started
         self._events = [merger.events[event] for event in header.events]
-        self._modules = [0]
+        self._code = merger.code
+        self._modules = array("I", [0])
         self._contexts: dict[int, int] = {}
         self._reset(b"")
 
@@ -158,27 +135,24 @@ class _RunReader:
             reader(self, payload)
 
     def _reset(self, payload: bytes) -> None:
-        self._functions = [0]
-        self._files = [0]
+        self._functions = array("I", [0])
+        self._files = array("I", [0])
         # No address has the number 0, but the node of the empty stack does.
         self._locations = array("I", [0])
         self._nodes = array("I", [0])
 
     def _read_module(self, payload: bytes) -> None:
-        self._modules.append(self._merger.modules[payloads.read_module(payload)])
+        self._modules.append(self._code.modules[payloads.read_module(payload)])
 
-    def _read_names(self, payload: bytes) -> None:
-        names, merger = payloads.from_json(payload), self._merger
-        for row in names.get("functions", ()):
-            known = merger.functions.get(cast(Function, tuple(row)))
-            self._functions.append(known or merger.functions[payloads.read_function(row)])
-        self._files += [merger.files[file] for file in payloads.texts(names.get("files", ()))]
+    def _read_functions(self, payload: bytes) -> None:
+        self._functions.extend(map(self._code.number_function, payload.split(b"\n")))
+
+    def _read_files(self, payload: bytes) -> None:
+        self._files.extend(map(self._code.number_file, payload.split(b"\n")))
 
     def _read_lines(self, payload: bytes) -> None:
-        known = self._merger.lines
-        for module, address, rows, *_ in payloads.from_json(payload)["lines"]:
-            if (key := (self._modules[module], address)) not in known:
-                known[key] = payloads.read_lines(rows)
+        for module, address, lines in map(self._code.read_lines, payload.split(b"\n")):
+            self._code.lines[self._modules[module], address] = lines
 
     def _read_facts(self, payload: bytes) -> None:
         facts = payloads.from_json(payload)
@@ -188,10 +162,8 @@ class _RunReader:
         block = payloads.read_samples(payload)
         if block.address_steps:
             self._read_addresses(block)
-        if 0 in block.node_addresses:
-            raise ValueError("a frame has no address")
-        locations = columns.look_up(self._locations, block.node_addresses)
-        columns.graft(self._merger.stacks, self._nodes, block.node_distances, locations)
+        new_nodes = block.node_distances, block.node_addresses
+        columns.graft(self._merger.stacks, self._nodes, *new_nodes, self._locations)
         for context in sorted(set(block.contexts).difference(self._contexts)):
             self._contexts[context] = self._new_context(context)
         samples = (
@@ -208,15 +180,13 @@ class _RunReader:
             self._clock = stretch.end
 
     def _read_addresses(self, block: payloads.SampleColumns) -> None:
-        rows = zip(
-            columns.from_steps(block.address_steps, 0),
-            map(self._modules.__getitem__, block.address_modules),
-            map(self._functions.__getitem__, block.address_functions),
-            map(self._files.__getitem__, block.address_files),
+        self._locations += self._code.number_locations(
+            columns.look_up(self._modules, block.address_modules),
+            columns.look_up(self._functions, block.address_functions),
+            columns.look_up(self._files, block.address_files),
             block.address_lines,
-            strict=True,
+            columns.from_steps(block.address_steps, 0),
         )
-        self._locations.extend(map(self._merger.number_location, rows))
 
     def _new_context(self, packed: int) -> int:
         number, event, idle, end = payloads.unpack_context(packed)
@@ -227,7 +197,8 @@ class _RunReader:
 
 _READERS: dict[int, Callable[[_RunReader, bytes], None]] = {
     Kind.MODULE: _RunReader._read_module,
-    Kind.NAMES: _RunReader._read_names,
+    Kind.FUNCTIONS: _RunReader._read_functions,
+    Kind.FILES: _RunReader._read_files,
     Kind.SAMPLES: _RunReader._read_samples,
     Kind.LINES: _RunReader._read_lines,
     Kind.FACTS: _RunReader._read_facts,

@@ -2,6 +2,7 @@
 
 import re
 from enum import IntEnum
+from functools import lru_cache
 
 from agent.recording.code import Location
 
@@ -43,17 +44,24 @@ _LWT_RESOLUTION = re.compile(
 
 
 def activity_of(location: Location) -> Activity:
-    name = location.name
-    if location.in_xen or _HYPERCALL.match(name):
+    if location.in_xen:
         return Activity.HYPERCALL
-    if _MAJOR_GC.match(name):
-        return Activity.MAJOR_GC
-    if _MINOR_GC.match(name):
-        return Activity.MINOR_GC
-    if _LWT.match(name):
-        return Activity.LWT
-    is_ocaml = location.function is not None and location.function.language == "ocaml"
-    return Activity.PROGRAM if is_ocaml and not _GLUE.match(name) else Activity.AS_CALLER
+    function = location.function
+    return _activity_in(function.name, function.language) if function else Activity.AS_CALLER
+
+
+@lru_cache(50_000)
+def _activity_in(name: str, language: str) -> Activity:
+    for pattern, activity in (
+        (_HYPERCALL, Activity.HYPERCALL),
+        (_MAJOR_GC, Activity.MAJOR_GC),
+        (_MINOR_GC, Activity.MINOR_GC),
+        (_LWT, Activity.LWT),
+        (_GLUE, Activity.AS_CALLER),
+    ):
+        if pattern.match(name):
+            return activity
+    return Activity.PROGRAM if language == "ocaml" else Activity.AS_CALLER
 
 
 def is_lwt_callback(name: str) -> bool:

@@ -40,7 +40,8 @@ class Kind(IntEnum):
 
     HEADER = ord("H")
     MODULE = ord("M")
-    NAMES = ord("N")
+    FUNCTIONS = ord("N")
+    FILES = ord("P")
     SAMPLES = ord("S")
     LINES = ord("L")
     FACTS = ord("F")

@@ -106,7 +106,7 @@ def parent_distances(tree: Tree, first: cython.uint) -> Column:
     return result
 
 
-def graft(tree: Tree, nodes: Column, distances: U64s, keys: U32s) -> None:
+def graft(tree: Tree, nodes: Column, distances: U64s, addresses: U64s, keys: U32s) -> None:
     """Adds a file's nodes to `tree`, and appends to `nodes` the number that each has there."""
     first: cython.size_t = len(nodes)
     nodes.extend(zeros("I", distances.shape[0]))
@@ -114,12 +114,12 @@ def graft(tree: Tree, nodes: Column, distances: U64s, keys: U32s) -> None:
     index: cython.size_t
     parent: cython.uint
     for index in range(cython.cast(cython.size_t, distances.shape[0])):
-        if not 0 < distances[index] <= first + index:
-            raise ValueError("a frame has no caller")
+        if not (0 < distances[index] <= first + index and addresses[index]):
+            raise ValueError("a frame has no caller or no address")
         parent = numbers[first + index - distances[index]]
         if tree._depths[parent] >= MAX_DEPTH:
             raise ValueError(f"a stack is deeper than {MAX_DEPTH} frames")
-        numbers[first + index] = tree.child(parent, keys[index])
+        numbers[first + index] = tree.child(parent, keys[addresses[index]])
 
 
 def look_up(table: U32s, indexes: U64s) -> Column:

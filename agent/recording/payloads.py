@@ -3,7 +3,6 @@
 import json
 import struct
 from array import array
-from collections.abc import Iterable
 from dataclasses import MISSING, fields
 from typing import Any, NamedTuple
 
@@ -19,6 +18,8 @@ END_MARK = struct.Struct("<Q")
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
 
 TALLY_FIGURES = ("duration", "ticks", "missed_ticks", "cpu_time", "unsampled_time", "paused_time")
+
+_ENCODER = json.JSONEncoder(separators=(",", ":"))
 
 
 class SampleColumns(NamedTuple):
@@ -58,6 +59,7 @@ def read_samples(payload: bytes) -> SampleColumns:
     if not (
         len(block.tally) >= len(TALLY_FIGURES)
         and len(block.pause_length_steps) == len(block.pause_counts)
+        and len(set(map(len, block[3:8]))) == 1
         and len(block.node_distances) == len(block.node_addresses)
         and len(block.time_steps) == len(block.weights) == len(block.contexts) == len(block.stacks)
     ):
@@ -66,7 +68,7 @@ def read_samples(payload: bytes) -> SampleColumns:
 
 
 def to_json(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
+    return _ENCODER.encode(value).encode()
 
 
 def from_json(payload: bytes) -> Any:
@@ -84,7 +86,7 @@ def read_header(payload: bytes) -> Header:
             continue
         value = stored[field.name]
         if isinstance(field.default, tuple):
-            values[field.name] = tuple(texts(value))
+            values[field.name] = tuple(_checked(text, str, field.name) for text in value)
         else:
             values[field.name] = _checked(value, field.type, field.name)
     header = Header(**values)
@@ -99,22 +101,24 @@ def read_module(payload: bytes) -> ModuleInfo:
     return ModuleInfo(**{k: _checked(stored[k], kind, k) for k, kind in known if k in stored})
 
 
-def read_function(row: list[Any]) -> Function:
-    function = Function(*row[: len(Function._fields)])
+def read_function(row: bytes) -> Function:
+    function = Function(*from_json(row)[: len(Function._fields)])
     if tuple(map(type, function)) != (str, str, int, int, str, int, str, str):
         raise ValueError("a function is malformed")
     return function
 
 
-def read_lines(rows: list[list[Any]]) -> tuple[Line, ...]:
-    lines = tuple(Line(*row[:3]) for row in rows[-MAX_INLINED:])
+def read_file(row: bytes) -> str:
+    return _checked(from_json(row), str, "a file")
+
+
+def read_lines(row: bytes) -> tuple[int, int, tuple[Line, ...]]:
+    """The number of a module, an address, and its lines."""
+    module, address, chain, *_ = from_json(row)
+    lines = tuple(Line(*line[:3]) for line in chain[-MAX_INLINED:])
     if any(tuple(map(type, line)) != (str, str, int) for line in lines):
         raise ValueError("a source line is malformed")
-    return lines
-
-
-def texts(values: Iterable[Any]) -> list[str]:
-    return [_checked(value, str, "a name") for value in values]
+    return module, address, lines
 
 
 def _checked(value: Any, kind: Any, name: str) -> Any:

@@ -1,9 +1,9 @@
 """Writes a recording as the samples arrive."""
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from agent.recording import columns, payloads
 from agent.recording.blocks import BlockWriter, Kind
@@ -21,7 +21,7 @@ MAX_LINE_ADDRESSES = 100_000
 
 # These keep a block well below its limit, and the tables close to theirs.
 _FRAMES_PER_BLOCK = 50_000
-_ROWS_PER_BLOCK = 100
+_ROW_BYTES_PER_BLOCK = 1 << 20
 _MAX_STACK_BYTES = 8 * columns.MAX_DEPTH
 
 
@@ -138,8 +138,8 @@ class Recorder:
             rows.extend((self._modules[module], self._functions[function], self._files[file], line))
             if self._room_for_lines and module.has_lines:
                 self._want_line(module, address)
-        self._add_rows(Kind.NAMES, "functions", new_functions)
-        self._add_rows(Kind.NAMES, "files", new_files)
+        self._add_rows(Kind.FUNCTIONS, new_functions)
+        self._add_rows(Kind.FILES, new_files)
         return [rows[column::4] for column in range(4)]
 
     def _want_line(self, module: Module, address: int) -> None:
@@ -153,13 +153,16 @@ class Recorder:
         found, failure = resolve_apart(self._wanted_lines)
         for module, lines in found.items():
             rows = [(self._modules[module], *row) for row in sorted(lines.items())]
-            self._add_rows(Kind.LINES, "lines", rows)
+            self._add_rows(Kind.LINES, rows)
         if failure:
             self.add_facts("note", f"Some source lines are missing: {failure}")
 
-    def _add_rows(self, kind: Kind, name: str, rows: list[Any]) -> None:
-        for start in range(0, len(rows), _ROWS_PER_BLOCK):
-            self._blocks.add(kind, to_json({name: rows[start : start + _ROWS_PER_BLOCK]}))
+    def _add_rows(self, kind: Kind, rows: Sequence[object]) -> None:
+        """A line of JSON each, so that a reader knows a row that it has seen without parsing it."""
+        encoded = [to_json(row) for row in rows]
+        per_block = _ROW_BYTES_PER_BLOCK // max(map(len, encoded), default=1) + 1
+        for start in range(0, len(rows), per_block):
+            self._blocks.add(kind, b"\n".join(encoded[start : start + per_block]))
 
 
 def _shorten(sample: Sample) -> Sample:
