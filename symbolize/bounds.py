@@ -49,8 +49,9 @@ class Bounds:
         limits = list(self.starts[following : following + 1])
         if span := self.around(address):
             limits.append(span[1])
-        text = self._image.text_ranges if self._image else []
-        return limits + [end for start, end in text if start <= address < end]
+        if self._image and (end := self._image.text_end(address)):
+            limits.append(end)
+        return limits
 
     def agree_with(self, table: SymbolTable) -> bool:
         """Whether the table may be of this build.
@@ -58,7 +59,7 @@ class Bounds:
         In another build, symbols land inside functions at whose start there is none. The FDE of a
         signal trampoline rightly starts one byte early.
         """
-        addresses = {table.addresses[index] for index in table.functions}
+        addresses = {table.addresses[index] for index in table.functions()}
         starts = [span[0] for address in addresses if (span := self.around(address))]
         astray = sum(start not in addresses and start + 1 not in addresses for start in starts)
         return astray <= _ASTRAY_IN_ASSEMBLY * len(starts)

@@ -3,6 +3,8 @@
 All addresses are link-time addresses.
 """
 
+import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -94,7 +96,12 @@ class Image:
         return ranges
 
     def is_text(self, address: int) -> bool:
-        return any(start <= address < end for start, end in self.text_ranges)
+        return self.text_end(address) is not None
+
+    def text_end(self, address: int) -> int | None:
+        """The end of the text range that holds `address`."""
+        index = bisect_right(self.text_ranges, (address, math.inf)) - 1
+        return end if index >= 0 and address < (end := self.text_ranges[index][1]) else None
 
     def segment_at(self, address: int) -> Segment | None:
         """The segment whose bytes in the file include `address`."""

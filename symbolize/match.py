@@ -15,6 +15,8 @@ match depends on what is known about it:
 from collections.abc import Iterator
 
 from symbolize.image import Image
+from symbolize.names import Names
+from symbolize.names.extents import Extents
 from symbolize.recover import PAGE_SIZE, Reader, image_from_memory
 
 __all__ = ["image_from_memory", "mismatch"]
@@ -37,6 +39,7 @@ def mismatch(image: Image, read: Reader) -> str | None:
     """
     total = sum(end - start for start, end in image.text_ranges)
     absent = compared = 0
+    symbols = None
     for (address, expected), found in _paired_pages(image, read):
         if found is None:
             absent += len(expected)
@@ -44,7 +47,10 @@ def mismatch(image: Image, read: Reader) -> str | None:
                 break
             continue
         compared += len(expected)
-        difference = None if found == expected else _difference(image, address, expected, found)
+        if found == expected:
+            continue
+        symbols = symbols or Extents(image.symbols, image.bounds)
+        difference = _difference(image, symbols, address, expected, found)
         if difference is not None:
             return f"{image.path} differs from the guest's code at {_describe(image, difference)}"
     if absent > compared:
@@ -86,7 +92,9 @@ def _code_pages(image: Image) -> Iterator[Page]:
             address += size
 
 
-def _difference(image: Image, page: int, expected: bytes, found: bytes) -> int | None:
+def _difference(
+    image: Image, symbols: Extents, page: int, expected: bytes, found: bytes
+) -> int | None:
     """The address of the first difference that running the same image cannot explain."""
     run = 0
     for offset in range(-(page % _WORD), len(expected), _WORD):
@@ -100,7 +108,7 @@ def _difference(image: Image, page: int, expected: bytes, found: bytes) -> int |
             if image.bounds.around(address):
                 return address
         run = run + 1 if changed and not _is_data(expected[word], found[word]) else 0
-        if run and (run == _MOVED_CODE_WORDS or _in_sized_function(image, changed[0])):
+        if run and (run == _MOVED_CODE_WORDS or _in_sized_function(symbols, changed[0])):
             return changed[0]
     return None
 
@@ -115,13 +123,11 @@ def _is_data(expected: bytes, found: bytes) -> bool:
     )
 
 
-def _in_sized_function(image: Image, address: int) -> bool:
-    symbols = image.symbols
-    return any(0 <= address - symbols.addresses[i] < symbols.sizes[i] for i in symbols.functions)
+def _in_sized_function(symbols: Extents, address: int) -> bool:
+    extent = symbols.at(address)
+    return extent is not None and extent.symbol.kind == "function" and extent.symbol.size > 0
 
 
 def _describe(image: Image, address: int) -> str:
-    from symbolize.names import Names
-
     function = Names(image).function_at(address)
     return f"{address:#x}, in {function.name}" if function else f"{address:#x}"

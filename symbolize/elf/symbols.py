@@ -104,7 +104,6 @@ class SymbolTable:
         code = self._code_sections
         return [index for index, section in enumerate(self._sections) if section in code]
 
-    @cached_property
     def functions(self) -> list[int]:
         """The indexes of the symbols that are marked as functions."""
         return [index for index in self.in_code() if self._infos[index] & 15 == _STT_FUNC]

@@ -9,16 +9,15 @@ from symbolize.names import native
 from symbolize.names.extents import Extent, Extents
 from symbolize.names.function import Function
 from symbolize.ocaml import mangling
-from symbolize.ocaml.definitions import definition_of
-from symbolize.ocaml.frametable import FrameTable
+from symbolize.ocaml.definitions import Definitions
 from symbolize.ocaml.mangling import ANONYMOUS, Demangled
 
 
 class SymbolFunctions:
-    def __init__(self, extents: Extents, frames: FrameTable | None) -> None:
+    def __init__(self, extents: Extents, definitions: Definitions | None) -> None:
         self._extents = extents
         self._table = extents.table
-        self._frames = frames
+        self._definitions = definitions
 
     def start_at(self, address: int) -> int | None:
         extent = self._extents.at(address)
@@ -72,7 +71,7 @@ class SymbolFunctions:
     def _describe_ocaml(self, function: Function, demangled: Demangled) -> Function:
         name, file, line = demangled.name, demangled.file, demangled.line
         end = function.start + function.size
-        if self._frames and (place := definition_of(self._frames, function.start, end)):
+        if self._definitions and (place := self._definitions.of(function.start, end)):
             name = _qualified(demangled, place.definition)
             file, line = (file, line) if line else (place.file, place.line)
         shown = name
@@ -85,13 +84,12 @@ class SymbolFunctions:
 def _qualified(demangled: Demangled, definition: str) -> str:
     """The symbol knows the function's own name; the definition adds what encloses it."""
     own = demangled.function
-    if definition.endswith("." + own):
-        return definition
     if own == ANONYMOUS:
-        return f"{definition}.{own}"
-    if definition.endswith("." + own.removesuffix("_inner")):  # the body behind optional arguments
-        return definition + "_inner"
-    return demangled.name
+        return definition.removesuffix(".entry").removesuffix("." + own) + "." + own
+    # `f_inner` is the body behind optional arguments, and `f_dps` comes of [@tail_mod_cons].
+    written = own.removesuffix("_inner").removesuffix("_dps")
+    enclosing, found, _ = f"{definition}.".rpartition(f".{written}.")
+    return f"{enclosing}.{own}" if found else demangled.name
 
 
 def _family_hash(symbol: str) -> int:

@@ -17,6 +17,7 @@ from symbolize.names.function import Function, FunctionSource, SourceLine
 from symbolize.names.generated import CodeMap, GeneratedCode
 from symbolize.names.plt import plt_symbols
 from symbolize.names.symbol_file import read_symbol_file
+from symbolize.ocaml.definitions import Definitions
 from symbolize.ocaml.frametable import FrameTable, read_frame_table
 
 
@@ -103,11 +104,12 @@ class Names:
     @cached_property
     def _sources(self) -> list[FunctionSource]:
         image, frames = self._image, self._frames
+        definitions = Definitions(image, frames) if image and frames else None
         tables = self._listed + ([image.symbols, plt_symbols(image)] if image else [])
         sources: list[FunctionSource] = [
-            SymbolFunctions(Extents(table, self._bounds), frames) for table in tables if table
+            SymbolFunctions(Extents(table, self._bounds), definitions) for table in tables if table
         ]
-        return [*sources, FrameFunctions(image, self._bounds, frames)] if image else sources
+        return [*sources, FrameFunctions(image, definitions)] if image else sources
 
     def _function(self, number: int, start: int) -> Function:
         if (number, start) not in self._functions:

@@ -52,13 +52,24 @@ def _parse(lines: list[str], path: Path) -> list[Symbol]:
         for code in _perf_map_entries(lines):
             placed.add(code)
         mapped = [Symbol(code.name, code.start, code.size, "function") for code in placed.codes]
-        symbols = max(mapped, symbols, key=len)
+        if len(mapped) >= max(len(symbols), 1):
+            return mapped
     if not any(symbol.kind == "function" for symbol in symbols):
         raise ImageError(
             f"{path} lists no functions; expected UTF-8 lines of `ADDRESS TYPE NAME` "
             "(nm -n, System.map, kallsyms) or `START SIZE NAME` (perf map)"
         )
+    _refuse_gaps(lines, path)
     return symbols
+
+
+def _refuse_gaps(lines: list[str], path: Path) -> None:
+    """A heading or a prompt is harmless, but a symbol lost would give its code to its neighbour."""
+    fits = [bool(_NM.fullmatch(line)) for line in lines]
+    first, end = fits.index(True), len(fits) - fits[::-1].index(True)
+    if not all(fits[first:end]):
+        line = lines[fits.index(False, first)]
+        raise ImageError(f"{path} has {line[:60]!r} amid its symbols; expected `ADDRESS TYPE NAME`")
 
 
 def _nm_symbols(lines: list[str]) -> Iterator[Symbol]:
@@ -67,7 +78,7 @@ def _nm_symbols(lines: list[str]) -> Iterator[Symbol]:
         if letter in _NO_ADDRESS:
             continue
         # After the name, kallsyms puts the module and `nm -l` the source line.
-        name = re.split(r"\t| +\[\w+\]$", rest)[0]
+        name = re.split(r"\t| \[\w+\]$", rest)[0].rstrip()
         kind = "function" if letter in _CODE_BINDINGS else "object"
         binding = _CODE_BINDINGS.get(letter, "local")
         yield Symbol(name, int(address, 16), int(size or "0", 16), kind, binding)

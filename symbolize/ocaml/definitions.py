@@ -1,9 +1,12 @@
-"""Says which definition a piece of compiled OCaml belongs to, from the calls that it makes."""
+"""Says which definition a piece of compiled OCaml belongs to, from the frame table."""
 
 from collections import Counter
+from functools import cached_property, lru_cache
 from itertools import takewhile
+from typing import NamedTuple
 
 from symbolize.image import Image
+from symbolize.ocaml.closures import closures_made
 from symbolize.ocaml.frametable import FrameTable, Place
 from symbolize.ocaml.mangling import readable
 
@@ -11,18 +14,93 @@ _MAX_CALLS_POLLED = 64
 _CALL, _CALL_SIZE = b"\xe8", 5
 
 
-def definition_of(frames: FrameTable, start: int, end: int) -> Place | None:
-    """The readable name, file and first known line of the function at [start, end).
+class Module(NamedTuple):
+    name: str
+    first: int  # the lowest and the highest address known to be in its code
+    last: int
+    closures: dict[int, Place]  # by the address of their code
 
-    A local function that is only ever jumped to lends its name to calls in its parent, so the
-    parent is what the names have in common. In a module's initialiser, that is just the module.
-    """
-    calls = frames.calls_within(start, end)
-    polled = calls[:: len(calls) // _MAX_CALLS_POLLED + 1]
-    places = [place for index in polled if (place := frames.outermost_place(index))]
-    if not places:
+
+class Definitions:
+    def __init__(self, image: Image, frames: FrameTable) -> None:
+        self.frames = frames
+        self._image = image
+        self._module = lru_cache(maxsize=64)(self._read_module)
+
+    def of(self, start: int, end: int) -> Place | None:
+        """The readable name, file and first known line of the function at [start, end)."""
+        calls = self.frames.calls_within(start, end)
+        polled = calls[:: len(calls) // _MAX_CALLS_POLLED + 1]
+        known = {index: place for index in polled if (place := self.frames.outermost_place(index))}
+        if not known:
+            places = self._as_closure(start, end)
+        elif all(map(self.frames.allocates, known)):
+            places = self._from_allocations(start, end, known)
+        else:
+            places = list(known.values())
+        return _common_place(places) if places else None
+
+    def _from_allocations(self, start: int, end: int, known: dict[int, Place]) -> list[Place]:
+        """Where a function only makes closures, what the frame table says is about them."""
+        made = {c.place for index in known for c in closures_made(self._image, self.frames, index)}
+        if own := [place for place in known.values() if place not in made]:
+            return own
+        return self._as_closure(start, end) or list(map(_enclosing, known.values()))
+
+    def _as_closure(self, start: int, end: int) -> list[Place]:
+        module = self.module_at(start, end)
+        return [module.closures[start]] if module and start in module.closures else []
+
+    def module_at(self, start: int, end: int) -> Module | None:
+        """A function that makes no calls belongs to a module if it lies amid that module's code."""
+        own = self.frames.calls_within(start, end)
+        for index in own[:1] or (own.start - 1, own.start):
+            if 0 <= index < len(self.frames):
+                module = self._module(self.frames.module_calls(index))
+                if module.first < end and start <= module.last:
+                    return module
         return None
-    paths = sorted({place.definition for place in places}, key=len)
+
+    def _read_module(self, calls: range) -> Module:
+        frames, returns = self.frames, self.frames.return_addresses
+        # Inlining may have brought in the making of another module's closure.
+        low = returns[calls.start - 1] if calls.start else 0
+        high = returns[calls.stop] if calls.stop < len(frames) else 2**64
+        sites = filter(frames.allocates, calls)
+        made = (closure for index in sites for closure in closures_made(self._image, frames, index))
+        closures = {code: place for place, code in made if code and low <= code < high}
+        known = [returns[calls[0]] - 1, returns[calls[-1]] - 1, *closures]
+        place = next(filter(None, map(frames.outermost_place, calls[:_MAX_CALLS_POLLED])), None)
+        name = readable(place.definition.partition(".")[0]) if place else ""
+        return Module(name, min(known), max(known), closures)
+
+    @cached_property
+    def gc_entry(self) -> int | None:
+        """The address of `caml_call_gc`, which is what allocation sites call."""
+        targets: Counter[int] = Counter()
+        for index in filter(self.frames.allocates, range(len(self.frames))):
+            address = self.frames.return_addresses[index]
+            call = self._image.read(address - _CALL_SIZE, _CALL_SIZE)
+            if call.startswith(_CALL):
+                targets[address + int.from_bytes(call[1:], "little", signed=True)] += 1
+            if targets.total() == _MAX_CALLS_POLLED:
+                break
+        return next(
+            (at for at, count in targets.most_common(1) if 2 * count > targets.total()), None
+        )
+
+
+def _enclosing(closure: Place) -> Place:
+    """The function around a closure. A partial application bears that function's name already."""
+    parent = closure.definition.rpartition(".")[0]
+    in_function = parent and not parent.rpartition(".")[2][:1].isupper()
+    return closure._replace(definition=parent) if in_function else closure
+
+
+def _common_place(places: list[Place]) -> Place:
+    """A local function that is only ever jumped to lends its name to calls in its parent, so the
+    parent is what the names have in common. In a module's initialiser, that is just the module."""
+    paths = sorted({place.definition for place in places}, key=lambda path: (len(path), path))
     columns = zip(*(path.split(".") for path in paths), strict=False)
     shared = [parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, columns)]
     shared = shared or paths[0].split(".")
@@ -30,27 +108,3 @@ def definition_of(frames: FrameTable, start: int, end: int) -> Place | None:
     file = next(place.file for place in places if place.definition == paths[0])
     line = min((place.line for place in places if place.file == file and place.line), default=0)
     return Place(readable(name), file, line)
-
-
-def module_at(frames: FrameTable, start: int, end: int) -> str | None:
-    """The module of a function whose own calls say nothing, if it lies amid that module's."""
-    own = frames.calls_within(start, end)
-    if own:
-        first = last = own[0]
-    else:
-        first, last = own.start - 1, own.start
-    if first < 0 or last >= len(frames) or not frames.in_one_module(first, last):
-        return None
-    calls = frames.module_calls(first)[:_MAX_CALLS_POLLED]
-    place = next(filter(None, map(frames.outermost_place, calls)), None)
-    return readable(place.definition.partition(".")[0]) if place else None
-
-
-def find_gc_entry(image: Image, frames: FrameTable) -> int | None:
-    """The address of `caml_call_gc`, which is what allocation sites call."""
-    targets: Counter[int] = Counter()
-    for address in frames.allocation_sites(_MAX_CALLS_POLLED):
-        call = image.read(address - _CALL_SIZE, _CALL_SIZE)
-        if call.startswith(_CALL):
-            targets[address + int.from_bytes(call[1:], "little", signed=True)] += 1
-    return next((target for target, n in targets.most_common(1) if 2 * n > targets.total()), None)

@@ -6,7 +6,6 @@ The runtime needs it, so it survives `strip`. The layout is that of OCaml 4.11 a
 import struct
 from bisect import bisect_left, bisect_right
 from functools import cached_property, lru_cache
-from itertools import islice
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -60,14 +59,11 @@ class FrameTable:
             bisect_right(self.return_addresses, start), bisect_right(self.return_addresses, end)
         )
 
-    def in_one_module(self, index: int, other: int) -> bool:
-        return self._module(index) == self._module(other)
-
     def module_calls(self, index: int) -> range:
         """The indexes of the calls from the same compilation unit, whose code is in one piece."""
 
         def inside(other: int) -> bool:
-            return self.in_one_module(index, other)
+            return self._module(other) == self._module(index)
 
         calls = range(len(self))
         return range(
@@ -78,54 +74,63 @@ class FrameTable:
     def _module(self, index: int) -> int:
         return bisect_right(self._tables, self._offsets[index])
 
-    def allocation_sites(self, limit: int) -> list[int]:
-        """Some return addresses of calls to the collector."""
-        found = (
-            address
-            for address, size, at in zip(
-                self.return_addresses, self.frame_sizes, self._offsets, strict=True
-            )
-            if size != RETURN_TO_C and self._data[at + 8] & _ALLOCATES
-        )
-        return list(islice(found, limit))
+    def allocates(self, index: int) -> bool:
+        """Whether this call is to the collector."""
+        flags = self._data[self._offsets[index] + 8]
+        return bool(flags & _ALLOCATES) and self.frame_sizes[index] != RETURN_TO_C
+
+    def allocations(self, index: int) -> list[tuple[int, Place | None]]:
+        """The number of fields and the outermost place of each block, in the order of the code."""
+        if not self.allocates(index):
+            return []
+        at = self._after_live_slots(self._offsets[index])
+        lengths = self._data[at + 1 : at + 1 + self._data[at]]
+        places = map(self._outermost, self._chains(self._offsets[index]))
+        return [(length + 1, place) for length, place in zip(lengths, places, strict=False)][::-1]
 
     def outermost_place(self, index: int) -> Place | None:
+        return self._outermost(self._first_chain(self._offsets[index]))
+
+    def _outermost(self, chain: int) -> Place | None:
         try:
-            records = self._records(self._offsets[index])
-            return self._place(*records[-1]) if records else None
+            return self._place(*self._records(chain)[-1]) if chain else None
         except struct.error:  # an offset that leaves the segment
             return None
 
     def _places(self, descriptor: int) -> tuple[Place, ...]:
         try:
-            return tuple(self._place(*record) for record in self._records(descriptor))
+            records = self._records(self._first_chain(descriptor))
+            return tuple(self._place(*record) for record in records)
         except struct.error:
             return ()
 
-    def _records(self, descriptor: int) -> list[tuple[int, int]]:
+    def _after_live_slots(self, descriptor: int) -> int:
+        return descriptor + 12 + 2 * struct.unpack_from("<H", self._data, descriptor + 10)[0]
+
+    def _chains(self, descriptor: int) -> list[int]:
+        """Where the debug records start: for the call, or for each block. 0 stands for none."""
+        (flags,) = struct.unpack_from("<H", self._data, descriptor + 8)
+        if flags == RETURN_TO_C or not flags & _HAS_DEBUG_INFO:
+            return []
+        at, count = self._after_live_slots(descriptor), 1
+        if flags & _ALLOCATES:
+            count = self._data[at]
+            at += 1 + count
+        at = at + 3 & ~3
+        distances = struct.unpack_from(f"<{count}I", self._data, at)
+        return [distance and at + 4 * n + distance for n, distance in enumerate(distances)]
+
+    def _first_chain(self, descriptor: int) -> int:
+        return next(filter(None, self._chains(descriptor)), 0)
+
+    def _records(self, record: int) -> list[tuple[int, int]]:
         """The offset of the name block and the packed position, for each level of inlining."""
         records: list[tuple[int, int]] = []
-        record = self._first_record(descriptor)
         while record and len(records) < _MAX_INLINING:
             link, position = struct.unpack_from("<II", self._data, record)
             records.append((record + (link & _NAME_OFFSET_MASK), position))
             record = record + 8 if link & 1 else 0
         return records
-
-    def _first_record(self, descriptor: int) -> int:
-        flags, live = struct.unpack_from("<HH", self._data, descriptor + 8)
-        if flags == RETURN_TO_C or not flags & _HAS_DEBUG_INFO:
-            return 0
-        at, words = descriptor + 12 + 2 * live, 1
-        if flags & _ALLOCATES:
-            words = self._data[at]
-            at += 1 + words
-        at = at + 3 & ~3
-        # Allocations that were combined have a word each, which is 0 where nothing is known.
-        for word in range(at, at + 4 * words, 4):
-            if distance := struct.unpack_from("<I", self._data, word)[0]:
-                return word + distance
-        return 0
 
     def _place(self, block: int, position: int) -> Place:
         name, line = block + 4, position >> 12
@@ -156,7 +161,8 @@ class FrameTable:
         last = bisect_left(self.return_addresses, address)
         polled = self._offsets[max(last - count + 1, 0) : last + 1 : max(count // 16, 1)]
         try:
-            lines = [position >> 12 for at in polled for _, position in self._records(at)]
+            chains = map(self._first_chain, polled)
+            lines = [position >> 12 for chain in chains for _, position in self._records(chain)]
         except struct.error:
             return 0
         return min(filter(None, lines), default=0)

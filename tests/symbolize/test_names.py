@@ -19,7 +19,10 @@ SHOP = {
     "Shop.checkout.(fun) (shop.ml:15)",
     "Shop.price (shop.ml:18)",
     "Shop.price (shop.ml:19)",
-    "Shop.(fun) (shop.ml:21)",
+    "Shop.discounts",
+    "Shop.discounts.(fun) (shop.ml:22)",
+    "Shop.discounts.(fun) (shop.ml:23)",
+    "Shop.(fun) (shop.ml:25)",
     "Shop.entry",
 }
 
@@ -103,6 +106,13 @@ def test_lwt_namesakes_never_merge_whatever_is_asked_first(guest):
     assert {"Stdlib.Map.add", "Split.compress_task.(fun) (split.ml:19)"} <= {
         f.name for f in functions
     }
+
+
+def test_a_stripped_image_names_alike_whatever_is_asked_first(tmp_path):
+    image = open_image(strip(guests.build("ocaml5-split"), tmp_path / "bare"))
+    functions = list(Names(image).functions())
+    backwards = Names(image)
+    assert [backwards.function_at(f.start) for f in reversed(functions)] == functions[::-1]
 
 
 def test_keys_outlast_a_rebuild_that_moves_lines_and_stamps(tmp_path):

@@ -23,7 +23,7 @@ LISTS = {
     "0000000000001040 0000000000000040 t camlFoo.second_12\n",
     "nm -l": NM.replace("first", "first\t/src/a b.c:3"),
     "unsorted": "".join(reversed(NM.splitlines(keepends=True))),
-    "kallsyms": NM.replace("first", "first\t[module]"),
+    "kallsyms": NM.replace("first", "first \t [module]"),
     "perf map": "1000 40 first\n1040 40 camlFoo.second_12\n",
     "perf map, rewritten": "0x1000 0x100 gone\n0x1000 0x40 first\n0x1040 0x40 camlFoo.second_12\n",
 }
@@ -91,6 +91,7 @@ def test_a_list_from_another_build_is_refused(tmp_path):
         (b"", "lists no functions"),
         (b"hello\nworld\n", "lists no functions"),
         (NM.encode("utf-16"), "UTF-8"),
+        (b"10 T a\n2o T b\n30 T c\n", "'2o T b' amid"),
         (b"\x7fELF\x02", "--elf"),
         (b"0000000000000000 T a\n0000000000000000 t b\n", "as root"),
     ],

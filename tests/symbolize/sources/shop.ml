@@ -18,4 +18,8 @@ let[@inline never] checkout items =
 let[@inline never] price item = consume item; 1
 let[@inline never] price item = price item + 1
 
-let () = [ 1 ] >>= fun items -> consume (checkout items, Cart.total, Stock.total, price)
+let[@inline never] discounts rate =
+  ( (fun a -> a * rate),
+    fun a b -> a * rate - b )
+
+let () = [ 1 ] >>= fun items -> consume (checkout items, Cart.total, Stock.total, price, discounts)
