@@ -9,6 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from hypercall.layouts import DOMID_SELF
+from hypercall.xentrace_records import Runstate
 from sim.domain import Domain, GuestConfig, Vcpu
 from sim.errors import Refusal, SimulationError
 from sim.machine.image import cannot_run
@@ -78,6 +79,14 @@ class Toolstack:
         if vcpu.cpu not in cpus:
             self.scheduler.interrupt(vcpu)
         self.scheduler.update(vcpu)
+
+    def pin_dom0_everywhere(self) -> None:
+        """As `dom0_vcpus_pin` does. The added vCPUs never wake."""
+        dom0 = self.domains[0]
+        for cpu in sorted(self._guest_cpus):
+            vcpu = Vcpu(dom0, cpu, cpu, frozenset([cpu]), online=True, blocked=True)
+            vcpu.state = Runstate.BLOCKED
+            dom0.vcpus.append(vcpu)
 
     def shut_down(self, domain: Domain, reason: str = "poweroff") -> None:
         """End a guest as if it had asked to. `reboot` brings it back under a new id."""

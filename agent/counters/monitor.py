@@ -132,7 +132,7 @@ class Monitor:
         if self._books:
             trace, ledger = self._books
             records, until = trace.read()
-            self._report.end = self._xen.transport.now()
+            self._report.end = trace.read_at
             infos = self._vcpu_infos()
             stamped: list[Record] = [(until, cpu, READING, each) for cpu, each in readings.items()]
             ledger.add(records + stamped)

@@ -1,7 +1,7 @@
 """Turns overflow samples and counter figures into what a recording takes."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,31 +16,40 @@ from agent.recording.modules import Module
 from agent.sampling.source import BATCH_INTERVAL, Sink, Source
 from agent.targets.xen.subject import DomainSubject
 from hypercall.xen import Xen
+from symbolize.errors import ImageError
 from symbolize.image import open_image
 from symbolize.names import Names
 from symbolize.unwind.end import End
 
 # Xen's code and its stubs lie here in every release that we know.
 _XEN_CODE = range(0xFFFF82D000000000, 0xFFFF830000000000)
+_LIVE_SYMBOLS = Path("/proc/xen/xensyms")
 _ELF_GZIP_XZ = (b"\x7fELF", b"\x1f\x8b", b"\xfd7zXZ")
 
 
 def event_header(subject: DomainSubject, events: Sequence[Event]) -> Header:
-    header = subject.header(frequency=0)
-    periods = ", ".join(f"{event.period:,} {event.name}" for event in events)
-    note = f"A sample stands for {periods}. It has no stack: Xen logs only the address."
-    return replace(header, events=tuple(each.name for each in events), notes=(*header.notes, note))
+    return replace(subject.header(frequency=0), events=tuple(event.name for event in events))
 
 
-def xen_module(symbols: Path | None) -> Module:
-    """`symbols` is xen-syms, or a list such as xen-syms.map or /proc/xen/xensyms."""
+def xen_module(xen: Xen, symbols: Path | None) -> Module:
+    """`symbols` is xen-syms or a list such as its map. Without it, Xen itself is asked."""
     image, found = None, None
     if symbols:
         with symbols.open("rb") as stream:
             is_image = stream.read(8).startswith(_ELF_GZIP_XZ)
         image = open_image(symbols) if is_image else None
         found = Names(image, () if image else [symbols])
-    return Module(symbols or XEN, _XEN_CODE.start, _XEN_CODE.stop, 0, found, image, XEN)
+    elif not xen.transport.simulated:
+        with suppress(OSError, ImageError):
+            found = Names(None, [_LIVE_SYMBOLS])
+    return Module(symbols or "xen", _XEN_CODE.start, _XEN_CODE.stop, 0, found, image, XEN)
+
+
+def introduce_events(sink: Sink, events: Sequence[Event], hypervisor: Module) -> None:
+    """Call it after the subject has introduced itself."""
+    sink.add_module(hypervisor)
+    periods = " or ".join(f"{event.period:,} {event.name}" for event in events)
+    sink.add_facts("note", f"A sample stands for {periods}. It has no stack: Xen logs one address.")
 
 
 def feed(sink: Sink, report: Report, domain_id: int, events: Sequence[Event], origin: int) -> None:
@@ -90,7 +99,7 @@ class _EventSource:
         self._subjects = subjects
         self._events = events
         self._paced = paced
-        self._xen_module = xen_module(xen_syms)
+        self._xen_module = xen_module(xen, xen_syms)
         self._origin = xen.transport.now()
         # Refuses an event that cannot be had before any file is made.
         domains = [subject.domain for subject in subjects]
@@ -100,7 +109,7 @@ class _EventSource:
     def run(self, sinks: Sequence[Sink], stopping: Callable[[], bool]) -> Sequence[str]:
         for subject, sink in zip(self._subjects, sinks, strict=True):
             subject.introduce(sink)
-            sink.add_module(self._xen_module)
+            introduce_events(sink, self._events, self._xen_module)
         ids = [subject.domain.id for subject in self._subjects]
         endings: dict[int, str] = {}
         with closing(start_counting(self._xen, self._plan)) as counting:

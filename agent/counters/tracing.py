@@ -16,6 +16,8 @@ _RING_PAGES = 128
 # The xentrace tool reads its rings every 100 ms.
 _WATCH_TIME = 150 * MILLISECOND
 _FIRST_RECORD_TRIES = 500
+# NTP makes our clock run up to 0.05% faster than the TSC.
+_CLOCK_MARGIN = 0.999
 
 IN_USE = "Xen's trace buffers are in use by someone else"
 
@@ -45,8 +47,10 @@ class Trace:
         self._clock = xen.transport
         self._khz: int = xen.physinfo().cpu_khz
         self._rings: list[xentrace.Ring] = []
-        # The latest TSC seen, and a time on our clock that was no earlier.
-        self._anchor = (0, 0)
+        # A record's TSC, and a time on our clock that was no earlier.
+        self._anchor: tuple[int, int] | None = None
+        self._complete_until = 0
+        self.read_at = 0
 
     def start(self) -> None:
         allocated, event_mask = trace_info(self._xen)
@@ -77,23 +81,31 @@ class Trace:
         for _ in range(_FIRST_RECORD_TRIES):
             self._clock.sleep_until(self._clock.now() + MILLISECOND)
             records, complete_until = self.read()
-            if self._anchor[0]:
+            if self._anchor:
                 return records, complete_until
         raise TraceUnavailableError("Xen's trace stays empty")
 
     def read(self) -> tuple[list[Record], int]:
-        """The new records, and a TSC, close to now, up to which none is still to come."""
+        """The new records, and the TSC at `read_at`, up to which none is still to come."""
         records, overrun = self._drain()
-        now = self._clock.now()
-        if records:
-            self._anchor = max(records)[0], now
-        tsc, then = self._anchor
-        complete_until = tsc + (now - then) * self._khz // MILLISECOND
+        self._complete_until = self._tsc_now(records)
         # A ring that was read early may since have got records older than those of a later ring.
         stragglers, overrun_again = self._drain()
         # Xen reports a loss only with its next record, by when we may have settled that time.
-        losses = [(last[0], last[1], LOST, complete_until) for last in overrun + overrun_again]
-        return records + losses + stragglers, complete_until
+        losses = [(end[0], end[1], LOST, self._complete_until) for end in overrun + overrun_again]
+        return records + stragglers + losses, self._complete_until
+
+    def _tsc_now(self, records: list[Record]) -> int:
+        """A close lower bound. dom0's own TSC may have an offset, so it comes from the records."""
+        self.read_at, tsc = self._clock.now(), 0
+        if self._anchor:
+            tsc, then = self._anchor
+            tsc += int((self.read_at - then) * self._khz * _CLOCK_MARGIN / MILLISECOND)
+        if records:
+            latest, ran_ahead = max(records)[0], min(records)[0] < self._complete_until
+            if latest > tsc or ran_ahead:
+                self._anchor = tsc, _ = latest, self.read_at
+        return max(tsc, self._complete_until)
 
     def _drain(self) -> tuple[list[Record], list[Record]]:
         """All records, and the last one of each ring that was full."""
