@@ -1,7 +1,7 @@
 """The one line on a terminal that shows a run going on."""
 
 import contextlib
-import shutil
+import os
 import sys
 import time
 
@@ -40,7 +40,7 @@ class StatusLine:
         self._tally += batch.tally
         if time.monotonic() - self._drawn >= _REDRAWN_EVERY:
             self._drawn = time.monotonic()
-            self._write(self._text()[: shutil.get_terminal_size().columns - 1])
+            self._write(self._text())
 
     def erase(self) -> None:
         if self._shown:
@@ -54,8 +54,10 @@ class StatusLine:
             idle = self._idle_samples / max(self._samples + self._idle_samples, 1)
             parts += [f"{tally.rate:.0f} Hz", f"{percent(idle)} idle"]
             parts.append(f"paused {percent(tally.paused_share)}")
-        return "  ".join([*parts, "(Ctrl-C stops)"])
+        return "  ".join([*parts, "^C ends"])
 
     def _write(self, text: str) -> None:
         with contextlib.suppress(OSError):
-            print(_ERASE_LINE + text, end="", file=sys.stderr, flush=True)
+            # A line that wraps cannot be erased. A serial console gives its width as 0.
+            width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+            print(_ERASE_LINE + text[: width - 1], end="", file=sys.stderr, flush=True)

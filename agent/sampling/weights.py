@@ -97,8 +97,10 @@ class Weigher:
         account = self._accounts.get(thread)
         if account is None:
             account = self._accounts[thread] = _Account(cpu_time)
+        # Xen's figure can step back a little, when it is read just as the vCPU is descheduled.
         used = max(cpu_time - account.cpu_time, 0)
-        account.cpu_time, account.seen = cpu_time, self._surveyed
+        account.cpu_time += used
+        account.seen = self._surveyed
         account.credit += used // self._slots
         if self._slots > 1:
             self._write_off(used - used // self._slots)

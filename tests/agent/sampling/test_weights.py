@@ -75,6 +75,13 @@ def test_a_vcpu_that_stands_at_a_halt_is_idle():
     assert run.finish()[0] == [(True, PERIOD)]
 
 
+def test_cpu_time_that_steps_back_is_not_counted_twice():
+    run = Run()
+    for used in 900, -100, 1000:
+        run.tick(Kind.ON_CPU, used)
+    assert run.finish()[1].cpu_time == 1800
+
+
 def test_the_gap_before_a_new_sampler_is_missed_and_unsampled():
     run = Run()
     run.survey(Kind.START, Kind.IDLE, 5 * PERIOD, elapsed=20 * PERIOD)

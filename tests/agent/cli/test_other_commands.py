@@ -1,0 +1,79 @@
+import os
+import pty
+import re
+import subprocess
+import sys
+
+import pytest
+
+from agent import units
+from tests import guests
+
+
+def test_list_shows_each_domain_with_its_image(agent):
+    output = agent("list", "--simulate").output
+    assert "simulated" in output
+    assert re.search(r"1 +mirage-web +HVM/PVH +1 .*/mirage-web\.xen", output)
+
+
+def test_doctor_says_why_this_is_no_xen_host_and_what_to_try(agent):
+    result = agent("doctor")
+    assert result.status == 1
+    assert re.search(r"FAIL +Xen: .* not a Xen host\n +Run this in dom0", result.output)
+
+
+def test_doctor_passes_the_simulated_host(agent):
+    result = agent("doctor", "--simulate")
+    assert result.status == 0
+    assert "Guest 'mirage-web': runs" in result.output
+
+
+def test_dump_walks_an_idle_guest(agent):
+    output = agent("dump", "--simulate", "--elf", guests.build("c-idle"), "--lines").output
+    assert re.search(
+        r"simulated\)\n\nvCPU 0: idle\n +#0 .* guest_main\+0x\w+ +at .*split\.c", output
+    )
+    assert "truncated" not in output
+
+
+def test_dump_shows_a_deep_stack_whole(agent):
+    output = agent("dump", "--simulate", "--elf", guests.build("c-abyss")).output
+    assert re.search(r"#2099 .* run_on_stack", output)
+
+
+def test_top_prints_tables_away_from_a_terminal(agent):
+    output = agent("top", "--simulate", "-d", 0.25, "-F", 999, "--sort", "total").output
+    assert output.startswith("mirage-web (simulated)")
+    assert re.search(r"Function *\n +0\.0% +100\.0% ", output)
+
+
+@pytest.mark.slow
+def test_top_draws_on_a_terminal_until_q():
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "agent", "top", "--simulate"]
+    terminal = {"stdin": theirs, "stdout": theirs, "env": os.environ | {"TERM": "xterm"}}
+    with subprocess.Popen(command, **terminal) as process:
+        shown = b""
+        while b"Function" not in shown:
+            shown += os.read(ours, 1000)
+        os.write(ours, b"q")
+        while b"\x1b[?1049l" not in shown:
+            shown += os.read(ours, 1000)
+    assert b"q: quit" in shown
+    assert process.returncode == 0
+
+
+def test_help_loads_nothing_heavy():
+    program = "import sys; from agent.cli.main import cli; cli(['--help'], standalone_mode=False)"
+    program += "; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "record" in loaded
+    assert not {"construct", "elftools", "psutil", "rich", "unicorn", "zstandard"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("30", 30), ("30s", 30), (" 5 M ", 300), ("1.5h", 5400), ("250ms", 0.25), ("7d", 604800)],
+)
+def test_durations_are_read_as_people_type_them(text, seconds):
+    assert units.parse_duration(text) == seconds * units.SECOND

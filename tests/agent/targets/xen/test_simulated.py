@@ -1,0 +1,141 @@
+"""Sampling a domain, against the simulator's exact truth."""
+
+import shutil
+from collections import Counter
+
+import pytest
+
+from agent.recording.facts import Tally
+from agent.sampling.samplers import InlineSamplers
+from agent.sampling.source import TimerSource
+from agent.targets.image_options import ImageOptions
+from agent.targets.xen.subject import DomainSubject, wait_for_domain
+from agent.units import MILLISECOND, SECOND
+from hypercall.domains import find_domain
+from hypercall.xen import Xen
+from sim.host import SimulatedHost
+from symbolize.unwind.end import End
+from tests import guests
+
+
+class Collector:
+    def __init__(self):
+        self.samples, self.tally = [], Tally()
+
+    def add_module(self, module):
+        self.module = module
+
+    def add(self, batch):
+        self.samples += [sample for sample in batch.samples if not sample.idle]
+        self.tally += batch.tally
+
+    def shares(self):
+        weights = Counter()
+        for sample in self.samples:
+            function = self.module.function_at(int.from_bytes(sample.stack[:8], "little"))
+            weights[function.name] += sample.weight
+        return {name: weight / weights.total() for name, weight in weights.items()}
+
+
+@pytest.fixture
+def host():
+    return SimulatedHost(0)
+
+
+def create(host, guest, name="web", **settings):
+    settings = {"head_start": 100_000, "cpus": frozenset([1]), "memory_mib": 16, **settings}
+    return host.xl.create(name, guests.build(guest), **settings)
+
+
+def sample(host, duration=SECOND // 4):
+    xen, collector = Xen(host), Collector()
+    subject = DomainSubject(xen, find_domain(xen, "web"), ImageOptions())
+    source = TimerSource(InlineSamplers(host, 0, paced=False), [subject], 999, duration)
+    [collector.ending] = source.run([collector], lambda: False)
+    collector.notes = subject.notes
+    return collector
+
+
+def test_waiting_behind_another_guest_carries_no_weight(host):
+    domain = create(host, "c-split")
+    create(host, "c-deep", "rival")
+    run = sample(host, 2 * SECOND)
+    assert run.tally.cpu_time == pytest.approx(domain.cpu_time(host.now()), rel=0.001)
+    assert run.tally.cpu_time < run.tally.duration * 0.55
+    assert run.tally.unsampled_time < 0.02 * run.tally.cpu_time
+    assert len(run.samples) < 0.6 * run.tally.ticks
+
+
+def test_an_idle_guest_is_never_paused(host):
+    domain = create(host, "c-idle")
+    assert sample(host).samples == []
+    assert domain.pauses == 0
+
+
+def test_an_operators_pause_is_left_alone(host):
+    domain = create(host, "c-split")
+    host.xl.at(100 * MILLISECOND, lambda: host.xl.pause(domain))
+    run = sample(host)
+    assert domain.pause_count == 1
+    assert max(sample.time for sample in run.samples) < 103 * MILLISECOND
+
+
+@pytest.mark.parametrize(
+    ("action", "ending"),
+    [("destroy", "destroyed"), ("crash", "crashed"), ("reboot", "rebooted")],
+)
+def test_the_domains_end_ends_the_run_and_leaves_no_zombie(host, action, ending):
+    domain = create(host, "c-split")
+    host.xl.at(100 * MILLISECOND, lambda: getattr(host.xl, action)(domain))
+    run = sample(host, None)
+    assert run.ending == ending
+    assert len(run.samples) > 80
+    assert domain.id not in host.xl.domains
+
+
+def test_a_new_domain_with_the_same_id_is_not_touched(host):
+    domain, successors = create(host, "c-idle"), []
+
+    def replace():
+        host.xl.destroy(domain)
+        host.xl.next_id = domain.id
+        successors.append(create(host, "c-split", "other"))
+
+    host.xl.at(100 * MILLISECOND, replace)
+    assert sample(host).ending == "destroyed"
+    assert (successors[0].id, successors[0].pauses) == (domain.id, 0)
+
+
+def test_page_tables_that_change_are_followed(host):
+    create(host, "c-remap", speed=40)
+    run = sample(host)
+    assert {sample.end for sample in run.samples} == {End.ROOT}
+
+
+def test_a_stack_in_unbacked_memory_is_truncated(host):
+    domain = create(host, "c-split")
+    domain.unbacked.add(Xen(host).vcpu_context(domain.id, 0).user_regs__rsp >> 12)
+    assert {sample.end for sample in sample(host).samples} == {End.UNREADABLE}
+
+
+def test_a_guest_with_little_reserve_is_not_mapped_to_death(host):
+    create(host, "c-abyss", head_start=200_000, on_demand_pages=1000, on_demand_cache=160)
+    run = sample(host)
+    assert {sample.end for sample in run.samples} == {End.UNREADABLE}
+    assert min(len(sample.stack) for sample in run.samples) > 80
+
+
+def test_a_deleted_kernel_is_read_from_the_guest(host, tmp_path):
+    kernel = shutil.copy(guests.build("c-split"), tmp_path / "web.xen")
+    host.xl.create("web", kernel, head_start=100_000)
+    kernel.unlink()
+    run = sample(host)
+    assert "web.xen was not found, so stacks and names come from the guest's" in run.notes[0]
+    assert {sample.end for sample in run.samples} == {End.ROOT}
+
+
+def test_wait_returns_once_the_domain_is_built(host):
+    host.xl.at(SECOND, lambda: create(host, "c-split", built=False))
+    domain = wait_for_domain(Xen(host), "web", lambda: False)
+    assert host.domain_config(domain.id, domain.uuid)
+    assert host.now() < SECOND + 20 * MILLISECOND
