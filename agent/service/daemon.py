@@ -83,10 +83,10 @@ class Daemon:
     def close(self) -> None:
         """The guests come first. What has not been pushed waits for the next start."""
         self.roster.close()
-        if self.web:
-            self.web.close()
         for pull in self._pulls.arrived():
             pull.refuse(AgentError("the daemon is stopping"))
+        if self.web:
+            self.web.close()
         if self._pusher:
             self._pusher.flush()
             self._pusher.close()

@@ -1,0 +1,224 @@
+import base64
+import itertools
+import os
+import shutil
+import time
+from collections import Counter
+from contextlib import contextmanager
+
+import pytest
+
+from agent.errors import AgentError
+from agent.service.config.settings import PushSettings
+from agent.service.push import parts, pusher
+from agent.service.push.outbox import OLDEST
+from agent.service.store import Store
+from agent.units import SECOND
+from tests.agent.recordings import STARTED, Stack, make_header, make_profile, make_recording
+from tests.agent.service.pyroscope import Pyroscope
+from tests.agent.service.waiting import wait_until
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr(pusher, "FIRST_WAIT", 0.01)
+    with Pyroscope() as server:
+        yield server
+    assert server.violations == []
+
+
+def start(harness, server, more="", top=""):
+    harness.start(f'window = "1s"\n{top}\n[push]\nurl = "{server.url}"\n{more}')
+
+
+def drain(harness):
+    wait_until(lambda: not harness.daemon.storage.store.outbox)
+
+
+def waiting(harness):
+    return len(list(harness.directory.glob("outbox/*")))
+
+
+@contextmanager
+def pushing(folder, server, recordings, now=STARTED + 60 * SECOND):
+    """Offers ready-made windows, by their starts, to a pusher whose clock stands at `now`."""
+    store, results = Store(folder), Counter()
+    store.pushing, server.now = True, lambda: now
+    for started, content in recordings.items():
+        place, stream = store.create(make_header(started=started))
+        stream.write(content)
+        store.release(place)
+    sender = pusher.Pusher(PushSettings(server.url), store.outbox, results, server.now)
+    sender.start()
+    try:
+        yield store, results
+    finally:
+        sender.close()
+        store.close()
+
+
+@pytest.mark.slow
+def test_pprof_reads_from_the_pushes_just_what_was_stored(harness, server):
+    harness.create("web"), harness.create("dns")
+    start(harness, server, 'labels = { region = "eu" }')
+    harness.run(2)
+    drain(harness)
+    assert [push.labels["domain"] for push in server.pushes] == ["web", "dns"] * 2
+    assert server.pushes[0].labels == {
+        "__name__": "process_cpu",
+        "service_name": "web",
+        "domain": "web",
+        "host": os.uname().nodename,
+        "region": "eu",
+        "simulated": "true",
+    }
+    profile = harness.profile()
+    leaves = Counter(
+        profile.locations[profile.stack(r.stack)[0]].name for r in profile.iter_samples()
+    )
+    pushed = server.stacks(harness.folder)
+    assert Counter(stack[-1] for stack in pushed.elements()) == leaves
+    assert (harness.metrics()("pushes_total", result="ok"), waiting(harness)) == (4, 0)
+
+
+def test_tls_a_password_and_a_tenant(harness, certificate, caplog):
+    (harness.folder / "password").write_text("hunter2\n")
+    credentials = 'username = "me"\npassword_file = "password"\ntenant = 42\n'
+    harness.create("web")
+    with Pyroscope(certificate=certificate) as server:
+        server.authorization = "Basic " + base64.b64encode(b"me:hunter2").decode()
+        start(harness, server, credentials)
+        harness.run(1)
+        wait_until(lambda: "certificate is not trusted" in caplog.text)
+        assert server.requests == []
+        harness.stop()
+        start(harness, server, f'{credentials}ca_file = "{certificate[0]}"')
+        drain(harness)
+    assert len(server.pushes) == 1
+    assert server.requests[0][1]["X-Scope-OrgID"] == "42"
+
+
+def test_an_outage_a_restart_and_retention_together_lose_nothing(harness, server):
+    harness.create("web")
+    server.down = 503
+    start(harness, server, top='keep = "1s"')
+    harness.run(5)
+    wait_until(lambda: len(server.requests) > 1)
+    assert len(harness.windows()) < waiting(harness) == 5
+    harness.stop()
+    server.down = None
+    start(harness, server)
+    drain(harness)
+    assert len({push.id for push in server.pushes}) == len(server.pushes) == 5
+    assert [push.started for push in server.pushes] == sorted(p.started for p in server.pushes)
+
+
+def test_a_window_that_a_crash_cut_short_is_sent(harness, server):
+    harness.create("web")
+    start(harness, server)
+    harness.run(0.5)
+    shutil.copytree(harness.directory, harness.folder / "crashed")
+    with pushing(harness.folder / "crashed", server, {}, now=time.time_ns()) as (store, _):
+        wait_until(lambda: not store.outbox)
+    assert len(server.pushes) == 1
+
+
+def test_a_server_that_hangs_delays_no_sampling(harness, server):
+    harness.create("web")
+    server.gate.clear()
+    start(harness, server)
+    harness.run(1)
+    wait_until(lambda: server.requests)
+    harness.run(3)
+    assert (len(server.requests), harness.metrics()("windows_total")) == (1, 4)
+    assert harness.metrics()("push_waiting_windows") == 4
+
+
+def test_retries_back_off(tmp_path, server):
+    server.script += [500, 502, 408, 503, 504]
+    with pushing(tmp_path, server, {STARTED: make_recording(["a;b"])}) as (store, results):
+        wait_until(lambda: not store.outbox)
+    gaps = [b[0] - a[0] for a, b in itertools.pairwise(server.requests)]
+    assert all(gap >= 0.009 * 2**n for n, gap in enumerate(gaps))
+    assert results == {"retry": 5, "ok": 1}
+
+
+@pytest.mark.slow
+def test_retry_after_is_honoured(tmp_path, server):
+    server.script.append(429)
+    with pushing(tmp_path, server, {STARTED: make_recording(["a;b"])}):
+        wait_until(lambda: server.pushes)
+    assert server.requests[1][0] - server.requests[0][0] >= 1
+
+
+@pytest.mark.parametrize("status", [400, 413, 422])
+def test_an_invalid_profile_is_not_offered_again(harness, server, caplog, status):
+    (harness.folder / "token").write_text("hunter2")
+    server.authorization = "Bearer hunter2"
+    server.script.append(status)
+    harness.create("web")
+    start(harness, server, 'token_file = "token"')
+    harness.run(2)
+    drain(harness)
+    assert (len(server.requests), len(server.pushes)) == (2, 1)
+    assert f"status {status}: no: Bearer [secret]" in caplog.text
+    assert "hunter2" not in caplog.text
+
+
+@pytest.mark.parametrize("status", [401, 403, 404, 307])
+def test_a_refusal_is_not_retried_but_its_windows_wait_for_a_change(harness, server, status):
+    harness.create("web")
+    server.down = status
+    start(harness, server)
+    for count in (1, 2):
+        harness.run(1)
+        wait_until(
+            lambda: all(letter.held for letter in harness.daemon.storage.store.outbox.letters())
+        )
+        assert len(server.requests) == waiting(harness) == count
+    server.down = None
+    harness.run(1)
+    drain(harness)
+    assert (len(server.requests), len(server.pushes)) == (5, 3)
+
+
+def test_what_the_server_would_refuse_for_its_time_is_not_sent(tmp_path, server):
+    starts = [STARTED - OLDEST, STARTED + 900 * SECOND, STARTED]
+    recordings = {started: make_recording(["a;b"], started=started) for started in starts}
+    with pushing(tmp_path, server, recordings) as (store, _):
+        store.outbox.expire(server.now())
+        wait_until(lambda: len(store.outbox) == 1)
+    assert [push.started for push in server.pushes] == [STARTED]
+    assert store.outbox.expired == 1
+
+
+def test_a_damaged_or_idle_window_holds_up_no_other(tmp_path, server):
+    idle = make_recording([Stack("", idle=True)])
+    recordings = {
+        STARTED - 2 * SECOND: b"junk",
+        STARTED - SECOND: idle,
+        STARTED: make_recording(["a"], name="é" * 3000),
+    }
+    with pushing(tmp_path, server, recordings) as (store, results):
+        wait_until(lambda: not store.outbox)
+    assert results == {"unusable": 1, "ok": 1}
+
+
+@pytest.mark.slow
+def test_a_window_of_too_many_stacks_is_cut_and_resumes_at_its_part(tmp_path, server):
+    stacks = [[f"f{n // 130}", f"g{n % 130}"] for n in range(16_001)]
+    server.script += [None, 403]
+    with pushing(tmp_path / "store", server, {STARTED: make_recording(stacks)}) as (store, _):
+        wait_until(lambda: store.outbox.letters()[0].held)
+    with pushing(tmp_path / "store", server, {}) as (store, _):
+        wait_until(lambda: not store.outbox)
+    assert len({push.started for push in server.pushes}) == len(server.pushes) == 2
+    assert server.stacks(tmp_path) == Counter(map(tuple, stacks))
+
+
+def test_a_window_of_too_many_bytes_is_cut_unless_its_names_alone_are_too_many(monkeypatch):
+    monkeypatch.setattr(parts, "LARGEST_PROFILE", 4000)
+    deep = make_profile([[*["deep"] * 200, f"f{n}"] for n in range(30)])
+    assert [part.size <= 4000 for part in parts.parts_of(deep, {})] == [True] * 4
+    with pytest.raises(AgentError, match="cannot be cut"):
+        parts.parts_of(make_profile([str(n) * 500 for n in range(10)]), {})

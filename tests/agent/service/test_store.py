@@ -1,0 +1,132 @@
+import os
+import resource
+import shutil
+import stat
+from contextlib import contextmanager
+
+from agent.recording.survey import outline
+from agent.service import layout
+from agent.service.retention import Retention
+from agent.units import SECOND
+from tests.agent.recordings import STARTED
+
+HOUR, FOR_EVER = 3600 * SECOND, 10**18
+
+
+def store(directory, started, name="web"):
+    path = directory.joinpath(*layout.place_of(name, 7, started))
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(os.urandom(8192))
+    return path
+
+
+@contextmanager
+def no_room():
+    """Writing to a file fails in the kernel, as on a full disk. Python ignores SIGXFSZ."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_old_windows_go_with_their_folders(tmp_path):
+    paths = [store(tmp_path, STARTED + n * HOUR // 2) for n in range(6)]
+    Retention(tmp_path, ()).enforce(STARTED + 3 * HOUR, 3 * HOUR // 2, FOR_EVER)
+    assert [path.exists() for path in paths] == [False] * 3 + [True] * 3
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_the_oldest_of_all_guests_go_first_and_an_open_one_never(tmp_path):
+    paths = [store(tmp_path, STARTED + n * SECOND, "zyx"[n % 3]) for n in range(10)]
+    in_use = [(paths[0].parent.name, paths[0].name)]
+    Retention(tmp_path, in_use).enforce(STARTED, FOR_EVER, 4 * 8192 + 4000)
+    assert [path.exists() for path in paths] == [True] + [False] * 5 + [True] * 4
+
+
+def test_only_the_daemons_own_files_are_deleted(tmp_path):
+    directory, outside = tmp_path / "store", tmp_path / "outside"
+    directory.mkdir(), outside.mkdir()
+    ours, elsewhere = store(directory, STARTED), store(outside, STARTED + HOUR)
+    (directory / elsewhere.parent.name).symlink_to(elsewhere.parent)
+    link = directory.joinpath(*layout.place_of("link", 1, STARTED))
+    link.symlink_to(elsewhere)
+    (directory / "2025-12-31T23Z").mkdir()
+    copies = [
+        shutil.copy(ours, target)
+        for target in (
+            directory,
+            directory / "2025-12-31T23Z",
+            ours.with_name("incident.unikprof"),
+            ours.with_name(ours.name.replace("web", "web-copy")),
+        )
+    ]
+    Retention(directory, ()).enforce(STARTED + 100 * HOUR, HOUR, 1)
+    assert not ours.exists()
+    assert all(os.path.lexists(path) for path in (*copies, link, elsewhere))
+
+
+def test_room_that_someone_else_made_is_noticed(tmp_path):
+    paths = [store(tmp_path, STARTED + n * HOUR) for n in range(4)]
+    retention = Retention(tmp_path, ())
+    retention.enforce(STARTED, FOR_EVER, 4 * 8192)
+    shutil.rmtree(paths[1].parent)
+    new = store(tmp_path, STARTED + 4 * HOUR)
+    retention.add(layout.Place(new.parent.name, new.name), new.stat())
+    retention.enforce(STARTED, FOR_EVER, 4 * 8192)
+    assert (retention.deleted, retention.size) == (0, 4 * 8192)
+
+
+def test_a_large_sweep_is_spread_over_turns(tmp_path):
+    folder = store(tmp_path, STARTED).parent
+    for n in range(1, 1000):
+        (folder / layout.place_of("web", 7, STARTED + n * SECOND).file).touch()
+    retention, turns = Retention(tmp_path, ()), 0
+    while folder.exists():
+        retention.enforce(STARTED + 2 * HOUR, HOUR, FOR_EVER)
+        turns += 1
+    assert (turns, retention.deleted) == (2, 1000)
+
+
+def test_the_running_daemon_keeps_within_both_limits(harness):
+    harness.create("web")
+    harness.start('window = "500ms"\nmax_size = "40kB"')
+    harness.run(12)
+    assert 20_000 < sum(path.stat().st_blocks * 512 for path in harness.windows()) <= 40_000
+    harness.reload('window = "500ms"\nkeep = "2s"')
+    harness.run(1)
+    assert 2 <= len(harness.windows()) <= 4
+
+
+def test_windows_are_private(harness):
+    harness.create("web")
+    harness.start()
+    harness.run(1)
+    (window,) = harness.windows()
+    modes = [stat.S_IMODE(path.stat().st_mode) for path in (window, *window.parents[:2])]
+    assert modes == [0o600, 0o700, 0o700]
+
+
+def test_a_full_disk_is_logged_and_counted_and_storing_resumes(harness, caplog):
+    harness.create("web")
+    harness.start('window = "2s"')
+    harness.run(1)
+    with no_room():
+        harness.run(3)
+    during = harness.metrics()
+    harness.run(2)
+    assert during("write_errors_total") == 6
+    assert 280 < during("dropped_samples_total") < 310
+    assert caplog.text.count("Cannot write to") == caplog.text.count("stored in") == 1
+    assert [bool(outline(path).ended) for path in harness.windows()] == [False, True]
+    assert round(harness.profile().tally.duration / SECOND) == 3
+
+
+def test_a_directory_that_was_deleted_comes_back(harness):
+    harness.create("web")
+    harness.start('window = "1s"')
+    harness.run(1.5)
+    shutil.rmtree(harness.directory)
+    harness.run(1.5)
+    assert len(harness.windows()) == 1
