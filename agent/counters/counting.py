@@ -131,18 +131,18 @@ class _GuardedCounting(Counting):
     def __init__(self, worker: Worker, release: Callable[[], object]) -> None:
         super().__init__(release)
         self._over = threading.Event()
-        self._guardian = Guardian(worker, 0, self._over)
+        self.guardian = Guardian(worker, 0, self._over)
 
     @property
     def finished(self) -> bool:
-        return self._guardian.drained
+        return self.guardian.drained
 
     def close(self) -> None:
-        self._guardian.stop()
+        self.guardian.stop()
         self._release_claims()
 
     def _reports(self) -> list[Report]:
-        return [pickle.loads(content) for content in self._guardian.take() if content]
+        return [pickle.loads(content) for content in self.guardian.take() if content]
 
     def _wait(self, paced: bool) -> None:
         self._over.wait(SLICE / SECOND)

@@ -22,6 +22,10 @@ class GuestImage:
     """Physical addresses and what is loaded at them."""
     end: int
 
+    @property
+    def size(self) -> int:
+        return sum(len(data) for _, data in self.segments)
+
 
 def cannot_run(path: Path, reason: str) -> SimulationError:
     return SimulationError(

@@ -49,7 +49,7 @@ class Machine:
         self.vcpus = vcpus
 
     def _boot_processor(self) -> Processor:
-        processor = Processor(self.ram)
+        processor = Processor(self.ram, self.image.size)
         if self.image.paravirtual:
             first_free = self.ram.frames.start + self.image.end // PAGE_SIZE + 1
             cr3 = paging.build_machine_tables(self.ram, first_free)
@@ -143,7 +143,7 @@ class Machine:
         mode, *values, rip, _rflags, cr0, cr3, cr4, _efer = _START_CONTEXT.unpack(context)
         if mode != _VCPU_HVM_MODE_64B or self.image.paravirtual:
             raise Fault("only a PVH guest can start another vCPU, and only in 64-bit mode")
-        processor = Processor(self.ram)
+        processor = Processor(self.ram, self.image.size)
         for name, value in zip(_START_REGISTERS, values, strict=True):
             processor[name] = value
         processor.enter_long_mode(rip, cr0, cr3, cr4)

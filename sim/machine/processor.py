@@ -24,7 +24,8 @@ EFER_LONG_MODE_ACTIVE = 1 << 10
 
 _APIC, _APIC_TIMER_COUNT, _APIC_TICK = 0xFEE00000, 0x380, 10
 _FIRMWARE = _APIC + PAGE_SIZE
-_TRANSLATION_CACHE = 8 << 20
+# Room for translated code. From 2 MiB on it takes huge pages, which a tiny guest would not fill.
+_LEAST_CACHE, _CACHE_PER_IMAGE_BYTE, _MOST_CACHE = 1 << 20, 16, 32 << 20
 
 _GDT = struct.pack("<2Q", 0, 0x00CF9B000000FFFF)  # null, flat 32-bit code
 _FAR_RETURN = b"\x48\xcb"
@@ -56,12 +57,13 @@ class _RegisterReader:
 class Processor:
     """Starts in 64-bit mode without paging. `ram` appears at its frames' physical addresses."""
 
-    def __init__(self, ram: Pages) -> None:
+    def __init__(self, ram: Pages, image_size: int) -> None:
         self.rip = 0
         self.retired = 0
         self._ram = ram  # unicorn holds only its address
         self._engine = engine = unicorn.Uc(unicorn.UC_ARCH_X86, unicorn.UC_MODE_64)
-        engine.ctl_set_tcg_buffer_size(_TRANSLATION_CACHE)
+        cache = min(_LEAST_CACHE + _CACHE_PER_IMAGE_BYTE * image_size, _MOST_CACHE)
+        engine.ctl_set_tcg_buffer_size(cache // PAGE_SIZE * PAGE_SIZE)
         engine.ctl_exits_enabled(True)  # with none listed, no address ends a run
         base = ram.frames.start * PAGE_SIZE
         engine.mem_map_ptr(base, len(ram.data), unicorn.UC_PROT_ALL, ram.address)

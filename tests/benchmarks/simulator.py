@@ -35,7 +35,7 @@ def main() -> None:
     assert all(xen.vcpu_info(number + 1, 0).cpu_time for number in range(GUESTS))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(
-        f"{GUESTS} guests for {SECONDS} s: {time.process_time() - start:.1f} s of CPU, {peak:.0f} MB"
+        f"{GUESTS} guests for {SECONDS} s: {time.process_time() - start:.1f} s CPU, {peak:.0f} MB"
     )
 
 

@@ -8,7 +8,6 @@ from collections import Counter
 import pytest
 
 from agent.profile.load import load_profile
-from agent.sampling.worker import PROCESS_NAME
 from hypercall.xen import Xen
 from hypercall.xentrace import TraceOp, trace_op
 from sim.host import SimulatedHost
@@ -46,6 +45,10 @@ def totals(output):
 def stop(process):
     process.send_signal(signal.SIGINT)
     return process.finish()
+
+
+def child_of(lab, process):
+    return int(lab.shell(f"cat /proc/{process.pid}/task/*/children").stdout)
 
 
 def wait_for(condition):
@@ -89,7 +92,7 @@ def test_every_nmi_is_one_sample_even_straight_after_a_killed_run(lab):
     lab.create_guest("c-split")
     doomed, mask = lab.create_guest("c-idle"), state(lab)["mask"]
     killed = start_stat(lab, "--event", "cycles")
-    (child,) = lab.run("pidof", PROCESS_NAME).stdout.split()
+    child = child_of(lab, killed)
     lab.shell(f"kill -STOP {killed.pid} {child}; kill -KILL {killed.pid} {child}")
     doomed.destroy()
     assert any(domain.id == doomed.id for domain in lab.domains())
@@ -118,12 +121,13 @@ def test_the_survivor_of_a_kill_cleans_up_and_a_rival_is_refused(lab):
     stat = start_stat(lab, "--event", "cycles,instructions")
     rival = lab.run(*STAT, "--event", "cycles", "--duration", "1", check=False)
     assert "in use by another profiler" in rival.stderr
-    lab.shell(f"kill -KILL $(pidof {PROCESS_NAME})")
+    lab.shell(f"kill -KILL {child_of(lab, stat)}")
     wait_for(lambda: any(json.loads(line)["gap"] for line in stat.stdout.splitlines()[:-1]))
     doomed.destroy()
     doomed.wait_until_gone()
+    orphan = child_of(lab, stat)
     stat.send_signal(signal.SIGKILL)
-    wait_for(lambda: lab.run("pidof", PROCESS_NAME, check=False).returncode)
+    wait_for(lambda: lab.shell(f"test -e /proc/{orphan}", check=False).returncode)
     assert state(lab).items() >= {**CLEAN, "claims": 2}.items()
     lab.run("unikprof-agent", "recover")
     assert lab.shell("ls /run/unikprof").stdout == ""
