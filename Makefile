@@ -10,15 +10,22 @@ TEST_DEBS := binutils chromium cpio fonts-dejavu-core g++ git golang-go libdevel
 	liblwt-ocaml-dev libxen-dev linux-perf llvm mmdebstrap ocaml-findlib ocaml-nox \
 	qemu-system-x86 systemd xz-utils
 
+DIST := dist
+WHEEL = $(wildcard $(DIST)/unikprof-*.whl)
+VERSION = $(word 2,$(subst -, ,$(notdir $(WHEEL))))
+OFFLINE_PYTHONS := 3.11 3.13
+
 BENCHMARKS := $(sort $(shell grep -l '^if __name__' tests/benchmarks/*.py))
 
-.PHONY: help demo test quick lint bench build clean build-debs test-debs
+.PHONY: help demo test quick lint bench wheel offline archives build clean build-debs test-debs
 
 help:
-	@echo 'make demo   profile a simulated guest and draw its flame graph'
-	@echo 'make quick  lint, types and the tests that need no lab'
-	@echo 'make test   lint, types and all tests, on real Xen under QEMU too'
-	@echo 'make bench  every benchmark, which wants an otherwise idle machine'
+	@echo 'make demo     profile a simulated guest and draw its flame graph'
+	@echo 'make quick    lint, types and the tests that need no lab'
+	@echo 'make test     lint, types and all tests, on real Xen under QEMU too'
+	@echo 'make bench    every benchmark, which wants an otherwise idle machine'
+	@echo 'make wheel    one wheel in dist/, for Python 3.11 and later'
+	@echo 'make offline  archives in dist/ that install with no pip, network or compiler'
 
 demo: build
 	@mkdir -p build/demo
@@ -41,6 +48,28 @@ bench: build $(VENV)/.dev test-debs
 		echo "== $$file"; $(BIN)/python -m tests.benchmarks.$$(basename $$file .py) || exit; \
 	done
 
+wheel: $(VENV)/.dev
+	rm -f $(DIST)/*.whl
+	$(BIN)/python -m build --no-isolation --outdir $(DIST)
+
+offline: wheel
+	$(MAKE) archives
+
+# glibc 2.28 is older than that of any dom0 with one of these Pythons.
+archives:
+	@set -e; for python in $(OFFLINE_PYTHONS); do \
+		name=unikprof-$(VERSION)-python$$python; stage=$(DIST)/$$name; rm -rf $$stage; \
+		$(BIN)/pip install --quiet --no-compile --only-binary :all: --python-version $$python \
+			--platform linux_x86_64 --platform manylinux2014_x86_64 \
+			--platform manylinux_2_28_x86_64 --target $$stage/packages $(WHEEL); \
+		rm -rf $$stage/packages/bin $$stage/packages/*.dist-info/direct_url.json; \
+		echo $$python > $$stage/python-version; \
+		cp install-offline.sh $$stage/install.sh; \
+		(cd $$stage && find packages -type f -exec sha256sum {} + > SHA256SUMS); \
+		(cd $(DIST) && tar --owner=0 --group=0 -czf $$name.tar.gz $$name && rm -r $$name && \
+			sha256sum $$name.tar.gz | tee $$name.tar.gz.sha256); \
+	done
+
 # Compiled modules sit beside their sources and shadow them, so they must never be stale.
 build: $(VENV)/.installed
 	$(BIN)/python setup.py --quiet build_ext --inplace
@@ -58,8 +87,9 @@ $(VENV)/.dev: $(VENV)/.installed
 build-debs:
 	@.ci/install-debs $(BUILD_DEBS)
 
+# A Node.js from elsewhere will do, and brings its own npm, which Debian's would conflict with.
 test-debs:
-	@.ci/install-debs $(TEST_DEBS)
+	@.ci/install-debs $(TEST_DEBS) $(if $(shell command -v npm),,nodejs npm)
 
 clean:
 	rm -rf build dist $(VENV) *.egg-info

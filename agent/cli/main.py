@@ -5,6 +5,7 @@ import os
 import pkgutil
 import signal
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
@@ -14,6 +15,9 @@ from agent.errors import AgentError
 from agent.text import printable
 from hypercall.errors import XenError
 from symbolize.errors import ImageError
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 DEFAULT_COMMAND = "record"
 _OWN_OPTIONS = ("-h", "--help", "--version")
@@ -36,6 +40,13 @@ class _Commands(click.Group):
         if args and args[0].startswith("-") and args[0] not in _OWN_OPTIONS:
             args = [DEFAULT_COMMAND, *args]
         return super().parse_args(ctx, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        offers = super().shell_complete(ctx, incomplete)
+        default = self.get_command(ctx, DEFAULT_COMMAND)
+        if default and incomplete.startswith("-"):
+            offers += default.shell_complete(click.Context(default), incomplete)
+        return offers
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -77,3 +77,17 @@ def test_help_loads_nothing_heavy():
 )
 def test_durations_are_read_as_people_type_them(text, seconds):
     assert units.parse_duration(text) == seconds * units.SECOND
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("rep", "report"), ("--dom", "--domain"), ("--simulate --format fol", "folded")],
+)
+def test_completion_knows_commands_and_the_default_commands_options(
+    agent, monkeypatch, typed, offered
+):
+    assert "_UNIKPROF_AGENT_COMPLETE" in agent("completion", "zsh").output
+    monkeypatch.setenv("_UNIKPROF_AGENT_COMPLETE", "bash_complete")
+    monkeypatch.setenv("COMP_WORDS", f"unikprof-agent {typed}")
+    monkeypatch.setenv("COMP_CWORD", str(len(typed.split())))
+    assert agent().output == f"plain,{offered}\n"
