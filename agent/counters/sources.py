@@ -1,5 +1,6 @@
 """Turns overflow samples and counter figures into what a recording takes."""
 
+import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -34,15 +35,29 @@ def event_header(subject: DomainSubject, events: Sequence[Event]) -> Header:
 def xen_module(xen: Xen, symbols: Path | None) -> Module:
     """`symbols` is xen-syms or a list such as its map. Without it, Xen itself is asked."""
     image, found = None, None
-    if symbols:
-        with symbols.open("rb") as stream:
-            is_image = stream.read(8).startswith(_ELF_GZIP_XZ)
-        image = open_image(symbols) if is_image else None
-        found = Names(image, () if image else [symbols])
+    if symbols and _is_image(symbols):
+        image = open_image(symbols)
+        found = Names(image)
+    elif symbols:
+        found = _listed_names(symbols)
     elif not xen.transport.simulated:
-        with suppress(OSError, ImageError):
-            found = Names(None, [_LIVE_SYMBOLS])
+        with suppress(OSError, ImageError):  # Xen may have been built without its symbols
+            found = _listed_names(_LIVE_SYMBOLS)
     return Module(symbols or "xen", _XEN_CODE.start, _XEN_CODE.stop, 0, found, image, XEN)
+
+
+def _is_image(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return stream.read(8).startswith(_ELF_GZIP_XZ)
+
+
+def _listed_names(path: Path) -> Names:
+    if path.stat().st_size:
+        return Names(None, [path])
+    # A file in /proc has no size, so it can only be read from start to end.
+    with tempfile.NamedTemporaryFile(suffix=f"-{path.name}") as copy:
+        Path(copy.name).write_bytes(path.read_bytes())
+        return Names(None, [Path(copy.name)])
 
 
 def introduce_events(sink: Sink, events: Sequence[Event], hypervisor: Module) -> None:

@@ -8,6 +8,7 @@ import sys
 import time
 
 from agent.counters.perf import CpuCounters
+from agent.counters.sources import xen_module
 from agent.hosts import open_xen
 from agent.sampling import claims
 from hypercall import xenoprof, xentrace
@@ -66,6 +67,11 @@ def conversation(xen):
             answers.append(f"SET_SIZE {errno.errorcode[error.errno]}")
     answers.append(f"XENPMU {xen.transport.hypercall(Op.XENPMU_OP, 0, 0)}")
     return [*answers, sorted(allowed_cpus(xen, guest, 0))]
+
+
+def first_xen_function(xen):
+    """The name that Xen's own list gives to the start of its text."""
+    return xen_module(xen, None).function_at(0xFFFF82D040200000).name
 
 
 def software_events(_xen):

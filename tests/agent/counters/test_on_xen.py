@@ -76,11 +76,12 @@ def test_run_time_agrees_with_xen_on_a_shared_cpu_and_across_moves(lab):
 def test_xen_answers_as_the_simulator_does_and_perf_counts(lab):
     lab.create_guest("c-idle", cpus="1")
     lab.run(*STAT, "--duration", "100ms")
-    real = in_dom0(lab, "conversation", "software_events", "state")
+    real = in_dom0(lab, "conversation", "software_events", "first_xen_function", "state")
     host = SimulatedHost(version=tuple(map(int, lab.version.split("."))))
     host.xl.create("guest", cpus=frozenset({1}))
     trace_op(Xen(host), TraceOp.SET_SIZE, size=128)
     assert real["conversation"] == conversation(Xen(host))
+    assert real["first_xen_function"] in ("_start", "_stext", "start")
     perf = real["software_events"]
     assert perf["least"] * 0.99 <= perf["clock"] <= perf["most"] * 1.01
     assert perf["faults"] >= 1000
@@ -110,7 +111,7 @@ def test_every_nmi_is_one_sample_even_straight_after_a_killed_run(lab):
     leaves = [profile.locations[profile.stack(row.stack)[0]] for row in profile.iter_samples()]
     assert len(leaves) == 100
     assert Counter(leaf.name for leaf in leaves).most_common(1)[0][0] == "compress"
-    assert all(leaf.function for leaf in leaves)
+    assert all(leaf.function or leaf.in_xen for leaf in leaves)
     assert state(lab) == {**CLEAN, "mask": mask}
 
 
