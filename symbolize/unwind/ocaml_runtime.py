@@ -53,10 +53,10 @@ def find_runtime(text: bytes) -> Runtime | None:
 
 
 def runtime_spans(text: bytes, runtime: Runtime) -> Iterator[Span]:
-    yield from _INLINE_RAISE.spans(text, 0, len(text))
     link = 16 if runtime.frame_pointers else 8  # the return address, and rbp if it is pushed
     for stub in (*_LANDINGS, *_ocaml4_stubs(runtime), *_ocaml5_stubs(link)):
         yield from stub.spans(text, runtime.raise_exn - _REACH, runtime.raise_exn + _REACH)
+    yield from _INLINE_RAISE.spans(text, 0, len(text))
 
 
 def _ocaml4_stubs(runtime: Runtime) -> Iterator[Stub]:

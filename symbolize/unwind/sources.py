@@ -8,6 +8,8 @@ from symbolize.image import Image, Section
 from symbolize.ocaml.frametable import read_frame_table
 
 LARGEST_TEXT = 1 << 29
+# Code this far from the main range gets no rules, so a small file cannot ask for a huge table.
+_FARTHEST = 16 << 20
 
 FrameSizes = tuple[Sequence[int], Sequence[int]]  # OCaml's return addresses, sorted, and sizes
 
@@ -35,7 +37,7 @@ def read_sources(image: Image) -> Sources:
         text=text,
         eh_frame=image.section(".eh_frame"),
         debug_frame=image.section(".debug_frame"),
-        entry=image.entry if image.is_text(image.entry) else None,
+        entry=image.entry if 0 <= image.entry - start < len(text) else None,
         position_independent=image.position_independent,
         image_size=min(end - start, 2**32),
         frame_sizes=frame_sizes,
@@ -44,15 +46,21 @@ def read_sources(image: Image) -> Sources:
 
 def _read_text(image: Image) -> tuple[int, bytes]:
     """All code as one piece, with zeros between its ranges."""
-    start = position = image.text_ranges[0][0]
-    end = image.text_ranges[-1][1]
+    first, last = max(image.text_ranges, key=lambda bounds: bounds[1] - bounds[0])
+    ranges = [
+        (low, high)
+        for low, high in image.text_ranges
+        if first - _FARTHEST <= low and high <= last + _FARTHEST
+    ]
+    start = position = ranges[0][0]
+    end = ranges[-1][1]
     if end - start > LARGEST_TEXT or end >= 2**64:
         raise ImageError(
             f"the code of {image.path} spans {(end - start) >> 20} MiB up to {end:#x}; stacks can "
             f"be walked in at most {LARGEST_TEXT >> 20} MiB, so check that it is the right file"
         )
     parts = []
-    for low, high in image.text_ranges:
+    for low, high in ranges:
         parts += [bytes(low - position), image.read(low, high - low).ljust(high - low, b"\0")]
         position = high
     return start, b"".join(parts)

@@ -1,5 +1,6 @@
 """Recognises hand-written code by its bytes, so that a stripped image is treated like any other."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 
@@ -9,6 +10,11 @@ from symbolize.unwind.rows import Layer
 # Each step is some code, in hex with `..` for any byte, and the frame while it is about to run.
 # With None the CFI stands.
 Step = tuple[str, Frame | None]
+
+
+_MOST_SPANS = (
+    1 << 19
+)  # far more than real code has; it bounds the memory that a hostile image takes
 
 
 class Stub:
@@ -51,7 +57,7 @@ def layer_of(spans: Iterable[Span], like: Layer) -> Layer:
     """The spans as a new layer for the same text as `like`."""
     layer = like.blank()
     numbers: dict[Frame, int] = {}
-    for start, end, frame in sorted(spans, key=lambda span: span.start):
+    for start, end, frame in sorted(itertools.islice(spans, _MOST_SPANS), key=lambda s: s.start):
         if frame not in numbers:
             numbers[frame] = layer.pool.number_of(frame)
         layer.add(layer.start + start, layer.start + end, numbers[frame])

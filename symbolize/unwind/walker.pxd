@@ -14,6 +14,7 @@ cdef class Walker:
     cdef Finder finder
     cdef bint generated_code
     cdef bint failed
+    cdef int searches_left
     cdef uint64_t page_address
     cdef const unsigned char* page
     cdef uint64_t values[17]

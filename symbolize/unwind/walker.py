@@ -56,6 +56,7 @@ _UNSUPPORTED_RULE = cython.declare(cython.int, End.UNSUPPORTED_RULE)
 _LEAF_ONLY = cython.declare(cython.int, End.LEAF_ONLY)
 
 _CALLEE_SAVED = cython.declare(uint32_t, 0b1111_0000_1100_1000)  # r15 to r12, rsp, rbp, rbx
+_MOST_SEARCHES = cython.declare(cython.int, 32)  # for hidden parents, in one walk
 _LARGEST_GUESS = cython.declare(uint64_t, 1 << 20)  # bytes in a frame that rbp alone vouches for
 
 
@@ -103,6 +104,7 @@ class Walker:
         self.known = (1 << REGISTERS) - 1
         self.spilled = 0
         self.failed = False
+        self.searches_left = _MOST_SEARCHES
         self.page = cython.NULL
         self.finder.lookahead.begin_walk()
         depth: cython.int = 0
@@ -175,7 +177,9 @@ class Walker:
         """Only the bottom of an OCaml fiber takes two loads: its parent, then that one's rsp."""
         address: uint64_t = self._word(memory, base + rule.first)
         if rule.loads > 1 and not self.failed:
-            address = address or find_hidden_parent(memory, self.previous_entry)
+            if not address and self.searches_left:
+                self.searches_left -= 1
+                address = find_hidden_parent(memory, self.previous_entry)
             if not address:
                 self._stop(_NO_RULE)
             address = self._word(memory, address + rule.second)
@@ -228,8 +232,9 @@ class Walker:
         pc: uint64_t = self.values[RIP]
         module: cython.pointer[cython.const[Module]] = self.finder.module_at(pc - 1)
         backtrace: uint64_t = self._register(memory, R14) + rule.second
-        if self.failed or not module:
+        if self.failed or not module or not self.searches_left:
             return 0
+        self.searches_left = 0  # the search is long, and a true stack needs it once
         return find_raise_site(memory, module, pc + rule.first, self.sampled, cfa, backtrace)
 
     def _register(self, memory: Memory, number: cython.int) -> uint64_t:

@@ -23,7 +23,14 @@ from symbolize.unwind.walker import Walker
 from tests import guests
 from tests.symbolize.unwind.shadow import Shadow
 
-PROVED = ("ocaml4-torture", "ocaml5-torture", "c-deep", "pv-split", "pv-framepointer")
+# Enough instructions for the start-up and a few rounds.
+PROVED = {
+    "ocaml4-torture": 1_500_000,
+    "ocaml5-torture": 2_500_000,
+    "c-deep": 20_000,
+    "pv-split": 20_000,
+    "pv-framepointer": 20_000,
+}
 _SYSTEM_STACK = 512 << 10
 _LONGEST_LANDING = 4  # instructions from the reset of rsp to the handler
 
@@ -116,14 +123,14 @@ def faults(verdicts, elf):
 
 
 @click.command(help=__doc__.splitlines()[0])
-@click.option("--instructions", default=2_000_000, show_default=True, help="For each guest.")
-@click.argument("names", nargs=-1, type=click.Choice(list(guests.GUESTS)))
+@click.option("--instructions", type=click.IntRange(min=1), help="For each guest.")
+@click.argument("names", nargs=-1, type=click.Choice(list(PROVED)))
 def main(instructions, names):
     wrong = 0
     for name in names or PROVED:
         elf = guests.build(name)
         walker = Walker([(build_table(open_image(elf)), 0)])
-        run = itertools.islice(moments(elf, guests.GUESTS[name].root), instructions)
+        run = itertools.islice(moments(elf, guests.GUESTS[name].root), instructions or PROVED[name])
         verdicts = judge(walker, run)
         counts = totals(verdicts)
         addresses = len({pc for _, pc in verdicts})

@@ -18,6 +18,7 @@ from tests.symbolize.unwind.support import (
     CALL,
     STACK,
     TEXT,
+    bare_image,
     eh_frame,
     memory_of,
     registers,
@@ -120,3 +121,27 @@ def test_a_walk_reads_a_bounded_amount_of_code():
 
     assert (len(first), end) == (12, End.NO_RULE)
     assert len(walker.walk(memory, start)[0]) > len(first), "what it learnt is kept"
+
+
+def test_code_far_from_the_rest_does_not_swell_the_table():
+    source = '.globl _start\n_start: nop; ret\n.section .far, "ax"\nret\n'
+    image = bare_image("far.S", source, "-Wl,--section-start=.far=0x1f000000")
+
+    assert len(image.text_ranges) == 2
+    assert read_sources(image).text == b"\x90\xc3"
+
+
+def test_a_walk_searches_for_a_lost_return_address_only_once():
+    """The search can take a thousand reads, and a guest could fill its stack with such frames."""
+    image = open_image(guests.build("ocaml4-torture"))
+    walker = Walker([(table_from(real_sources("ocaml4-torture")), 0)])
+    stash = image.symbols.find("caml_stash_backtrace").address
+    in_raise = image.symbols.find("caml_raise_exn").address + 0x29
+    raiser = image.symbols.starting_with("camlTorture__reraise_")[0]
+    code = image.read(raiser.address, raiser.size)
+    calls = [raiser.address + end for _, end, opcode, _ in split(code) if opcode == 0xE8]
+    memory = CopiedMemory(lambda _: words(in_raise) * (PAGE_SIZE // 8))
+    walks = [walker.walk(memory, registers(rip=stash, rsp=STACK, rsi=site)) for site in calls]
+
+    assert max(walks, key=lambda walk: len(walk[0]))[0][2] + 1 in calls
+    assert all(len(frames) <= 4 and end == End.BAD_RETURN for frames, end in walks)

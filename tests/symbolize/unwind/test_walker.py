@@ -159,3 +159,18 @@ def test_a_damaged_table_is_refused(part):
     table = table_from(Sources(TEXT, CALL * 64, eh_frame=eh_frame(*COMMON)))
     with pytest.raises(ImageError, match="damaged"):
         Walker([(table._replace(**part), 0)])
+
+
+@pytest.mark.parametrize("leaving", ["c3", "e9 00 00 00 00", "ff e7"])
+def test_ocaml_with_frame_pointers_has_popped_rbp_before_it_leaves(leaving):
+    """Its CFI still says rsp+16 there, which would skip the caller."""
+    function = bytes.fromhex(f"55 48 89 e5 48 83 ec 70 48 83 c4 70 5d {leaving}")
+    cfi = bytes.fromhex("41 0e 10 47 0e 80 01 44 0e 10")
+    raise_exn = bytes.fromhex("55 48 89 e5 49 f7 86 c0 00 00 00 01 00 00 00 75 0c 49 8b 66 30")
+    section = eh_frame(*COMMON, (TESTED, len(function), cfi))
+    walker = walker_for(section, CALL * 8 + function + raise_exn)
+    memory = memory_of({STACK: words(0, IN_PLAIN, IN_ROOT)})
+
+    for pc, rsp in ((TESTED + 12, STACK), (TESTED + 13, STACK + 8)):
+        found = walker.walk(memory, registers(rip=pc, rsp=rsp))
+        assert found == ([pc, IN_PLAIN - 1, IN_ROOT - 1], End.ROOT)
