@@ -68,6 +68,6 @@ FORMATS = {
 
 def format_for(path: Path | str) -> str | None:
     """The format whose ending is the longest that the path has."""
-    name = f".{Path(path).name.lower()}"
+    name = Path(path).name.lower()
     endings = [(len(e), f.name) for f in FORMATS.values() for e in f.endings if name.endswith(e)]
     return max(endings)[1] if endings else None

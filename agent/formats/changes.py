@@ -2,26 +2,26 @@
 
 from typing import Any, BinaryIO
 
-from agent.formats import json, text
+from agent.formats import Options, json, text
 from agent.profile import summary
 from agent.profile.comparison import Comparison, Shift
 from agent.profile.figures import amount, percent
-from agent.profile.view import View
+from agent.profile.model import Profile
 from agent.text import printable
 
 
 def title(comparison: Comparison) -> str:
-    before, after = (summary.title(view.profile) for _, view in _sides(comparison))
+    before, after = (summary.title(profile) for _, profile in _sides(comparison))
     return f"{after}, before and after" if before == after else f"From {before} to {after}"
 
 
 def describe(comparison: Comparison) -> list[tuple[str, str]]:
     facts = []
-    for side, view in _sides(comparison):
-        whole = amount(sum(view.samples.weights), comparison.event)
-        facts.append((side.capitalize(), f"{summary.title(view.profile)}: {whole} in all"))
+    for (side, profile), weight in zip(_sides(comparison), comparison.wholes, strict=True):
+        whole = amount(weight, comparison.event)
+        facts.append((side.capitalize(), f"{summary.title(profile)}: {whole} in all"))
         wanted = ("Sampling", "Filters", "Split", "Note")
-        facts += [("", line) for label, line in summary.describe(view.profile) if label in wanted]
+        facts += [("", line) for label, line in summary.describe(profile) if label in wanted]
     return facts
 
 
@@ -29,8 +29,8 @@ def points(shift: Shift) -> str:
     return f"{100 * shift.change:+.1f}"
 
 
-def write_text(comparison: Comparison, stream: BinaryIO, limit: int | None) -> None:
-    shown, rest = text.limited(len(comparison.changes), limit)
+def write_text(comparison: Comparison, stream: BinaryIO, options: Options) -> None:
+    shown, rest = text.limited(len(comparison.changes), options.limit)
     rows = [["Self before", "after", "change ", "Total before", "after", "change ", "Function"]]
     for frame, own, total in comparison.changes[:shown]:
         rows.append([*_cells(own), *_cells(total), printable(frame.name)])
@@ -41,19 +41,19 @@ def write_text(comparison: Comparison, stream: BinaryIO, limit: int | None) -> N
     text.write_lines(stream, [*facts, "", heading, *text.align(rows, ">>>>>><"), *rest])
 
 
-def write_json(comparison: Comparison, stream: BinaryIO, limit: int | None) -> None:
+def write_json(comparison: Comparison, stream: BinaryIO, options: Options) -> None:
     report: dict[str, Any] = {"simulated": comparison.simulated}
-    report |= {side: json.describe(view.profile) for side, view in _sides(comparison)}
+    report |= {side: json.describe(profile) for side, profile in _sides(comparison)}
     rows = [
         {"name": frame.name, "self": own._asdict(), "total": total._asdict()}
-        for frame, own, total in comparison.changes[: limit or None]
+        for frame, own, total in comparison.changes[: options.limit or None]
     ]
     json.dump(
         report | {"event": comparison.event, "absolute": comparison.absolute, "rows": rows}, stream
     )
 
 
-def _sides(comparison: Comparison) -> list[tuple[str, View]]:
+def _sides(comparison: Comparison) -> list[tuple[str, Profile]]:
     return [("before", comparison.before), ("after", comparison.after)]
 
 

@@ -39,9 +39,9 @@ def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
     picture.write(stream)
 
 
-def write_comparison(comparison: Comparison, stream: BinaryIO, limit: int | None) -> None:
+def write_comparison(comparison: Comparison, stream: BinaryIO, options: Options) -> None:
     """Both sides are drawn, since code that has gone or is new shows on only one."""
-    views = (comparison.before, comparison.after)
+    views = comparison.views(options.raw_frames)
     events = [view.profile.events.index(comparison.event) for view in views]
     before, after = (_totals(view, event)[1] for view, event in zip(views, events, strict=True))
 
@@ -59,7 +59,9 @@ def write_comparison(comparison: Comparison, stream: BinaryIO, limit: int | None
     )
     picture.add_legend(CHANGES.values())
     for side, view, event in zip(("before", "after"), views, events, strict=True):
-        picture.add_graph(f"Widths are {measure(comparison.event)} {side}", view, event, style)
+        picture.add_graph(
+            f"Widths are {measure(comparison.event, comparison.idle)} {side}", view, event, style
+        )
     picture.write(stream)
 
 

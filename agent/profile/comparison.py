@@ -1,7 +1,6 @@
 """Compares two profiles, which may be of different builds."""
 
 import math
-import operator
 from array import array
 from dataclasses import dataclass, replace
 from statistics import NormalDist
@@ -11,7 +10,7 @@ from agent.errors import AgentError
 from agent.profile import kernels
 from agent.profile.figures import measure, share
 from agent.profile.model import Profile
-from agent.profile.tables import Entry, Table
+from agent.profile.tables import Table
 from agent.profile.view import LWT_RESOLUTION, MARKER, Frame, View, build_view, having
 from agent.recording.code import Function, Location
 from agent.recording.tree import Tree, zeros
@@ -60,33 +59,41 @@ class Yardstick(NamedTuple):
 
     def shift(self, weight_before: int, weight_after: int) -> Shift:
         before, after = weight_before / self.whole_before, weight_after / self.whole_after
-        # Were nothing changed, both sides would be counts of rare events with this mean.
         grains = self.grain_before / self.whole_before, self.grain_after / self.whole_after
-        mean = (before * grains[1] + after * grains[0]) / sum(grains)
+        # Samples fall on a function like rare events, so the variance is share times grain.
+        # Either side's share may be the true one, so the larger of the two estimates is taken.
+        variance = max(before * a + after * b for a, b in (grains, grains[::-1]))
         # A whole sample's slack keeps a handful of samples from passing for a change.
-        noise = self.threshold * math.sqrt(mean * sum(grains)) + max(grains)
+        noise = self.threshold * math.sqrt(variance) + max(grains)
         return Shift(before, after, abs(after - before) > noise)
 
 
 @dataclass
 class Comparison:
-    before: View
-    after: View
-    """The two views share their frames and their tree, and have one event each."""
+    before: Profile
+    after: Profile
+    """Both have only the samples of `event`, and call the same function by the same name."""
     event: str
     absolute: bool
+    idle: bool
+    wholes: tuple[int, int]
     yardstick: Yardstick
     changes: list[Change]
     """Real ones first, then by size."""
 
     @property
     def simulated(self) -> bool:
-        return self.before.profile.simulated or self.after.profile.simulated
+        return self.before.simulated or self.after.simulated
+
+    def views(self, raw_frames: bool) -> list[View]:
+        """Before and after, on one tree and with one list of frames."""
+        sides = (self.before, self.after)
+        return _on_one_tree([build_view(side, self.idle, raw_frames=raw_frames) for side in sides])
 
     @property
     def legend(self) -> str:
         whole = "the whole before" if self.absolute else "each side's whole"
-        return f"{measure(self.event)} as a percentage of {whole}"
+        return f"{measure(self.event, self.idle)} as a percentage of {whole}"
 
     def regressions(self, limit: float) -> list[Change]:
         """The functions whose real growth is over this fraction of the whole, largest first."""
@@ -95,47 +102,50 @@ class Comparison:
 
 
 def compare(
-    before: Profile,
-    after: Profile,
-    absolute: bool = False,
-    idle: bool = False,
-    raw_frames: bool = False,
+    before: Profile, after: Profile, absolute: bool = False, idle: bool = False
 ) -> Comparison:
     event = _common_event(before, after)
-    profiles = [_of_event(profile, event) for profile in _with_common_names(before, after)]
-    views = _on_one_tree([build_view(profile, idle, raw_frames=True) for profile in profiles])
-    tables = [Table(view, view.profile.events.index(event)) for view in views]
-    old, new = ({entry.frame: entry for entry in table.entries()} for table in tables)
-    frames = list(new | old)
-    yardstick = Yardstick(
-        tables[0].weight,
-        tables[0 if absolute else 1].weight,
-        _grain(views[0]),
-        _grain(views[1]),
-        NormalDist().inv_cdf(1 - FALSE_ALARMS / (4 * len(frames))),
-    )
-    changes = [_change(frame, old.get(frame), new.get(frame), yardstick) for frame in frames]
+    before, after = (_of_event(profile, event) for profile in _with_common_names(before, after))
+    old, new = (_Side(build_view(p, idle, raw_frames=True), event) for p in (before, after))
+    frames = list(new.entries | old.entries)
+    threshold = NormalDist().inv_cdf(1 - FALSE_ALARMS / (4 * len(frames)))
+    whole_after = old.whole if absolute else new.whole
+    yardstick = Yardstick(old.whole, whole_after, old.grain, new.grain, threshold)
+
+    def shift(frame: Frame, figure: str) -> Shift:
+        (was, old_grain), (now, new_grain) = old.read(frame, figure), new.read(frame, figure)
+        return yardstick._replace(grain_before=old_grain, grain_after=new_grain).shift(was, now)
+
+    changes = [Change(f, shift(f, "self_weight"), shift(f, "total_weight")) for f in frames]
     changes.sort(key=lambda c: (not c.self.real, not c.total.real, *_sizes(c), c.frame))
-    if not raw_frames:
-        views = _on_one_tree([build_view(profile, idle) for profile in profiles])
-    return Comparison(views[0], views[1], event, absolute, yardstick, changes)
+    wholes = old.whole, new.whole
+    return Comparison(before, after, event, absolute, idle, wholes, yardstick, changes)
+
+
+class _Side:
+    """One profile's weights by function, and how coarse the samples behind each are."""
+
+    def __init__(self, view: View, event: str) -> None:
+        self._heaviest = max(view.samples.weights)
+        squared = view.samples._replace(
+            weights=kernels.squares(view.samples.weights, self._heaviest)
+        )
+        index = view.profile.events.index(event)
+        tables = Table(view, index), Table(replace(view, samples=squared), index)
+        self.entries, self._squares = ({e.frame: e for e in t.entries("name")} for t in tables)
+        self.whole = tables[0].weight
+        self.grain = self._heaviest * tables[1].weight / self.whole
+
+    def read(self, frame: Frame, figure: str) -> tuple[int, float]:
+        """A weight and its grain. Some functions are only ever seen in heavy samples."""
+        weight, squares = (getattr(t.get(frame), figure, 0) for t in (self.entries, self._squares))
+        return weight, max(self.grain, self._heaviest * share(squares, weight))
 
 
 def _sizes(change: Change) -> tuple[float, float]:
     shifts = (change.self, change.total)
     first, second = shifts[::-1] if change.total.real and not change.self.real else shifts
     return -abs(first.change), -abs(second.change)
-
-
-def _change(frame: Frame, old: Entry | None, new: Entry | None, yardstick: Yardstick) -> Change:
-    old, new = (entry or Entry(frame, 0, 0, 0, 0) for entry in (old, new))
-    own = yardstick.shift(old.self_weight, new.self_weight)
-    return Change(frame, own, yardstick.shift(old.total_weight, new.total_weight))
-
-
-def _grain(view: View) -> float:
-    weights = view.samples.weights
-    return share(sum(map(operator.mul, weights, weights)), sum(weights))
 
 
 def _common_event(before: Profile, after: Profile) -> str:

@@ -243,3 +243,15 @@ def number_rows(paths: Tree, numbers: Tree, columns: tuple[Column, ...]) -> Colu
     for index in range(nodes.shape[0]):
         nodes[index] = numbers.child(0, nodes[index]) - 1
     return result
+
+
+def squares(values: U64s, divisor: cython.double) -> Column:
+    """Each value squared, divided and rounded up. With the largest as divisor, none grows."""
+    result = zeros("Q", values.shape[0])
+    squared: U64s = result
+    index: cython.Py_ssize_t
+    for index in range(values.shape[0]):
+        squared[index] = cython.cast(
+            cython.ulonglong, values[index] / divisor * values[index] + 0.99
+        )
+    return result

@@ -176,6 +176,8 @@ class _RunReader:
             column.extend(values)
         if any(block.tally):
             stretch = Stretch(self._clock, *block[:3])
+            if stretch.end >= 2**63:
+                raise ValueError("it lasts for centuries")
             self.run.stretches.append(stretch)
             self._clock = stretch.end
 

@@ -102,8 +102,10 @@ def _by_function(profile: Profile, patterns: Sequence[str], keep: bool) -> Profi
 
 def _between(profile: Profile, start: int, end: int) -> Profile:
     first, last = (bisect_left(profile.samples.times, time) for time in (start, end))
-    runs = [run for run in (_clip_run(run, start, end) for run in profile.runs) if run.stretches]
-    if not runs:
+    runs = [_clip_run(run, start, end) for run in profile.runs]
+    if any(run.stretches for run in runs):
+        runs = [run for run in runs if run.stretches]
+    elif first == last:
         raise AgentError(
             f"nothing was recorded in that range of time. The recording covers "
             f"{length_of_time(profile.duration)} from {date(profile.started)}"

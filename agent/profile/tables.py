@@ -46,10 +46,11 @@ class Table:
         self.samples, self.weight = (column[0] for column in self._below)
 
     def entries(self, by: str = "function") -> list[Entry]:
-        """`by` is function, line, module or task. The view must have lines to give lines."""
+        """`by` is function, name, line, module or task. Only a view with lines gives lines."""
         if by == "task":
             return self._tasks()
-        return self._grouped(_module_of if by == "module" else lambda frame: frame)
+        groupings = {"module": _module_of, "name": lambda frame: Frame(frame.name, kind=frame.kind)}
+        return self._grouped(groupings.get(by, lambda frame: frame))
 
     def calls(self) -> list[Call]:
         """Each pair of a caller and its callee, heaviest first."""

@@ -57,6 +57,7 @@ class BlockWriter:
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
         self._pending = [_START.pack(MAGIC, VERSION)]
+        self._failure: OSError | None = None
         # Small tables, since the daemon has one writer for each guest.
         tuning = zstandard.ZstdCompressionParameters.from_level(
             3, window_log=17, hash_log=14, chain_log=14
@@ -73,9 +74,16 @@ class BlockWriter:
         self._pending += _CHECKSUM.pack(zlib.crc32(body)), body
 
     def flush(self) -> None:
+        """Once a write has failed, so does every later one: blocks after a gap would mislead."""
         data, self._pending = b"".join(self._pending), []
-        self._stream.write(data)
-        self._stream.flush()
+        if self._failure:
+            raise self._failure.with_traceback(None)
+        try:
+            self._stream.write(data)
+            self._stream.flush()
+        except OSError as error:
+            self._failure = error
+            raise
 
 
 def read_start(stream: BinaryIO, source: str) -> bool:

@@ -40,12 +40,16 @@ class Tree:
         """The node below `parent` with this key, which is added if it is new."""
         if parent >= self.size:
             raise IndexError(f"there is no node {parent}")
-        slot: cython.size_t = self._slot_of(parent, key)
-        node: cython.uint = self._slots[slot]
-        if node:
-            return node
-        node = self.size
-        self._slots[slot] = node
+        # Most nodes come straight after their parent. Those stay out of the hash table, so that
+        # following or adding a chain of calls reads memory in order.
+        node: cython.uint = parent + 1
+        if node < self.size:
+            if self._parents[node] == parent and self._keys[node] == key:
+                return node
+            slot: cython.size_t = self._slot_of(parent, key)
+            if self._slots[slot]:
+                return self._slots[slot]
+            node = self._slots[slot] = self.size
         self._parents[node] = parent
         self._keys[node] = key
         self._depths[node] = self._depths[parent] + 1
@@ -103,5 +107,6 @@ class Tree:
         self._shift -= 1
         node: cython.uint
         for node in range(1, self.size):
-            self._slots[self._slot_of(self._parents[node], self._keys[node])] = node
+            if self._parents[node] != node - 1:
+                self._slots[self._slot_of(self._parents[node], self._keys[node])] = node
         return 0

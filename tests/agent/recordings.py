@@ -16,6 +16,12 @@ STARTED = 1_767_225_600 * 10**9  # 2026-01-01 00:00 UTC
 PERIOD = 1_000_000
 TEXT_START, FUNCTION_SIZE = 0x100000, 0x100
 XEN_START = 0xFFFF82D040200000
+HOSTILE_NAMES = [
+    "</script><script>alert(1)</script><img src=x onerror=alert(2)>",
+    "<!--<script>]]>&amp;\"'${title}$style",
+    "a;b\nsecond line 5\r\x1b[2J\x00\u2028\u202e\uffff",
+    "\\xff\udcff ends in 12",
+]
 
 
 @dataclass

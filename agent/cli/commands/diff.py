@@ -59,7 +59,7 @@ def command(
       unikprof-agent diff old.unikprof new.unikprof
       unikprof-agent diff old.unikprof new.unikprof -o changes.html --fail-above 5
     """
-    from agent.formats import changes, html, svg
+    from agent.formats import Options, changes, html, svg
     from agent.profile.archive import load_paths
     from agent.profile.comparison import compare
     from agent.profile.selection import select
@@ -73,9 +73,9 @@ def command(
     write = writers[choose_format(format_name, output, _FORMAT_NAMES)]
     selection = selection_from(**filters)
     old, new = (select(*load_paths([path], selection)) for path in (before, after))
-    comparison = compare(old, new, absolute, idle, raw_frames)
+    comparison = compare(old, new, absolute, idle)
     with open_output(output, [before, after], binary=False) as stream:
-        write(comparison, stream, limit)
+        write(comparison, stream, Options(limit=limit, raw_frames=raw_frames))
     if fail_above is not None:
         _gate(comparison, fail_above)
 

@@ -26,8 +26,8 @@ def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
     _write_page(*content.of_view(options.view(profile), options.idle), stream)
 
 
-def write_comparison(comparison: "Comparison", stream: BinaryIO, limit: int | None) -> None:
-    _write_page(*content.of_comparison(comparison), stream)
+def write_comparison(comparison: "Comparison", stream: BinaryIO, options: Options) -> None:
+    _write_page(*content.of_comparison(comparison, options.raw_frames), stream)
 
 
 def _write_page(facts: dict[str, Any], numbers: list[Column], stream: BinaryIO) -> None:

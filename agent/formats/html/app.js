@@ -46,11 +46,9 @@ class App {
 
   fillChoices() {
     const { threads, events } = this.facts;
-    const sorted = [...threads.entries()].sort(([, a], [, b]) =>
-      a.localeCompare(b, "en", { numeric: true }));
-    const all = threads.some((label) => label.includes("vCPU")) ? "All vCPUs" : "All threads";
+    const all = threads.some(([, label]) => label.includes("vCPU")) ? "All vCPUs" : "All threads";
     byId("thread").append(new Option(all, -1));
-    for (const [index, label] of sorted) byId("thread").append(new Option(label, index));
+    for (const [index, label] of threads) byId("thread").append(new Option(label, index));
     events.forEach((event, index) => byId("event").append(new Option(event.name, index)));
     byId("thread").hidden = threads.length < 2;
     byId("event").hidden = events.length < 2;

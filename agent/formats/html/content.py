@@ -27,7 +27,6 @@ def of_view(view: View, idle: bool) -> Content:
     step = _slice_length(profile)
     facts = {
         "title": summary.title(profile),
-        "simulated": profile.simulated,
         "facts": summary.describe(profile),
         "counters": summary.counter_rows(profile),
         "events": [_event(profile, event, idle) for event in view.events()],
@@ -39,17 +38,16 @@ def of_view(view: View, idle: bool) -> Content:
     return facts | _frames(view), [*_tree(view), *_cells(view, step)]
 
 
-def of_comparison(comparison: "Comparison") -> Content:
+def of_comparison(comparison: "Comparison", raw_frames: bool) -> Content:
     from agent.formats import changes
 
-    before, after = comparison.before, comparison.after
+    before, after = comparison.views(raw_frames)
     event = after.profile.events.index(comparison.event)
     facts = {
         "title": changes.title(comparison),
-        "simulated": comparison.simulated,
         "facts": changes.describe(comparison),
         "counters": [],
-        "events": [_event(after.profile, event, idle=False)],
+        "events": [_event(after.profile, event, comparison.idle)],
         "threads": [],
         "comparison": {
             "legend": printable(comparison.legend),
@@ -73,16 +71,17 @@ def _event(profile: Profile, event: int, idle: bool) -> dict[str, Any]:
     }
 
 
-def _thread_labels(profile: Profile) -> list[str]:
+def _thread_labels(profile: Profile) -> list[tuple[int, str]]:
     names: dict[str, object] = {}
     for table in profile.facts("threads"):
         names |= table if isinstance(table, dict) else {}
-    several_targets = len({(thread.name, thread.id) for thread in profile.threads}) > 1
+    sampled = {c.thread: profile.threads[c.thread] for c, _, _ in profile.by_context()}
+    several_targets = len({(thread.name, thread.id) for thread in sampled.values()}) > 1
     labels = []
-    for thread in profile.threads:
+    for index, thread in sorted(sampled.items(), key=lambda pair: pair[1]):
         label = f"{thread.name} ({thread.id}), " * several_targets + thread.label
         name = names.get(str(thread.number))
-        labels.append(printable(f"{label}: {name}" if name else label))
+        labels.append((index, printable(f"{label}: {name}" if name else label)))
     return labels
 
 

@@ -112,7 +112,8 @@ class Model {
       this.facts.comparison.yardstick;
     const [before, after] = [weightBefore / wholeBefore, weightAfter / wholeAfter];
     const grains = [grainBefore / wholeBefore, grainAfter / wholeAfter];
-    const noise = threshold * Math.sqrt(before * grains[1] + after * grains[0]);
+    const variance = (a, b) => before * a + after * b;
+    const noise = threshold * Math.sqrt(Math.max(variance(...grains), variance(grains[1], grains[0])));
     return [before, after, Math.abs(after - before) > noise + Math.max(...grains)];
   }
 }

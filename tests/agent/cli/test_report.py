@@ -1,0 +1,233 @@
+"""`report` and `diff`, from their arguments to their output."""
+
+import json
+import shutil
+import stat
+import subprocess
+import sys
+import time
+
+import pytest
+from click.testing import CliRunner
+
+from agent.cli.main import cli
+from agent.errors import AgentError
+from agent.units import SECOND
+from symbolize.image import open_image
+from symbolize.unwind.end import End
+from tests import guests
+from tests.agent.recordings import STARTED, Stack, make_recording
+
+HOUR = 3600 * SECOND
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_in_utc(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "UTC")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(file, stacks, **header):
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / file).write_bytes(make_recording(stacks, **header))
+
+    write("a.unikprof", [Stack("m;parse;copy", 100), Stack("m;reply;copy", 300, thread=1)])
+    return write
+
+
+def run(*arguments, status=0, stdin=None):
+    result = CliRunner().invoke(cli, list(map(str, arguments)), stdin, catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def folded(*arguments):
+    lines = run("report", "--format", "folded", *arguments).stdout.splitlines()
+    return {line.rsplit(" ", 1)[0]: int(line.split()[-1]) for line in lines}
+
+
+def report(*arguments):
+    return json.loads(run("report", "--format", "json", *arguments).stdout)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("--since 50ms --until 0.11", {"m;parse;copy": 50, "m;reply;copy": 10}),
+        ("--since 0 --until 00:00:00.02", {"m;parse;copy": 20}),
+        ("--since 2026-01-01T01:00:00.39+01:00", {"m;reply;copy": 10}),
+        ("--vcpu 1", {"m;reply;copy": 300}),
+        ("--focus par.e --domain 7 --event cpu-time", {"m;parse;copy": 100}),
+        ("--focus copy --ignore parse --domain w*", {"m;reply;copy": 300}),
+        ("--focus (", {}),
+    ],
+)
+def test_filters(save, arguments, expected):
+    assert folded("a.unikprof", *arguments.split()) == expected
+
+
+def test_a_filtered_report_says_what_it_left_out(save):
+    text = run("report", "a.unikprof", "--since", "50ms", "--focus", "parse").stdout
+    assert "350 samples at 1000 Hz" in text and "kept 50 of 350 samples" in text
+    assert "Shares of CPU time: 50.0 ms in 50 samples" in text
+
+
+def test_callers_and_callees(save):
+    lines = run("report", "a.unikprof", "--callers", "copy", "--callees", "m").stdout.splitlines()
+    rows = [line.split() for line in lines[lines.index("Callers of copy (100.0% in total)") :]]
+    assert rows[2:4] == [["75.0%", "75.0%", "300", "reply"], ["25.0%", "25.0%", "100", "parse"]]
+    assert rows[5][:3] == ["Callees", "of", "m"] and rows[7][-1] == "reply"
+    calls = report("a.unikprof", "--callees", "parse")["events"][0]["calls"]
+    assert calls == [{"caller": "parse", "callee": "copy", "samples": 100, "weight": 10**8}]
+
+
+def test_merging_keeps_domains_apart(save):
+    save("b.unikprof", ["m;parse;copy"], started=STARTED - HOUR)
+    save("c.unikprof", ["m"], name="dns", id=9)
+    assert folded("a.unikprof", "b.unikprof")["m;parse;copy"] == 101
+    assert folded("a.unikprof", "c.unikprof")["[domain dns];m"] == 1
+    assert folded("a.unikprof", "c.unikprof", "--domain", "dns") == {"m": 1}
+
+
+def test_a_directory_is_searched_by_domain_and_time_of_day(save, tmp_path):
+    for hour in (3, 23, 24, 27, 28):
+        for name in ("web", "dns"):
+            started = STARTED + hour * HOUR
+            save(
+                f"store/{name}/{hour}.unikprof",
+                [Stack(f"{name}{hour}", 9)],
+                name=name,
+                started=started,
+            )
+    (tmp_path / "store/notes.txt").write_text("not a recording")
+    (tmp_path / "store/new.unikprof").touch()
+    web = ("store", "--domain", "web")
+    assert folded(*web, "--since", "03:00", "--until", "03:30") == {"web27": 9}
+    assert folded(*web, "--since", "22:00", "--until", "1:00") == {"web23": 9, "web24": 9}
+    assert folded(*web, "--since", "04:00:00.005") == {"web28": 4}
+    assert folded(*web, "--until", "2026-01-01 12:00") == {"web3": 9}
+    assert len(folded("store")) == 10
+    assert "Skipped 1 file" in report(*web)["notes"][0]
+    with pytest.raises(AgentError, match="There is: dns, web"):
+        run("report", "store", "--domain", "mail")
+    with pytest.raises(AgentError, match="reach from 2026-01-01 03:00:00 UTC"):
+        run("report", *web, "--since", "02:00", "--until", "02:30")
+
+
+def test_standard_input_and_a_cut_recording(save, tmp_path):
+    result = run("report", "-", "-f", "folded", stdin=(tmp_path / "a.unikprof").read_bytes()[:-25])
+    assert result.stdout == "m;parse;copy 100\nm;reply;copy 150\n"
+    assert "cut short" in result.stderr
+
+
+def test_the_ending_picks_the_format_and_the_file_is_private(save, tmp_path):
+    run("report", "a.unikprof", "-o", "out.svg")
+    assert (tmp_path / "out.svg").read_bytes().startswith(b"<svg")
+    assert stat.S_IMODE((tmp_path / "out.svg").stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("-o out.xyz", "names no format"),
+        ("-o a.unikprof --format text", "also an input"),
+        ("--vcpu 5", "There is: 0, 1"),
+        ("--event cycles", "There is: cpu-time"),
+        ("--domain dns", "There is: web"),
+        ("--since 1h", "nothing was recorded in that range"),
+        ("--since 00:30", "nothing was recorded in that range"),
+        ("--since 2s --until 1s", "not after"),
+        ("--by task --format svg", "shape text and json"),
+        ("--format perfetto", "Lwt trace"),
+    ],
+)
+def test_mistakes_are_explained_and_cost_nothing(save, arguments, message):
+    with pytest.raises(AgentError, match=message):
+        run("report", "a.unikprof", *arguments.split())
+    assert sum(folded("a.unikprof").values()) == 400
+
+
+def test_a_bad_time_is_a_usage_error(save):
+    assert "is not a time" in run("report", "a.unikprof", "--since", "25:00", status=2).stderr
+
+
+def test_diff_marks_real_changes_and_gates_on_them(save):
+    save("b.unikprof", [Stack("m;parse;copy", 300), Stack("m;reply;copy", 100)], simulated=True)
+    both = ("diff", "a.unikprof", "b.unikprof")
+    result = run(*both, "--fail-above", "10%", status=3)
+    assert ["25.0%", "75.0%", "+50.0*", "parse"] in [
+        r.split()[3:] for r in result.stdout.splitlines()
+    ]
+    assert "parse grew by 50.0 points" in result.stderr
+    run(*both, "--fail-above", "60")
+    run("diff", "a.unikprof", "a.unikprof", "--fail-above", "0")
+    run(*both, "--fail-above", "nan", status=2)
+    for name in ("text", "json", "svg", "html"):
+        assert "simulated" in run(*both, "--format", name).stdout
+    assert "25.0% before, 75.0% after" in run(*both, "--format", "svg").stdout
+
+
+def simulate(image, output, frequency=999, duration=2):
+    options = ["--elf", image, "-F", frequency, "-d", duration, "-o", output]
+    command = [sys.executable, "-m", "agent", "--simulate", *map(str, options)]
+    subprocess.run(command, check=True, capture_output=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("guest", ["ocaml4-split", "ocaml5-split"])
+def test_a_stripped_ocaml_guest_is_named_later(guest, tmp_path):
+    image = guests.build(guest)
+    subprocess.run(["strip", "-o", "guest.xen", image], check=True)
+    simulate("guest.xen", "run.unikprof", frequency=99, duration=8)
+    stripped = report("run.unikprof", "--by", "task")
+    assert (tmp_path / "run.unikprof").stat().st_size < 40 * stripped["samples"]
+    [event] = stripped["events"]
+    assert event["split"]["minor GC"] is None and "is stripped" in stripped["notes"][0]
+    assert [row["name"].split(".")[1] for row in event["rows"][:3]] == [
+        "compress_task",
+        "checksum_task",
+        "encrypt_task",
+    ]
+    assert any("[Lwt resolution]" in stack for stack in folded("run.unikprof"))
+
+    (tmp_path / "debug").mkdir()
+    shutil.copy(image, "debug/guest.xen.debug")
+    (tmp_path / "guest.map").write_bytes(subprocess.check_output(["nm", "-n", image]))
+    for source in (("--elf", image), ("--debug-dir", "debug"), ("--symbols", "guest.map")):
+        named = report("run.unikprof", *source)
+        assert "caml_start_program" in {row["name"] for row in named["events"][0]["rows"]}
+        assert (named["samples"], named["notes"]) == (stripped["samples"], [])
+        split = named["events"][0]["split"]
+        assert split["minor GC"] + split["major GC"] == event["split"]["GC"]
+    with pytest.raises(AgentError, match="not the image that was recorded: the hash"):
+        run("report", "run.unikprof", "--elf", guests.build("c-split"))
+
+
+@pytest.mark.slow
+def test_lines_are_in_the_recording_and_need_no_image(tmp_path):
+    shutil.copy(guests.build("c-split"), "guest.xen")
+    simulate("guest.xen", "run.unikprof", duration=1)
+    (tmp_path / "guest.xen").unlink()
+    for by in ("line", "function"):
+        rows = report("run.unikprof", "--by", by)["events"][0]["rows"]
+        row = next(row for row in rows if row["function"] == "compress")
+        assert row["file"].endswith(".c") and row["line"] > 0
+
+
+@pytest.mark.slow
+def test_a_recording_without_a_hash_is_named_only_if_its_addresses_are_code(save, monkeypatch):
+    image = guests.build("c-split")
+    start = open_image(image).symbols.find("compress").address
+    for name, address in (("fits", start - 0x10), ("does-not", 0x7000_0000)):
+        monkeypatch.setattr("tests.agent.recordings.TEXT_START", address)
+        save(name, [Stack("nameless", end=End.LEAF_ONLY)])
+    assert folded("fits", "--elf", image) == {"[no stack];compress": 1}
+    assert "could not be checked" in report("fits", "--elf", image)["notes"][0]
+    with pytest.raises(AgentError, match="has no code at 0x70000010"):
+        run("report", "does-not", "--elf", image)

@@ -1,0 +1,77 @@
+import io
+import random
+from collections import Counter
+
+import pytest
+
+from agent.errors import AgentError
+from agent.profile.comparison import compare
+from agent.profile.load import load_profile
+from agent.recording.facts import Sample
+from agent.recording.recorder import Recorder
+from tests.agent.recordings import (
+    TEXT_START,
+    FakeNames,
+    Stack,
+    make_batch,
+    make_header,
+    make_profile,
+    pack_stack,
+)
+
+
+def real_changes(comparison):
+    return {c.frame.name: round(100 * c.self.change) for c in comparison.changes if c.self.real}
+
+
+def test_only_changes_beyond_noise_are_real():
+    before = make_profile([Stack("m;a", 500), Stack("m;b", 400), Stack("m;c", 100)])
+    after = make_profile([Stack("m;a", 700), Stack("m;b", 190), Stack("m;c", 107), Stack("m;d", 3)])
+    comparison = compare(before, after)
+    assert real_changes(comparison) == {"a": 20, "b": -21}
+    assert [change.frame.name for change in comparison.regressions(0.15)] == ["a"]
+    assert comparison.regressions(0.25) == []
+
+
+def test_runs_of_the_same_work_raise_no_alarm():
+    chance, weights = random.Random(1), [1 / rank for rank in range(1, 41)]
+
+    def run(samples):
+        drawn = Counter(chance.choices(range(40), weights, k=samples))
+        return make_profile([Stack(f"m;f{n}", count) for n, count in drawn.items()])
+
+    assert not any(real_changes(compare(run(1500), run(150))) for _ in range(20))
+
+
+def test_a_few_heavy_samples_are_as_noisy_as_few_samples():
+    before = make_profile([Stack("a", 1000)])
+    assert (
+        real_changes(compare(before, make_profile([Stack("a", 1000), Stack("b", 2, 10**8)]))) == {}
+    )
+
+
+def test_absolute_figures_do_not_blame_the_rest_for_a_speed_up():
+    before = make_profile([Stack("a", 1000), Stack("b", 1000)])
+    after = make_profile([Stack("a", 1000), Stack("b", 200)])
+    assert real_changes(compare(before, after)) == {"a": 33, "b": -33}
+    assert real_changes(compare(before, after, absolute=True)) == {"b": -40}
+
+
+def test_functions_are_paired_by_key_although_names_and_addresses_change():
+    def build(name, padding):
+        names, stream = FakeNames(TEXT_START + padding), io.BytesIO()
+        stack = pack_stack([names.address_of(name)])
+        names.functions[0] = names.functions[0]._replace(key="Web.fun#1")
+        recorder = Recorder(stream, make_header(), [names.module(f"{name}.xen")])
+        recorder.add(make_batch([Sample(0, 0, 1, 0, False, 0, stack)] * 200))
+        return load_profile([io.BytesIO(stream.getvalue())])
+
+    [change] = compare(build("Web.fun_130", 0), build("Web.fun_977", 4096)).changes
+    assert (change.frame.name, change.self) == ("Web.fun_977", (1, 1, False))
+
+
+def test_profiles_with_nothing_to_compare_are_refused():
+    with pytest.raises(AgentError, match="second profile has no busy samples"):
+        compare(make_profile(["a"]), make_profile([Stack("", idle=True)]))
+    with pytest.raises(AgentError, match="share no event"):
+        compare(make_profile(["a"]), make_profile(["a"], events=("cycles",)))
