@@ -1,0 +1,147 @@
+"""Names the code that a process generates, from the perf map or the jitdump that it writes.
+
+A runtime may write its names long after the code first ran, and may reuse an address for other
+code. So names are given twice: as they appear, for those who watch, and at the end of the run for
+each address that was sampled, with the time from which each name holds.
+"""
+
+import contextlib
+import os
+import re
+import stat
+from array import array
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from agent.errors import AgentError
+from agent.importers.jitdump.reader import JitCode, JitDump
+from agent.recording.facts import Sample
+from agent.recording.modules import MAX_TEXT
+from agent.targets.process.code import Placement
+from agent.targets.process.permission import read_status
+from symbolize.names import GeneratedCode, Names
+from symbolize.names.symbol_file import parse_perf_map
+
+MAX_ADDRESSES = 200_000
+
+_JITDUMP = re.compile(r"/jit-\d+\.dump$")
+_LARGEST_READ = 64 << 20
+# Both a file's time and a process's are coarse.
+_CLOCK_SLACK_SECONDS = 2
+
+# address, since, name, start, size, file, line
+Row = tuple[int, int, str, int, int, str, int]
+
+
+class Generated:
+    """`started` is the process's Unix time of birth: a perf map from before is another's."""
+
+    def __init__(self, pid: int, started: float) -> None:
+        self.names = Names(None)
+        self.notes: list[str] = []
+        self._pid = pid
+        self._map = _PerfMap(pid, started)
+        self._dumps: dict[str, JitDump | None] = {}
+        self._generates = False
+        self._sampled: set[int] = set()
+        self._history: list[tuple[int, GeneratedCode]] = []
+
+    def add_region(self, placement: Placement) -> None:
+        """Executable memory that holds no image."""
+        self._generates |= placement.path != "[vsyscall]"
+        # A runtime maps its jitdump as executable for the very purpose of being found.
+        if _JITDUMP.search(placement.path) and placement.path not in self._dumps:
+            paths = (Path(placement.path), Path(f"/proc/{self._pid}/root{placement.path}"))
+            self._dumps[placement.path] = next((JitDump(p) for p in paths if p.is_file()), None)
+
+    def refresh(self, written_after: int) -> None:
+        """Takes in what is new. A perf map has no times, so its lines get `written_after`."""
+        mapped = self._map.read() if self._generates else []
+        news = [(written_after, code) for code in mapped if not any(self._dumps.values())]
+        for path, dump in self._dumps.items():
+            try:
+                with contextlib.suppress(OSError):
+                    news += (
+                        [(code.time, _describe(code)) for code in dump.refresh()] if dump else []
+                    )
+            except AgentError as error:
+                self.notes.append(f"Some generated code has no names: {error}.")
+                self._dumps[path] = None
+        self.names.add_generated(code for _, code in news)
+        self._history += news
+
+    def watch(self, samples: Iterable[Sample], is_generated: Callable[[int], bool]) -> None:
+        if self._generates and len(self._sampled) < MAX_ADDRESSES:
+            addresses = set(array("Q", b"".join({sample.stack for sample in samples})))
+            self._sampled.update(filter(is_generated, addresses - self._sampled))
+
+    def advice(self) -> list[str]:
+        if not self._sampled or self._history:
+            return []
+        return [
+            "Generated code has no names. Have the runtime write a perf map or a jitdump, "
+            "as node does with --perf-basic-prof."
+        ]
+
+    def rows(self, origin: int) -> Iterator[Row]:
+        """The first code at an address names it from the start, whenever it was announced."""
+        addresses = sorted(self._sampled)
+        named: set[int] = set()
+        for time, code in self._history:
+            first, last = (bisect_left(addresses, a) for a in (code.start, code.start + code.size))
+            for address in addresses[first:last]:
+                since = max(time - origin, 0) if address in named else 0
+                named.add(address)
+                file, line = code.position(address) or ("", 0)
+                name = code.name[:MAX_TEXT]
+                yield address, since, name, code.start, code.size, file[:MAX_TEXT], line
+
+
+class _PerfMap:
+    """/tmp/perf-PID.map, which anyone could have put there, so its owner is checked."""
+
+    def __init__(self, pid: int, started: float) -> None:
+        status = read_status(pid)
+        own_pid = status.get("NSpid", str(pid)).split()[-1]
+        self._paths = (f"/proc/{pid}/root/tmp/perf-{own_pid}.map", f"/tmp/perf-{pid}.map")
+        self._pid = pid
+        self._owners = {0, *map(int, status.get("Uid", "").split())}
+        self._oldest = started - _CLOCK_SLACK_SECONDS
+        self._descriptor: int | None = None
+        self._offset = 0
+
+    def __del__(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+
+    def read(self) -> list[GeneratedCode]:
+        """The whole lines that are new."""
+        if self._descriptor is None:
+            self._descriptor = self._open()
+        if self._descriptor is None:
+            return []
+        size = os.fstat(self._descriptor).st_size
+        if size < self._offset:
+            self._offset = 0
+        content = os.pread(self._descriptor, min(size - self._offset, _LARGEST_READ), self._offset)
+        whole = content[: content.rfind(b"\n") + 1]
+        self._offset += len(whole)
+        return parse_perf_map(whole.decode(errors="backslashreplace"))
+
+    def _open(self) -> int | None:
+        self._owners.update(map(int, read_status(self._pid).get("Uid", "").split()))
+        for path in self._paths:
+            with contextlib.suppress(OSError):
+                descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+                status = os.fstat(descriptor)
+                is_current = status.st_uid in self._owners and status.st_mtime >= self._oldest
+                if stat.S_ISREG(status.st_mode) and is_current:
+                    return descriptor
+                os.close(descriptor)
+        return None
+
+
+def _describe(code: JitCode) -> GeneratedCode:
+    lines = tuple((code.address + line.offset, line.file, line.line) for line in code.lines)
+    return GeneratedCode(code.name, code.address, len(code.code), lines)

@@ -1,0 +1,119 @@
+"""Runs a command as our child, which starts only once the sampler is ready for it."""
+
+import contextlib
+import ctypes
+import os
+import re
+import shutil
+import signal
+import subprocess
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from agent.errors import AgentError
+from agent.targets.process.process import Process
+from symbolize.errors import ImageError
+from symbolize.image import open_image
+
+_PR_SET_PTRACER = 0x59616D61
+_KILLED_BY_SIGNAL = 128
+_CANNOT_EXECUTE = 126
+# Python ignores these as it starts.
+_RESTORED_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)
+_LISTED_LIBRARY = re.compile(rb"(/.*) \(0x\w+\)$", re.M)
+
+
+class Command(Process):
+    def __init__(self, words: Sequence[str]) -> None:
+        self.program = _find_program(words[0])
+        waiting, self._gate = os.pipe()
+        self._outcome, reporting = os.pipe()
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        pid = os.fork()
+        if pid == 0:
+            os.close(self._gate)
+            _become(self.program, words, waiting, reporting, mask)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        os.close(waiting)
+        os.close(reporting)
+        # If it were ignored, the command's exit status would be thrown away.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        super().__init__(pid)
+        self.name = Path(words[0]).name
+
+    def descriptors(self) -> Collection[int]:
+        return [*super().descriptors(), self._gate, self._outcome]
+
+    def begin_sampling(self) -> None:
+        """Returns once the command has replaced our child."""
+        super().begin_sampling()
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._gate, b"!")
+        if failure := os.read(self._outcome, 256):
+            raise AgentError(f"cannot run {self.program}: {failure.decode()}")
+
+    def wait(self) -> None:
+        """Until it has ended. A command that has not started yet never will."""
+        os.close(self._gate)
+        os.close(self._outcome)
+        os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
+
+    def reap(self) -> int:
+        """The exit status, as a shell would give it."""
+        status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        return status if status >= 0 else _KILLED_BY_SIGNAL - status
+
+    def expected_files(self) -> list[Path]:
+        """The program, and the libraries that its loader says it needs."""
+        try:
+            section = open_image(self.program).section(".interp")
+        except ImageError:
+            return []
+        loader = os.fsdecode(section.data.rstrip(b"\0")) if section else ""
+        listing = b""
+        if Path(loader).name.startswith("ld-"):
+            with contextlib.suppress(OSError):
+                listing = subprocess.run(
+                    [loader, "--list", self.program.resolve()],
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                ).stdout
+        return [self.program, *map(Path, map(os.fsdecode, _LISTED_LIBRARY.findall(listing)))]
+
+
+def _find_program(name: str) -> Path:
+    if found := shutil.which(name):
+        return Path(found)
+    if "/" in name and Path(name).exists():
+        raise AgentError(f"cannot run {name}: it is not an executable file")
+    advice = f". For the file in this folder, write ./{name}" if Path(name).is_file() else ""
+    raise AgentError(f"cannot run {name}: no such command{advice}")
+
+
+def _become(
+    program: Path, words: Sequence[str], gate: int, outcome: int, mask: Collection[int]
+) -> NoReturn:
+    """Leaves the child as the agent was when it started, and turns it into the command."""
+    try:
+        # Yama lets only ancestors trace, and the sampler is a sibling. This covers descendants.
+        ctypes.CDLL(None).prctl(_PR_SET_PTRACER, ctypes.c_ulong(os.getppid()), 0, 0, 0)
+        for number in signal.valid_signals():
+            if number in _RESTORED_SIGNALS or callable(signal.getsignal(number)):
+                signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        # Not os.environ, to which Python may have added LC_CTYPE.
+        entries = Path("/proc/self/environ").read_bytes().split(b"\0")
+        environment = dict(entry.split(b"=", 1) for entry in entries if b"=" in entry[1:])
+        if os.read(gate, 1):
+            os.execve(program, list(words), environment)
+    except OSError as error:
+        os.write(outcome, _explain(error, program).encode())
+    finally:
+        os._exit(_CANNOT_EXECUTE)
+
+
+def _explain(error: OSError, program: Path) -> str:
+    if isinstance(error, FileNotFoundError) and program.exists():
+        return "its interpreter or loader is missing"
+    return error.strerror or "it failed to start"

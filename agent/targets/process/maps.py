@@ -1,0 +1,52 @@
+"""Lists a process's executable mappings, and finds the very files that they were made from."""
+
+import contextlib
+import os
+import re
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+VDSO = "[vdso]"
+
+_EXECUTABLE = re.compile(rb"^(\w+)-(\w+) ..x. (\w+) \S+ (\d+) *(.*?)(?: \(deleted\))?$", re.M)
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    offset: int
+    inode: int
+    """0 for memory that belongs to no file."""
+    path: str
+
+
+def code_mappings(thread: int) -> list[Mapping]:
+    """Empty once the thread has ended."""
+    try:
+        listing = Path(f"/proc/{thread}/maps").read_bytes()
+    except OSError:
+        return []
+    return [
+        Mapping(int(start, 16), int(end, 16), int(offset, 16), int(inode), os.fsdecode(path))
+        for start, end, offset, inode, path in _EXECUTABLE.findall(listing)
+    ]
+
+
+def locate(thread: int, mapping: Mapping) -> tuple[str, os.stat_result] | None:
+    """A path that leads to the mapped file, even if that was deleted or is in a container."""
+    for path in _routes(thread, mapping):
+        with contextlib.suppress(OSError):
+            status = os.stat(path)  # noqa: PTH116 (this runs for each library at each refresh)
+            if status.st_ino == mapping.inode and stat.S_ISREG(status.st_mode):
+                return path, status
+    return None
+
+
+def _routes(thread: int, mapping: Mapping) -> Iterator[str]:
+    yield mapping.path
+    yield f"/proc/{thread}/root{mapping.path}"
+    yield f"/proc/{thread}/exe"
+    # Only root may follow these.
+    yield f"/proc/{thread}/map_files/{mapping.start:x}-{mapping.end:x}"

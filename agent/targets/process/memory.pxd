@@ -1,0 +1,26 @@
+cimport cython
+
+from symbolize.unwind.memory cimport Memory
+
+cdef enum:
+    SLOTS = 256
+
+cdef struct Slot:
+    unsigned long long number
+    unsigned long long walk
+    const unsigned char* copy
+
+@cython.final
+cdef class ProcessMemory(Memory):
+    cdef int _thread
+    cdef unsigned long long _walk
+    cdef unsigned char* _copies
+    cdef int _used
+    cdef int _run
+    cdef unsigned long long _after_run
+    cdef Slot _slots[SLOTS]
+
+    cdef void enter(self, int thread) noexcept
+    cdef void _fetch(self, unsigned long long number) noexcept
+
+cdef ssize_t copy_from(int thread, unsigned long long address, void* into, size_t size) noexcept

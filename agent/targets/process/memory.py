@@ -1,0 +1,71 @@
+# cython: language_level=3
+# mypy: disable-error-code="attr-defined, has-type"
+"""Reads another process's memory. The kernel refuses what is unmapped or belongs to a device."""
+
+import cython
+from cython.cimports.agent.targets.process.linux import process_vm_readv
+from cython.cimports.agent.targets.process.memory import SLOTS, Slot
+from cython.cimports.libc.stdlib import free, malloc
+from cython.cimports.posix.uio import iovec
+
+from symbolize.unwind.memory import Memory
+
+_PAGE_BITS = cython.declare(cython.int, 12)
+_PAGES_A_WALK = cython.declare(cython.int, 2048)
+_LONGEST_RUN = cython.declare(cython.int, 16)
+
+
+class ProcessMemory(Memory):
+    """Copies the pages that one walk asks for, and reads ahead once it climbs a deep stack."""
+
+    def __cinit__(self) -> None:
+        self._copies = cython.cast(cython.p_uchar, malloc(_PAGES_A_WALK << _PAGE_BITS))
+        if not self._copies:
+            raise MemoryError
+
+    def __dealloc__(self) -> None:
+        free(self._copies)
+
+    def enter(self, thread: cython.int) -> cython.void:
+        """A walk of this thread begins, so all copies are stale."""
+        self._thread = thread
+        self._walk += 1
+        self._used = 0
+        self._run = 1
+        self._after_run = 0
+
+    def page(self, address: cython.ulonglong) -> cython.p_const_uchar:
+        number: cython.ulonglong = address >> _PAGE_BITS
+        slot: cython.pointer[Slot] = self._slots + number % SLOTS
+        if slot.walk != self._walk or slot.number != number:
+            slot[0] = Slot(number=number, walk=self._walk, copy=cython.NULL)
+            self._fetch(number)
+        return slot.copy
+
+    def _fetch(self, number: cython.ulonglong) -> cython.void:
+        self._run = min(2 * self._run, _LONGEST_RUN) if number == self._after_run else 1
+        size: cython.size_t = min(self._run, _PAGES_A_WALK - self._used) << _PAGE_BITS
+        into: cython.p_uchar = self._copies + (self._used << _PAGE_BITS)
+        copied: cython.ssize_t = copy_from(self._thread, number << _PAGE_BITS, into, size)
+        for _ in range(max(copied, 0) >> _PAGE_BITS):
+            self._slots[number % SLOTS] = Slot(number=number, walk=self._walk, copy=into)
+            into += 1 << _PAGE_BITS
+            number += 1
+            self._used += 1
+        self._after_run = number
+
+
+def copy_from(
+    thread: cython.int, address: cython.ulonglong, into: cython.p_void, size: cython.size_t
+) -> cython.ssize_t:
+    """How many bytes came before the first page that cannot be read, or -1 for none."""
+    local: iovec = iovec(iov_base=into, iov_len=size)
+    remote: iovec = iovec(iov_base=cython.cast(cython.p_void, address), iov_len=size)
+    return process_vm_readv(thread, cython.address(local), 1, cython.address(remote), 1, 0)
+
+
+def read_memory(thread: int, address: int, size: int) -> bytes | None:
+    """None unless all of it can be read."""
+    content = bytearray(size)
+    copied = copy_from(thread, address % 2**64, cython.cast(cython.p_char, content), size)
+    return bytes(content) if copied == size else None

@@ -1,0 +1,73 @@
+"""Says why a process cannot be traced."""
+
+import os
+import time
+from pathlib import Path
+
+_SCOPE = Path("/proc/sys/kernel/yama/ptrace_scope")
+_SCOPE_ADVICE = {
+    1: "lets you trace only what you launch. Launch it with `unikprof-agent -- COMMAND`, use "
+    "sudo, or run `sudo sysctl kernel.yama.ptrace_scope=0`",
+    2: "lets only root trace. Use sudo",
+    3: "forbids all tracing until the next boot",
+}
+# Another agent traces a thread for moments only.
+_LOOKS_FOR_TRACER, _LOOK_SECONDS = 10, 0.003
+
+
+def read_status(pid: int) -> dict[str, str]:
+    """The fields of /proc/PID/status. Empty if there is no such process."""
+    try:
+        text = Path(f"/proc/{pid}/status").read_text(errors="backslashreplace")
+    except OSError:
+        return {}
+    fields = (line.partition(":") for line in text.split("\n"))
+    return {name: value.strip() for name, _, value in fields}
+
+
+def obstacle(pid: int) -> str | None:
+    """The cause and what to try, or None if nothing is in the way."""
+    status = read_status(pid)
+    if not status:
+        return "there is no such process"
+    if status["State"].startswith("Z") and status["Threads"] == "1":
+        return "it has exited"
+    if pid == os.getpid():
+        return "it is this agent"
+    if "VmSize" not in status and status["Threads"] == "1":
+        return "it is a kernel thread. Use perf record"
+    if tracer := _lasting_tracer(pid):
+        name = read_status(tracer).get("Name", "unknown")
+        return f"another tracer has it (process {tracer}, {name}). Detach that first"
+    try:
+        # Opening this takes the same right as tracing does.
+        os.close(os.open(f"/proc/{pid}/mem", os.O_RDONLY))
+    except PermissionError:
+        return _why_forbidden(pid, status)
+    except OSError:
+        pass
+    return None
+
+
+def _lasting_tracer(pid: int) -> int:
+    for _ in range(_LOOKS_FOR_TRACER):
+        tracer = int(read_status(pid).get("TracerPid", 0))
+        if not tracer:
+            break
+        time.sleep(_LOOK_SECONDS)
+    return tracer
+
+
+def _why_forbidden(pid: int, status: dict[str, str]) -> str:
+    scope = int(_SCOPE.read_text()) if _SCOPE.exists() else 0
+    if os.geteuid() != 0 and scope < max(_SCOPE_ADVICE):
+        if others := set(map(int, status["Uid"].split())) - {os.geteuid()}:
+            return f"it belongs to another user (uid {min(others)}). Use sudo"
+        if Path(f"/proc/{pid}/mem").stat().st_uid != os.geteuid():
+            return "it has gained privileges or has forbidden tracing. Use sudo"
+    if scope in _SCOPE_ADVICE and (scope == max(_SCOPE_ADVICE) or os.geteuid() != 0):
+        return f"the kernel's ptrace scope is {scope}, which {_SCOPE_ADVICE[scope]}"
+    return (
+        "tracing it needs CAP_SYS_PTRACE, or a security module forbids it. Use sudo, "
+        "or in a container add that capability"
+    )

@@ -1,0 +1,65 @@
+"""Passes our signals on to a command, unless it got them too.
+
+Ctrl-C, a hang-up and `kill -- -GROUP` reach our whole process group, whereas `kill PID` reaches us
+alone, and the receiver cannot tell which it was. So the group gets a bystander that blocks every
+signal: what is pending there was sent to all.
+"""
+
+import os
+import shutil
+import signal
+import subprocess
+
+from agent.targets.process.permission import read_status
+
+_ALSO_RELAYED = (signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
+
+
+class Relay:
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._closed = False
+        self._bystander = _start_bystander()
+        self._sent_to_all = 0
+        self._previous = {
+            number: signal.signal(number, lambda number, _: self.forward(number))
+            for number in _ALSO_RELAYED
+            if signal.getsignal(number) != signal.SIG_IGN
+        }
+
+    def forward(self, number: int) -> None:
+        if self._closed:
+            return
+        if pending := int(read_status(self._bystander.pid).get("ShdPnd", "0"), 16):
+            # Nothing clears a blocked signal, so the next one needs a new bystander.
+            self._sent_to_all |= pending
+            spent, self._bystander = self._bystander, _start_bystander()
+            spent.kill()
+            spent.communicate()
+        bit = 1 << number - 1
+        had_it = self._sent_to_all & bit and os.getpgid(self._pid) == os.getpgrp()
+        self._sent_to_all &= ~bit
+        if not had_it:
+            os.kill(self._pid, number)
+
+    def close(self) -> None:
+        """Must come before the command is reaped, since its id is then free for another."""
+        self._closed = True
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+        self._bystander.kill()
+        self._bystander.communicate()
+
+
+def _start_bystander() -> "subprocess.Popen[bytes]":
+    """It ends by itself if we die, since its input then does."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        return subprocess.Popen(
+            [shutil.which("cat", path=os.defpath) or "cat"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -1,0 +1,148 @@
+# cython: language_level=3
+# mypy: disable-error-code="attr-defined, has-type"
+"""Learns from /proc which threads there are and which are running, without disturbing any."""
+
+import contextlib
+import os
+import time
+
+import cython
+from cython.cimports.libc.stdlib import strtoll
+from cython.cimports.posix.stat import fstat, struct_stat
+from cython.cimports.posix.unistd import close, pread
+
+# Time of threads that came and went unseen waits for a later newborn, up to this many ticks' worth.
+_UNSEEN_TICKS = 16
+_SCHEDULER_CLOCK = 2
+_DORMANT_AFTER = cython.declare(cython.longlong, 2_000_000_000)
+# Dormant threads take turns, so that thousands of them do not use up the time between ticks.
+_DORMANT_POLLS = cython.declare(cython.int, 32)
+
+
+class Thread:
+    """`ran` says that it has had a CPU since the flag was last cleared."""
+
+    def __cinit__(self) -> None:
+        self._counters_file = self._syscall_file = -1
+
+    def __init__(self, folder: int, number: int) -> None:
+        self.id = number
+        self._counters_file = os.open(f"{number}/schedstat", os.O_RDONLY, dir_fd=folder)
+        self._syscall_file = os.open(f"{number}/syscall", os.O_RDONLY, dir_fd=folder)
+        self.runs = self.look = -1
+
+    def __dealloc__(self) -> None:
+        close(self._counters_file)
+        close(self._syscall_file)
+
+    def read_counters(self) -> cython.bint:
+        """False if the thread is gone. The file holds CPU time, waiting time and runs."""
+        text = cython.declare(cython.char[80])
+        size: cython.ssize_t = pread(self._counters_file, text, 79, 0)
+        if size <= 0:
+            return False
+        text[size] = 0
+        rest: cython.p_char = text
+        self.cpu_time = strtoll(rest, cython.address(rest), 10)
+        self.queued_time = strtoll(rest, cython.address(rest), 10)
+        self.runs = strtoll(rest, cython.NULL, 10)
+        return True
+
+    def poll(self, now: cython.longlong) -> cython.bint:
+        """False if the thread is gone. One that has not moved costs a single read."""
+        cpu_time: cython.longlong = self.cpu_time
+        runs: cython.longlong = self.runs
+        if not self.read_counters():
+            return False
+        if self.cpu_time != cpu_time or self.runs != runs:
+            self.ran = self.runs > 0
+            self.moved_at = now
+            size: cython.ssize_t = pread(self._syscall_file, self._syscall, 255, 0)
+            self._syscall[max(size, 0)] = 0
+            self.asleep = size > 0 and self._syscall[0] != ord("r")  # "running"
+        return True
+
+    def is_dormant(self, now: cython.longlong) -> cython.bint:
+        return self.asleep and now - self.moved_at > _DORMANT_AFTER
+
+    def syscall(self) -> bytes:
+        """Where a sleeping thread stands, as /proc/PID/syscall gives it."""
+        return cython.cast(bytes, cython.cast(cython.p_char, self._syscall))
+
+
+class Roster:
+    """The threads of a process, whose /proc/PID/task is open as `folder`.
+
+    Those that live for less than a tick are mostly never seen, so the few that are seen inherit
+    the CPU time of the others. What none inherits adds up in `written_off`.
+    """
+
+    def __init__(self, pid: int, folder: int, now: int) -> None:
+        self._pid = pid
+        self._now = now
+        self._folder = folder
+        self.threads = {}  # type: dict[int, Thread]
+        for thread in self._admit():
+            cython.cast(Thread, thread).listed = True
+        self._of_departed = self._unaccounted()
+
+    def poll(self, now: cython.longlong) -> cython.void:
+        thread: Thread
+        elapsed: cython.longlong = now - self._now
+        self._now = now
+        self.all_asleep = True
+        dormant: cython.int = 0
+        gone = []
+        for thread in self.threads.values():
+            if thread.is_dormant(now):
+                dormant += 1
+                if not self._turn < dormant <= self._turn + _DORMANT_POLLS:
+                    continue
+            if not thread.poll(now):
+                gone.append(thread)
+            self.all_asleep &= thread.asleep
+        self._turn = self._turn + _DORMANT_POLLS if self._turn + _DORMANT_POLLS < dormant else 0
+        for thread in gone:
+            self._of_departed += thread.cpu_time + thread.inherited
+            del self.threads[thread.id]
+        # The folder has a link for each thread, and two of its own.
+        status = cython.declare(struct_stat)
+        fstat(self._folder, cython.address(status))
+        if gone or status.st_nlink != cython.cast(cython.size_t, 2 + len(self.threads)):
+            self._share_out(self._admit(), elapsed)
+
+    def _admit(self) -> list:  # type: ignore[type-arg]
+        thread: Thread
+        newcomers = []
+        with contextlib.suppress(FileNotFoundError):
+            present = {int(entry.name) for entry in os.scandir(self._folder)}
+            for number in present - self.threads.keys():
+                with contextlib.suppress(OSError):
+                    thread = Thread(self._folder, number)
+                    if thread.poll(self._now):
+                        self.threads[number] = thread
+                        newcomers.append(thread)
+        return newcomers
+
+    def _share_out(self, newcomers: list, elapsed: int) -> None:  # type: ignore[type-arg]
+        thread: Thread
+        unseen = max(self._unaccounted(), 0)
+        for thread in newcomers:
+            if not thread.asleep:
+                self.all_asleep = False
+                thread.inherited = min(unseen, max(elapsed - thread.cpu_time, 0))
+                unseen -= thread.inherited
+        excess = max(unseen - _UNSEEN_TICKS * elapsed, 0)
+        self.written_off += excess
+        self._of_departed += excess
+
+    def _unaccounted(self) -> int:
+        """The process's CPU time that no look has shown."""
+        thread: Thread
+        try:
+            total = time.clock_gettime_ns(~self._pid << 3 | _SCHEDULER_CLOCK)
+        except OSError:
+            return 0
+        for thread in self.threads.values():
+            total -= thread.cpu_time + thread.inherited
+        return total - self._of_departed
