@@ -43,6 +43,8 @@ class FrameFunctions:
         module = self._definitions.module_at(start, end)
         if module and module.name:
             return f"{module.name}.sub_{start:x}", "", 0, "ocaml"
+        if module and 0 in self._definitions.frames.calls_within(start, end):
+            return "caml_program", "", 0, "ocaml"  # it opens the start-up module, linked first
         return (self._number(start), "", 0, "ocaml") if module else None
 
     def _number(self, start: int) -> str:

@@ -71,7 +71,8 @@ class SymbolFunctions:
     def _describe_ocaml(self, function: Function, demangled: Demangled) -> Function:
         name, file, line = demangled.name, demangled.file, demangled.line
         end = function.start + function.size
-        if self._definitions and (place := self._definitions.of(function.start, end)):
+        definitions = None if demangled.function == "entry" else self._definitions
+        if definitions and (place := definitions.of(function.start, end)):
             name = _qualified(demangled, place.definition)
             file, line = (file, line) if line else (place.file, place.line)
         shown = name

@@ -93,6 +93,8 @@ class Names:
         lack = "only its OCaml functions have" if self._frames else "few of its functions have"
         wanted = expected_name(image.elf)
         remedy = f"put {wanted} from the same build beside it, or in a --debug-dir"
+        if image.build_id and image.position_independent:
+            remedy = f"install its debug package, or {remedy}"
         if image.rejected_debug_files:
             remedy = f"{image.rejected_debug_files[0]} is from another build; {remedy}"
         return f"{image.path} is stripped, so {lack} names; {remedy}"

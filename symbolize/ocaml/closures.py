@@ -39,18 +39,18 @@ class Closure(NamedTuple):
 
 def closures_made(image: Image, frames: FrameTable, index: int) -> Iterator[Closure]:
     """The closures among the blocks that this descriptor's code allocates."""
-    blocks = frames.allocations(index)
+    blocks = frames.block_sizes(index)
     resume = _jump_target(image, frames.return_addresses[index]) if blocks else None
     if resume is None:
         return
-    code = image.read(resume, _CODE_POINTERS_SIZE + sum(_BYTES_A_FIELD * n for n, _ in blocks))
+    code = image.read(resume, _CODE_POINTERS_SIZE + _BYTES_A_FIELD * sum(blocks))
     headers = list(_HEADER.finditer(code))
     ends = [header.start() for header in headers[1:]] + [len(code)]
-    for (fields, place), header, end in zip(blocks, headers, ends, strict=False):
+    for block, (fields, header, end) in enumerate(zip(blocks, headers, ends, strict=False)):
         word = int.from_bytes(header[1], "little")
         if word >> 10 != fields:
             return
-        if place and word & 0xFF == _CLOSURE_TAG:
+        if word & 0xFF == _CLOSURE_TAG and (place := frames.block_place(index, block)):
             filling = code[header.end() : min(end, header.end() + _CODE_POINTERS_SIZE)]
             yield Closure(place, _code_pointer(image, filling, resume + header.end()))
 

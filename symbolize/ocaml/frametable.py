@@ -79,14 +79,17 @@ class FrameTable:
         flags = self._data[self._offsets[index] + 8]
         return bool(flags & _ALLOCATES) and self.frame_sizes[index] != RETURN_TO_C
 
-    def allocations(self, index: int) -> list[tuple[int, Place | None]]:
-        """The number of fields and the outermost place of each block, in the order of the code."""
+    def block_sizes(self, index: int) -> list[int]:
+        """The number of fields of each block allocated here, in the order of the code."""
         if not self.allocates(index):
             return []
         at = self._after_live_slots(self._offsets[index])
-        lengths = self._data[at + 1 : at + 1 + self._data[at]]
-        places = map(self._outermost, self._chains(self._offsets[index]))
-        return [(length + 1, place) for length, place in zip(lengths, places, strict=False)][::-1]
+        return [length + 1 for length in self._data[at + self._data[at] : at : -1]]
+
+    def block_place(self, index: int, block: int) -> Place | None:
+        """The outermost place of one of those blocks."""
+        chains = self._chains(self._offsets[index])
+        return self._outermost(chains[-1 - block]) if chains else None
 
     def outermost_place(self, index: int) -> Place | None:
         return self._outermost(self._first_chain(self._offsets[index]))

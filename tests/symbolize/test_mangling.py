@@ -90,7 +90,9 @@ def test_definitions_read_as_in_source():
         ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write", "rust"),
         ("_RNvCs1234_7mycrate4main", "mycrate::main", "rust"),
         ("_Zebra", "_Zebra", "c"),
-        ("memcpy", "memcpy", "c"),
+        ("memcpy@@GLIBC_2.14", "memcpy", "c"),
+        ("memcpy@plt", "memcpy@plt", "c"),
+        ("_Znwm@plt", "operator new@plt", "c++"),
     ],
 )
 def test_native_languages(symbol, name, language):

@@ -78,9 +78,10 @@ def test_ocaml_functions_are_named_after_what_encloses_them():
 @pytest.mark.parametrize("flags", [(), ("-ccopt", "-no-pie")])
 def test_a_stripped_ocaml_image_keeps_the_names_of_functions_that_call(flags, tmp_path):
     full, bare = names_of(shop(*flags)), names_of(strip(shop(*flags), tmp_path / "shop"))
-    for name in SHOP - {"Shop.consume"}:
+    for name in SHOP - {"Shop.consume", "Shop.entry"}:
         assert bare[name] == full[name]._replace(symbol="")
-    assert bare["caml_call_gc"].start == full["caml_call_gc"].start
+    for name in ("Shop.entry", "caml_call_gc", "caml_program"):
+        assert bare[name].start == full[name].start
     without_calls = next(function for function in full.values() if function.key == "Shop.fun")
     assert f"Shop.sub_{without_calls.start:x}" in bare
     assert f"sub_{full['caml_main'].start:x}" in {name.split()[0] for name in bare}
