@@ -7,6 +7,7 @@ from symbolize.unwind import ocaml_code, roots
 from symbolize.unwind.cfi import interpret
 from symbolize.unwind.entries import frame_sections
 from symbolize.unwind.frame import Span
+from symbolize.unwind.ocaml_bounds import shared_bounds_calls
 from symbolize.unwind.ocaml_runtime import find_runtime, runtime_spans
 from symbolize.unwind.rows import Layer, RulePool
 from symbolize.unwind.sources import Sources, read_sources
@@ -84,5 +85,7 @@ def _correct_ocaml(cfi: Layer, sources: Sources, functions: Functions) -> Layer:
     fixes = ocaml_code.stack_growth_rows(cfi, text, functions)
     if runtime.frame_pointers:
         fixes = fixes.under(ocaml_code.epilogue_rows(cfi, text))
-    fixes = fixes.under(ocaml_code.frame_table_rows(cfi, text, *sources.frame_sizes()))
+    described, sizes = sources.frame_sizes()
+    fixes = fixes.under(ocaml_code.frame_table_rows(cfi, text, described, sizes))
+    fixes = fixes.under(layer_of(shared_bounds_calls(sources, functions, described), cfi))
     return cfi.under(fixes.under(layer_of(runtime_spans(text, runtime), cfi)))

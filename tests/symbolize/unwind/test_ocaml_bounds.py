@@ -1,0 +1,40 @@
+"""Bounds errors inside `try`, as the compiler lays them out with and without -g."""
+
+import pytest
+
+from symbolize.image import open_image
+from symbolize.unwind.end import End
+from symbolize.unwind.instruction import split
+from symbolize.unwind.table import build_table
+from symbolize.unwind.walker import Walker
+from tests.cache import cached, run_tool
+from tests.symbolize.unwind.support import STACK, memory_of, registers, words
+
+SOURCE = "let[@inline never] get a i = try a.(i) + 1 with Invalid_argument _ -> 0\n"
+
+
+def compiled(flags):
+    def fill(folder):
+        (folder / "bounds.ml").write_text(SOURCE)
+        run_tool("ocamlopt", *flags, "bounds.ml", "-o", "program", cwd=folder)
+
+    return open_image(cached("unwind/bounds", [SOURCE, flags], fill) / "program")
+
+
+@pytest.mark.parametrize(("flags", "whole"), [(["-g"], True), ([], False)])
+def test_a_stale_return_address_is_not_taken_for_the_caller(flags, whole):
+    image = compiled(flags)
+    (get,) = (s for s in image.symbols.starting_with("camlBounds") if "get_" in s.name and s.size)
+    start_code = split(image.read(image.entry, 64))
+    in_root = image.entry + next(end for _, end, opcode, _ in start_code if opcode in (0xE8, 0xFF))
+    returns_to = get.address + get.size
+    # The CFI alone would take the third word for the caller, as it omits the trap frame.
+    memory = memory_of({STACK: words(returns_to, returns_to, returns_to, returns_to, in_root)})
+    leaf = image.symbols.find("caml_ml_array_bound_error").address
+
+    found = Walker([(build_table(image), 0)]).walk(memory, registers(rip=leaf, rsp=STACK))
+
+    if whole:
+        assert found == ([leaf, returns_to - 1, in_root - 1], End.ROOT)
+    else:
+        assert found == ([leaf, returns_to - 1], End.UNSUPPORTED_RULE)
