@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from agent.checks import Check
+from agent.counters.checks import self_check, sources
 from agent.errors import AgentError
 from agent.hosts import Simulation, open_xen
 from agent.sampling import claims
@@ -33,8 +34,6 @@ def examine(simulate: bool, try_counters: bool) -> Iterator[Check]:
 
 
 def _examine_xen(xen: Xen, try_counters: bool) -> Iterator[Check]:
-    from agent.counters import checks as counter_checks
-
     guests = [domain for domain in list_domains(xen) if domain.id and not domain.ended]
     simulated = " (simulated)" * xen.transport.simulated
     yield Check(True, "Xen", f"{xen.full_version()}{simulated}, {xen.physinfo().nr_cpus} CPUs")
@@ -46,9 +45,9 @@ def _examine_xen(xen: Xen, try_counters: bool) -> Iterator[Check]:
         yield Check(None, "Guests", "none is running", "Start one, or use --wait to catch a boot.")
     for guest in guests:
         yield _guest(xen, guest)
-    yield from counter_checks.sources(xen)
+    yield from sources(xen)
     if try_counters:
-        yield from counter_checks.self_check(xen)
+        yield from self_check(xen)
 
 
 def _multicall(xen: Xen) -> Check:

@@ -9,6 +9,9 @@ from typing import BinaryIO
 
 from agent.errors import AgentError
 
+_KERNELS_FOLDERS = tuple(map(Path, ("/dev", "/dev/fd", "/proc/self/fd")))
+_STREAM_TYPES = (stat.S_IFIFO, stat.S_IFCHR)
+
 
 def create_private(path: Path, overwrite: bool = False) -> BinaryIO:
     """Open a new file that only the user who ran us, through sudo or not, can read.
@@ -17,7 +20,7 @@ def create_private(path: Path, overwrite: bool = False) -> BinaryIO:
     descriptor opened earlier reaches the new content. A device or a pipe is opened as it is.
     """
     if overwrite and is_stream(path):
-        return path.open("wb")
+        return _open_stream(path)
     try:
         if overwrite:
             path.unlink(missing_ok=True)
@@ -39,10 +42,25 @@ def is_stream(path: Path) -> bool:
     """True for /dev/null, a named pipe, and the kernel's own links such as /dev/stdout."""
     if not os.path.lexists(path):
         return False
-    if Path(os.path.abspath(path)).parent in map(Path, ("/dev", "/dev/fd", "/proc/self/fd")):  # noqa: PTH100
-        return True
-    mode = path.lstat().st_mode
-    return stat.S_ISFIFO(mode) or stat.S_ISCHR(mode)
+    return _is_the_kernels(path) or stat.S_IFMT(path.lstat().st_mode) in _STREAM_TYPES
+
+
+def _is_the_kernels(path: Path) -> bool:
+    return path.absolute().parent in _KERNELS_FOLDERS and not path.is_dir()
+
+
+def _open_stream(path: Path) -> BinaryIO:
+    """Appends, since /dev/stdout may be a file that the shell opened with >>."""
+    if _is_the_kernels(path):
+        return path.open("ab")
+    stream = os.fdopen(os.open(path, os.O_WRONLY | os.O_NOFOLLOW), "wb")
+    # It is checked once open, since it may have been swapped for something else meanwhile.
+    status = os.fstat(stream.fileno())
+    owners = (os.geteuid(), int(os.environ.get("SUDO_UID", 0)))
+    if stat.S_IFMT(status.st_mode) not in _STREAM_TYPES or status.st_uid not in owners:
+        stream.close()
+        raise AgentError(f"{path} is another user's pipe or device. Try another path")
+    return stream
 
 
 def _give_to_sudo_user(descriptor: int) -> None:

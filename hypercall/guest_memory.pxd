@@ -10,7 +10,8 @@ cdef class GuestMemory:
     cdef bint _hvm
     cdef list _regions
     cdef int _sample_budget
-    cdef long long _lifetime_budget
+    cdef object _lifetime_budget
+    cdef set _ever_mapped
     cdef unsigned long long _root
     cdef int _levels
     cdef Slot[8192] _slots
@@ -21,4 +22,5 @@ cdef class GuestMemory:
     cdef long long _translate(self, unsigned long long address) noexcept
     cdef const unsigned char* _frame(self, unsigned long long frame) noexcept
     cdef const unsigned char* _map(self, unsigned long long frame) noexcept
+    cdef bint _is_affordable(self, unsigned long long frame) noexcept
     cdef bint is_full(self) noexcept

@@ -36,7 +36,7 @@ _OTHER_PAGING = cython.declare(cython.int, -1)
 class GuestMemory:
     """Mapped frames are kept. Translations are not, since a guest may change its tables.
 
-    `lifetime_budget` caps the frames ever mapped, for a guest whose memory a mapping may use up.
+    `lifetime_budget` caps the distinct frames mapped, where mapping uses up the guest's memory.
     """
 
     if TYPE_CHECKING:
@@ -49,7 +49,8 @@ class GuestMemory:
         self._domain_id = domain_id
         self._hvm = hvm
         self._regions: list[Region] = []
-        self._lifetime_budget = -1 if lifetime_budget is None else lifetime_budget
+        self._lifetime_budget = lifetime_budget
+        self._ever_mapped: set[int] = set()
         self._levels = _OTHER_PAGING
 
     def enter(self, cr0: cython.ulonglong, cr3: cython.ulonglong, cr4: cython.ulonglong) -> None:
@@ -137,16 +138,21 @@ class GuestMemory:
             index = (index + 1) & _SLOT_MASK
         return self._slots[index].page
 
+    def _is_affordable(self, frame: cython.ulonglong) -> cython.bint:
+        if self._lifetime_budget is None:
+            return True
+        if len(self._ever_mapped) < self._lifetime_budget:
+            self._ever_mapped.add(frame)
+        return frame in self._ever_mapped
+
     def _map(self, frame: cython.ulonglong) -> cython.p_const_uchar:
-        if self._sample_budget <= 0 or self._lifetime_budget == 0:
+        if self._sample_budget <= 0 or not self._is_affordable(frame):
             return cython.NULL
         self._sample_budget -= 1
         try:
             region = self._transport.map_frames(self._domain_id, [frame])
         except OSError:
             return cython.NULL
-        if self._lifetime_budget > 0:
-            self._lifetime_budget -= 1
         self._regions.append(region)
         return cython.cast(cython.p_const_uchar, cython.cast(cython.size_t, region.address))
 

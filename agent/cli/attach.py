@@ -1,6 +1,6 @@
 """Turns a selection into subjects that are ready to be sampled."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +11,13 @@ from agent.cli.interrupts import Interrupts
 from agent.cli.messages import say, warn
 from agent.cli.selection import Selection
 from agent.hosts import Simulation, open_xen, samplers_for
+from agent.profile.figures import length_of_time
 from agent.recovery import recover
 from agent.sampling.samplers import GuardedSamplers
 from agent.sampling.source import Source, Subject, TimerSource
 from agent.targets.image_options import ImageOptions
 from agent.targets.xen.subject import DomainSubject, wait_for_domain
-from hypercall.domains import Domain, find_domain
+from hypercall.domains import Domain, find_domain, get_domain
 from hypercall.xen import Xen
 
 
@@ -71,6 +72,8 @@ def attach(
         domains = [_domain(xen, name, selection.wait, interrupts) for name in _names(selection)]
         distinct = {domain.id: domain for domain in domains}.values()
         subjects = [DomainSubject(xen, domain, images, every_thread) for domain in distinct]
+        if selection.wait:
+            _own_up_to_lateness(xen, distinct)
         yield Attached(subjects, xen, selection.seed)
 
 
@@ -103,3 +106,12 @@ def _domain(xen: Xen, name: str, wait: bool, interrupts: Interrupts) -> Domain:
     if domain is None:
         raise click.Abort
     return domain
+
+
+def _own_up_to_lateness(xen: Xen, domains: Iterable[Domain]) -> None:
+    for domain in domains:
+        if (now := get_domain(xen, domain.id)) and now.cpu_time:
+            say(
+                f"'{domain.name}' used {length_of_time(now.cpu_time)} of CPU time before sampling "
+                "began. For all of a boot, use `xl create -p` and then `xl unpause`."
+            )

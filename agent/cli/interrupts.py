@@ -1,11 +1,14 @@
 """Turns the signals that ask us to stop into a flag, so that a run can end in good order."""
 
 import signal
+import time
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, Self
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# One request often arrives twice at once: `timeout` signals both its child and the group.
+_PATIENCE_SECONDS = 1.0
 
 
 class Interrupts:
@@ -17,11 +20,11 @@ class Interrupts:
         self._left_ignored = _STOP_SIGNALS if launching else (signal.SIGHUP,)
         self.forward: Callable[[int], None] | None = None
         """If set, it gets the signals and we do not stop."""
-        self._received = False
+        self._first_at: float | None = None
         self._previous: dict[signal.Signals, Any] = {}
 
     def __call__(self) -> bool:
-        return self._received
+        return self._first_at is not None
 
     def __enter__(self) -> Self:
         for number in _STOP_SIGNALS:
@@ -36,5 +39,9 @@ class Interrupts:
     def _receive(self, number: int, _: FrameType | None) -> None:
         if self.forward:
             self.forward(number)
-        else:
-            self._received = True
+        elif self._first_at is None:
+            self._first_at = time.monotonic()
+        elif time.monotonic() - self._first_at > _PATIENCE_SECONDS:
+            # An output must be stuck. Dying is safe for the guest, and the recording is on disk.
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)

@@ -123,7 +123,7 @@ class Outputs:
         return Recorder(stream, header)
 
     def _open_destination(self, files: ExitStack) -> BinaryIO:
-        if self._output == _STANDARD_OUTPUT:
+        if self.uses_standard_output:
             files.callback(sys.stdout.buffer.flush)
             return sys.stdout.buffer
         if self._output:

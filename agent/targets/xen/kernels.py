@@ -49,7 +49,10 @@ def _likely_folders() -> Iterator[Path]:
     for process in psutil.process_iter(["name"]):
         if process.info["name"] != "xl":
             continue
-        hints = process.as_dict(["environ", "cmdline", "cwd"])
+        try:
+            hints = process.as_dict(["environ", "cmdline", "cwd"])
+        except psutil.NoSuchProcess:
+            continue
         folder = Path((hints["environ"] or {}).get("PWD") or hints["cwd"] or "/")
         yield folder
         yield from ((folder / word).parent for word in (hints["cmdline"] or [])[2:])

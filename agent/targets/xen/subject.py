@@ -1,7 +1,6 @@
 """Gets a domain ready to be sampled."""
 
 import errno
-import re
 from collections.abc import Callable
 
 from agent.errors import AgentError
@@ -11,6 +10,7 @@ from agent.sampling.samplers import Sampling
 from agent.sampling.source import Sink, new_header
 from agent.targets.image_options import ImageOptions
 from agent.targets.target import Target
+from agent.targets.xen.idling import idle_addresses
 from agent.targets.xen.images import choose_image
 from agent.targets.xen.target import DomainTarget
 from agent.units import MILLISECOND, SECOND
@@ -25,8 +25,6 @@ _POLL = 5 * MILLISECOND
 _EFER_LONG_MODE_ACTIVE = 1 << 10
 # An HVM or PVH guest starts in 32-bit mode, and a 64-bit one leaves it well within this time.
 _BOOT_GRACE = SECOND
-# `sti; hlt`. A lone 0xf4 ends many other instructions, and 83 fb f4 is `cmp $-12, %ebx`.
-_HALT = re.compile(rb"\xfb\xf4(?<!\x83..)", re.DOTALL)
 
 
 class DomainSubject:
@@ -61,7 +59,7 @@ class DomainSubject:
         )
 
     def open_target(self) -> Target:
-        halts = _halt_addresses(self.image) if self.image else ()
+        halts = idle_addresses(self.image, self.domain.hvm) if self.image else ()
         return DomainTarget(self.xen, self.domain, self._walker, halts, self._every_vcpu)
 
     def introduce(self, sink: Sink) -> None:
@@ -121,11 +119,3 @@ def _extent(image: Image | None) -> tuple[int, int]:
     if image is None:
         return 0, 2**64 - 1
     return min(start for start, _ in image.text_ranges), max(end for _, end in image.text_ranges)
-
-
-def _halt_addresses(image: Image) -> set[int]:
-    return {
-        start + halt.end()
-        for start, end in image.text_ranges
-        for halt in _HALT.finditer(image.read(start, end - start))
-    }

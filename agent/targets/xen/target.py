@@ -79,7 +79,7 @@ class DomainTarget(Target):
                 look.state = _WAITING
             else:
                 look.state = _IDLE if vcpu.blocked else _ON_CPU if ran else _WAITING
-                look.cpu_time = vcpu.cpu_time
+            look.cpu_time = max(look.cpu_time, vcpu.cpu_time)
             look.wanted = look.state == _ON_CPU or (self._every_vcpu and vcpu.online)
         return self._window.vcpus
 

@@ -6,6 +6,7 @@ import signal
 import stat
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -61,6 +62,26 @@ def test_standard_output_holds_the_data_and_nothing_else(agent):
     Path("piped.unikprof").write_bytes(result.data)
     folded = agent("report", "piped.unikprof", "--format", "folded").output
     assert folded == agent(*SHORT, "-o", "-", "--format", "folded").output
+
+
+def test_a_descriptor_that_the_shell_opened_is_appended_to(agent):
+    with Path("log").open("a") as log:
+        print("before", file=log, flush=True)
+        agent(*SHORT, "-f", "folded", "-o", f"/dev/fd/{log.fileno()}")
+    assert Path("log").read_text().startswith("before\n[simulated];")
+
+
+@pytest.mark.slow
+def test_a_second_signal_ends_a_run_whose_output_is_stuck(tmp_path):
+    os.mkfifo(tmp_path / "stuck.html")
+    command = [*COMMAND, *SHORT, "--wait", "-o", tmp_path / "stuck.html"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+        # The second of these lines comes once the signals are being handled and the wait is over.
+        assert b"before sampling" in process.stderr.readline() + process.stderr.readline()
+        while process.poll() is None:
+            time.sleep(0.3)
+            process.terminate()
+    assert process.returncode == -signal.SIGTERM
 
 
 def test_the_same_seed_gives_the_same_profile(agent):

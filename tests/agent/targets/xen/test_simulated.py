@@ -1,7 +1,7 @@
 """Sampling a domain, against the simulator's exact truth."""
 
 import shutil
-from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +9,7 @@ from agent.recording.facts import Tally
 from agent.sampling.samplers import InlineSamplers
 from agent.sampling.source import TimerSource
 from agent.targets.image_options import ImageOptions
+from agent.targets.xen.idling import idle_addresses
 from agent.targets.xen.subject import DomainSubject, wait_for_domain
 from agent.units import MILLISECOND, SECOND
 from hypercall.domains import find_domain
@@ -23,18 +24,11 @@ class Collector:
         self.samples, self.tally = [], Tally()
 
     def add_module(self, module):
-        self.module = module
+        pass
 
     def add(self, batch):
         self.samples += [sample for sample in batch.samples if not sample.idle]
         self.tally += batch.tally
-
-    def shares(self):
-        weights = Counter()
-        for sample in self.samples:
-            function = self.module.function_at(int.from_bytes(sample.stack[:8], "little"))
-            weights[function.name] += sample.weight
-        return {name: weight / weights.total() for name, weight in weights.items()}
 
 
 @pytest.fixture
@@ -47,10 +41,10 @@ def create(host, guest, name="web", **settings):
     return host.xl.create(name, guests.build(guest), **settings)
 
 
-def sample(host, duration=SECOND // 4):
+def sample(host, duration=SECOND // 4, frequency=999):
     xen, collector = Xen(host), Collector()
     subject = DomainSubject(xen, find_domain(xen, "web"), ImageOptions())
-    source = TimerSource(InlineSamplers(host, 0, paced=False), [subject], 999, duration)
+    source = TimerSource(InlineSamplers(host, 0, paced=False), [subject], frequency, duration)
     [collector.ending] = source.run([collector], lambda: False)
     collector.notes = subject.notes
     return collector
@@ -61,9 +55,9 @@ def test_waiting_behind_another_guest_carries_no_weight(host):
     create(host, "c-deep", "rival")
     run = sample(host, 2 * SECOND)
     assert run.tally.cpu_time == pytest.approx(domain.cpu_time(host.now()), rel=0.001)
-    assert run.tally.cpu_time < run.tally.duration * 0.55
-    assert run.tally.unsampled_time < 0.02 * run.tally.cpu_time
-    assert len(run.samples) < 0.6 * run.tally.ticks
+    weight = sum(sample.weight for sample in run.samples)
+    assert weight == pytest.approx(run.tally.cpu_time, rel=0.02)
+    assert weight < run.tally.duration / 2
 
 
 def test_an_idle_guest_is_never_paused(host):
@@ -123,6 +117,22 @@ def test_a_guest_with_little_reserve_is_not_mapped_to_death(host):
     run = sample(host)
     assert {sample.end for sample in run.samples} == {End.UNREADABLE}
     assert min(len(sample.stack) for sample in run.samples) > 80
+
+
+def test_mapping_the_same_frames_again_costs_no_more_of_the_reserve(host):
+    create(host, "c-split", speed=0.01, on_demand_pages=1000, on_demand_cache=160)
+    assert {sample.end for sample in sample(host, 45 * SECOND, frequency=1).samples} == {End.ROOT}
+
+
+def test_a_pv_guest_idles_in_its_block_hypercall():
+    page = SimpleNamespace(address=0x2000)
+    image = SimpleNamespace(
+        text_ranges=[(0x100, 0x110)],
+        read=lambda start, size: bytes.fromhex("4989f4 83fbf4 fbf4 b81d0000000f05 c3"),
+        symbols=SimpleNamespace(find={"hypercall_page": page}.get),
+    )
+    assert idle_addresses(image, hvm=True) == {0x108}
+    assert idle_addresses(image, hvm=False) == {0x10F, 0x23AA}
 
 
 def test_a_deleted_kernel_is_read_from_the_guest(host, tmp_path):
