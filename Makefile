@@ -10,6 +10,12 @@ TEST_DEBS := binutils chromium cpio fonts-dejavu-core g++ git golang-go libdevel
 	liblwt-ocaml-dev libxen-dev linux-perf llvm mmdebstrap ocaml-findlib ocaml-nox \
 	qemu-system-x86 systemd xz-utils
 
+PREFIX := /opt/unikprof
+BINDIR := /usr/local/bin
+# Root will run the installed copy, so it must not depend on a Python in someone's home.
+SYSTEM_PYTHON := /usr/bin/python3
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
+
 DIST := dist
 WHEEL = $(wildcard $(DIST)/unikprof-*.whl)
 VERSION = $(word 2,$(subst -, ,$(notdir $(WHEEL))))
@@ -17,13 +23,14 @@ OFFLINE_PYTHONS := 3.11 3.13
 
 BENCHMARKS := $(sort $(shell grep -l '^if __name__' tests/benchmarks/*.py))
 
-.PHONY: help demo test quick lint bench wheel offline archives build clean build-debs test-debs
+.PHONY: help demo test quick lint bench install wheel offline archives build clean build-debs test-debs
 
 help:
 	@echo 'make demo     profile a simulated guest and draw its flame graph'
 	@echo 'make quick    lint, types and the tests that need no lab'
 	@echo 'make test     lint, types and all tests, on real Xen under QEMU too'
 	@echo 'make bench    every benchmark, which wants an otherwise idle machine'
+	@echo 'make install  install into $(PREFIX), with a link in $(BINDIR)'
 	@echo 'make wheel    one wheel in dist/, for Python 3.11 and later'
 	@echo 'make offline  archives in dist/ that install with no pip, network or compiler'
 
@@ -48,9 +55,14 @@ bench: build $(VENV)/.dev test-debs
 		echo "== $$file"; $(BIN)/python -m tests.benchmarks.$$(basename $$file .py) || exit; \
 	done
 
-wheel: $(VENV)/.dev
+wheel: $(VENV)/.installed
 	rm -f $(DIST)/*.whl
 	$(BIN)/python -m build --no-isolation --outdir $(DIST)
+
+install: wheel
+	$(AS_ROOT) $(SYSTEM_PYTHON) -m venv $(PREFIX)
+	$(AS_ROOT) $(PREFIX)/bin/pip install --quiet --force-reinstall "$$(ls $(DIST)/*.whl)[sim]"
+	$(AS_ROOT) ln -sf $(PREFIX)/bin/unikprof-agent $(BINDIR)/unikprof-agent
 
 offline: wheel
 	$(MAKE) archives
@@ -76,7 +88,7 @@ build: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml | build-debs
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --upgrade 'setuptools>=77' 'Cython>=3.1'
+	$(BIN)/pip install --quiet --upgrade 'setuptools>=77' 'Cython>=3.1' build
 	$(BIN)/pip install --quiet --no-build-isolation --editable '.[sim]'
 	@touch $@
 
