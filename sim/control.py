@@ -148,7 +148,9 @@ class Control:
             raise Refusal(errno.ENODATA)
         self._scheduler.interrupt(vcpu)
         context = cleared_struct_at(layouts.VCPU_CONTEXT, call.ctxt)
-        context.flags = layouts.VGCF_IN_KERNEL | (layouts.VGCF_ONLINE if vcpu.online else 0)
+        context.flags = layouts.VGCF_ONLINE * vcpu.online | layouts.VGCF_IN_KERNEL * (
+            not domain.hvm
+        )
         for name, value in zip(_USER_REGS, processor.registers(), strict=True):
             setattr(context, name, value)
         context.ctrlreg[0], context.ctrlreg[3], context.ctrlreg[4] = processor.control_registers()

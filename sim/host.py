@@ -87,7 +87,7 @@ class SimulatedHost(Transport):
 
     def map_frames(self, domain_id: int, frames: Sequence[int], writable: bool = False) -> Region:
         self._spend(_MAP_TIME)
-        domain = self.xl.domains.get(domain_id)
+        domain = self.xl.domains.get(domain_id) if domain_id else None  # dom0 is DOMID_SELF here
         if domain is None and domain_id not in (DOMID_SELF, DOMID_XEN):
             raise _os_error(errno.ESRCH)
         if not frames:
@@ -115,7 +115,7 @@ class SimulatedHost(Transport):
     def _xen_pages(self, owner: int, frame: int) -> Pages:
         if found := self._heap.find(owner, frame):
             return found
-        raise _os_error(errno.EINVAL)
+        raise _os_error(errno.EPERM)
 
     def _guest_pages(self, domain: Domain, frame: int) -> Pages:
         if not domain.machine or not domain.config or domain.dying or frame in domain.unbacked:

@@ -27,7 +27,7 @@ class Store:
         self._fired.append(path)
 
     def fire(self, path: str) -> None:
-        self._fired += [path for watch in self._watches if _is_within(path, watch)]
+        self._fired += [watch for watch in self._watches if _is_within(path, watch)]
 
     def events(self) -> list[str]:
         fired, self._fired = self._fired, []
