@@ -25,7 +25,7 @@ def name_anew(
     lines: bool = False,
 ) -> Profile:
     """An image names only the modules whose text it has. Symbol files name the main module."""
-    images = {m: _recorded_image(m, debug_dirs) for m in profile.modules if debug_dirs}
+    images = {m: recorded_image(m, debug_dirs) for m in profile.modules if debug_dirs}
     notes = []
     for path in elves:
         image = open_image(path, debug_dirs)
@@ -39,7 +39,7 @@ def name_anew(
         raise AgentError("the recorded image is no longer where it was. Name it with --elf")
     locations = profile.locations
     for info in dict.fromkeys([*images, *main]):
-        found = images.get(info) or _recorded_image(info, debug_dirs)
+        found = images.get(info) or recorded_image(info, debug_dirs)
         if found or info in main:
             names = Names(found, symbol_files if info in main else ())
             locations = _renamed(locations, info, _module(info, names, found), lines)
@@ -47,7 +47,7 @@ def name_anew(
     return with_locations(replace(profile, runs=[first, *profile.runs[1:]]), locations)
 
 
-def _recorded_image(module: ModuleInfo, debug_dirs: Sequence[Path]) -> Image | None:
+def recorded_image(module: ModuleInfo, debug_dirs: Sequence[Path] = ()) -> Image | None:
     """The file at the recorded path, if it still has the recorded text."""
     try:
         if not Path(module.path).is_file():

@@ -11,6 +11,7 @@ from agent.profile.code_table import CodeTable
 from agent.profile.condense import Condenser, RepeatedContexts
 from agent.profile.model import Context, Profile, Run, Samples, Stretch, Thread, join_stretches
 from agent.profile.numbering import Numbering
+from agent.profile.rename import name_generated
 from agent.recording import blocks, columns, payloads
 from agent.recording.blocks import CutShortError, Kind
 from agent.recording.facts import Header
@@ -28,6 +29,7 @@ def load_profile(sources: Sequence[Path | BinaryIO], condensed: bool = False) ->
 
     A `condensed` profile needs memory for its distinct stacks of functions, however long the run
     was. It has no lines or single samples, so only text, json, folded, svg and html can show it.
+    Its streams must be seekable.
     """
     merger = _Merger(Condenser() if condensed else None)
     for source in sources:
@@ -36,7 +38,14 @@ def load_profile(sources: Sequence[Path | BinaryIO], condensed: bool = False) ->
                 merger.read(stream, str(source))
         else:
             merger.read(source, "the input")
-    return merger.profile()
+    profile = merger.profile()
+    if condensed and profile.facts("generated"):
+        # Late names go by each sample's own address and time, which condensing has blurred.
+        for source in sources:
+            if not isinstance(source, Path):
+                source.seek(0)
+        return load_profile(sources)
+    return name_generated(profile)
 
 
 class _Merger:

@@ -13,10 +13,11 @@ from agent.errors import AgentError
 from agent.formats.perf.elf import Elf, Symbol, build_elf
 from agent.importers.jitdump import JIT_LABEL
 from agent.importers.jitdump.reader import JitDump
+from agent.profile.images import recorded_image
 from agent.recording.code import Function, ModuleInfo
 from agent.recording.modules import MAX_TEXT, Module
 from symbolize.errors import ImageError
-from symbolize.image import Image, open_image
+from symbolize.image import Image
 from symbolize.names import Names
 
 # Code that is spread more widely than this gets names only.
@@ -44,7 +45,7 @@ def of_recorded_module(module: ModuleInfo, functions: Collection[Function]) -> P
     symbols = sorted({Symbol(f.start, f.size, f.name) for f in functions})
     if module.label == JIT_LABEL:
         return _pack(module, functions, _jitted_code(Path(module.path)))
-    if image := _unchanged_image(module):
+    if image := recorded_image(module):
         recorded = {symbol.address for symbol in symbols}
         symbols += [s for s in _all_symbols(Names(image)) if s.address not in recorded]
     elif module.end - module.start > _MAX_MAPPING or any(
@@ -56,14 +57,6 @@ def of_recorded_module(module: ModuleInfo, functions: Collection[Function]) -> P
 
 def _all_symbols(names: Names) -> list[Symbol]:
     return [Symbol(f.start, f.size, f.name[:MAX_TEXT]) for f in names.functions()]
-
-
-def _unchanged_image(module: ModuleInfo) -> Image | None:
-    try:
-        image = open_image(Path(module.path)) if Path(module.path).is_file() else None
-    except (ImageError, OSError):
-        return None
-    return image if image and image.text_hash == module.text_hash else None
 
 
 def _build(module: ModuleInfo, image: Image | None, symbols: Iterable[Symbol]) -> Elf:
