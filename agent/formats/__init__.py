@@ -60,7 +60,7 @@ FORMATS = {
         Format("perf", (".perf.data", ".data", ".perf"), binary=True),
         Format("pprof", (".pb.gz", ".pprof"), binary=True),
         Format("speedscope", (".speedscope.json", ".speedscope")),
-        Format("firefox", (".firefox.json.gz", ".firefox.json"), binary=True),
+        Format("firefox", (".firefox.json",)),
         Format("bundle", (".tar.gz", ".tgz"), binary=True),
     )
 }

@@ -82,8 +82,8 @@ def command(
     profile = select(profile, selection)
     with open_output(output, sources, FORMATS[format_name].binary) as stream:
         FORMATS[format_name].write(profile, stream, options)
-    if format_name == "folded":
-        # The format has no room for them.
+    if format_name in ("folded", "speedscope", "perf"):
+        # These formats have no room for them.
         for note in profile.notes:
             say(f"Note: {note}")
 

@@ -9,6 +9,7 @@ class App {
     this.matches = null;
     this.graph = new Graph({
       colourOf: (box) => this.colourOf(box),
+      figureOf: (box) => this.figureOf(box),
       isMatch: (frame) => this.matches && Boolean(this.matches[frame.index]),
       describe: (box) => this.describe(box),
     });
@@ -165,6 +166,12 @@ class App {
     return this.side ? this.model.shift(weight, other) : this.model.shift(other, weight);
   }
 
+  figureOf(box) {
+    if (!this.comparison) return percent(box.weight / this.sums.weight[0]);
+    const [before, after] = this.shiftOf(box);
+    return `${points(after - before)} points`;
+  }
+
   colourOf(box) {
     if (!this.comparison) return shade(this.facts.kinds[box.frame.kind], 0.3 + 0.45 * box.frame.tint);
     const { colours, strongest } = this.comparison;
@@ -184,6 +191,7 @@ class App {
     if (box.depth > 1) lines.push(`${percent(box.weight / box.parent.weight)} of the frame above`);
     if (this.comparison) {
       const [before, after, real] = this.shiftOf(box);
+      lines.push(`${this.comparison.legend}:`);
       lines.push(`${percent(before)} before, ${percent(after)} after: ${points(after - before)} points, ` +
         `${real ? "beyond" : "within"} sampling noise`);
     }

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from agent.formats.palette import CHANGES, KINDS, STRONGEST_CHANGE
+from agent.formats.titles import thread_names
 from agent.profile import summary
 from agent.profile.condense import cells
 from agent.profile.figures import measure
@@ -72,16 +73,14 @@ def _event(profile: Profile, event: int, idle: bool) -> dict[str, Any]:
 
 
 def _thread_labels(profile: Profile) -> list[tuple[int, str]]:
-    names: dict[str, object] = {}
-    for table in profile.facts("threads"):
-        names |= table if isinstance(table, dict) else {}
+    names = thread_names(profile)
     sampled = {c.thread: profile.threads[c.thread] for c, _, _ in profile.by_context()}
     several_targets = len({(thread.name, thread.id) for thread in sampled.values()}) > 1
     labels = []
     for index, thread in sorted(sampled.items(), key=lambda pair: pair[1]):
         label = f"{thread.name} ({thread.id}), " * several_targets + thread.label
-        name = names.get(str(thread.number))
-        labels.append((index, printable(f"{label}: {name}" if name else label)))
+        own_name = f": {names[thread]}" * (names[thread] != thread.name)
+        labels.append((index, printable(label + own_name)))
     return labels
 
 

@@ -13,7 +13,8 @@ function shortened(name, room) {
 }
 
 class Graph {
-  // `style` gives: colourOf(box), isMatch(frame) or null with no search, describe(box) as lines.
+  // `style` gives: colourOf(box), figureOf(box), describe(box) as lines,
+  // and isMatch(frame), which is null with no search.
   constructor(style) {
     this.style = style;
     this.viewport = byId("graph");
@@ -167,7 +168,7 @@ class Graph {
     const room = Math.floor((width - 8) / pen.letter);
     if (room < 3) return;
     const { name } = box.frame;
-    const share = percent(box.weight / this.root.weight);
+    const share = this.style.figureOf(box);
     context.fillStyle = pen.text;
     context.globalAlpha = Math.min(context.globalAlpha + 0.2, 1);
     context.fillText(shortened(name, room), x + 4, y + ROW / 2);

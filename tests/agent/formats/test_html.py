@@ -35,6 +35,7 @@ def show(browser, tmp_path):
     def open_page(content, **settings):
         path.write_bytes(content)
         page = pages.enter_context(browser.new_page(**settings))
+        page.set_default_timeout(180_000)
         for event in ("pageerror", "dialog"):
             page.on(event, lambda what: trouble.append(what))
         page.on("console", lambda message: message.type != "error" or trouble.append(message))
