@@ -71,7 +71,7 @@ class Daemon:
         self.notifier.reloading()
         try:
             self._apply(read())
-        except (AgentError, ImageError, XenError) as error:
+        except (AgentError, ImageError, XenError, OSError) as error:
             log.error("Not reloaded, so the running settings stay: %s", error)
             self._refused_reload = True
         else:
@@ -88,8 +88,7 @@ class Daemon:
         if self.web:
             self.web.close()
         if self._pusher:
-            self._pusher.flush()
-            self._pusher.close()
+            self._pusher.finish()
         self.storage.store.close()
 
     def _apply(self, new: Settings) -> None:
@@ -99,7 +98,11 @@ class Daemon:
             old.period,
             old.xen_syms,
         )
-        feed = self.roster.feed if same_source else self._new_feed(new)
+        feed = self.roster.feed
+        if not same_source:
+            # New events can be tried only while the old ones are not using xenoprof.
+            feed.rest()
+            feed = self._new_feed(new)
         with ExitStack() as undo:
             if new.directory.resolve() != store.directory.resolve():
                 store = Store(new.directory)
@@ -130,7 +133,11 @@ class Daemon:
         store.retention.reconsider()
 
     def _new_feed(self, settings: Settings) -> Feed:
-        return TimerFeed(self._xen, self._samplers)
+        if not settings.events:
+            return TimerFeed(self._xen, self._samplers)
+        from agent.service.events import EventFeed
+
+        return EventFeed(self._xen, settings, self.figures)
 
     def _new_pusher(self, settings: Settings, store: Store) -> "Pusher | None":
         if not settings.push:

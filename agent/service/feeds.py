@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -26,7 +26,8 @@ _STOPPED_AT_ONCE = 32
 class Feed(Protocol):
     """One guest's failure goes to its `fail`, and is never raised."""
 
-    def start(self, guests: Collection[Guest]) -> None: ...
+    def start(self, guests: Collection[Guest]) -> None:
+        """Called on every turn, with the guests that are new."""
 
     def collect(self) -> None:
         """Hand each guest what was sampled since the call before."""
@@ -34,12 +35,15 @@ class Feed(Protocol):
     def stop(self, guests: Collection[Guest]) -> None:
         """Release these guests, and hand them their last batches."""
 
-    def guardians(self) -> Iterable[Guardian]: ...
+    def rest(self) -> None:
+        """Let go of all that a host has only one of, until the next `start`."""
+
+    def last_heard(self) -> float:
+        """When the quietest sampler last made progress, by `time.monotonic`."""
 
 
 def is_progressing(feed: Feed) -> bool:
-    now = time.monotonic()
-    return all(now - guardian.last_heard < _STUCK_SECONDS for guardian in feed.guardians())
+    return time.monotonic() - feed.last_heard() < _STUCK_SECONDS
 
 
 @dataclass
@@ -87,8 +91,12 @@ class TimerFeed:
                 guest.fail(error)
             self._take(guest, timer)
 
-    def guardians(self) -> Iterable[Guardian]:
-        return [timer.guardian for timer in self._timers.values() if timer.guardian]
+    def rest(self) -> None:
+        """Timers share nothing."""
+
+    def last_heard(self) -> float:
+        guardians = (timer.guardian for timer in self._timers.values())
+        return min((each.last_heard for each in guardians if each), default=time.monotonic())
 
     def _take(self, guest: Guest, timer: _Timer) -> None:
         if guest.ending is not None:

@@ -1,10 +1,10 @@
 """Running totals for /metrics. The main loop writes them, and any thread may read them."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from agent.recording.facts import CPU_TIME, Batch
+from agent.recording.facts import Batch
 from agent.units import SECOND
 
 # Long enough for a last scrape, and for totals to carry on across a reboot.
@@ -34,16 +34,14 @@ class GuestFigures:
     dropped_samples: int = 0
     ends: Counter[int] = field(default_factory=Counter)
     """Busy samples, by how their walks ended."""
-    events: Counter[str] = field(default_factory=Counter)
+    counters: Counter[tuple[str, str, str]] = field(default_factory=Counter)
+    """By name, unit and how they are known. Only `events` brings these."""
 
-    def add(self, batch: Batch, events: Sequence[str]) -> None:
+    def add(self, batch: Batch) -> None:
         ends = [sample.end for sample in batch.samples if not sample.idle]
         self.ends.update(ends)
         self.samples += len(ends)
         self.idle_samples += len(batch.samples) - len(ends)
-        for index, event in enumerate(events):
-            if event != CPU_TIME:
-                self.events[event] += sum(s.weight for s in batch.samples if s.event == index)
         tally = batch.tally
         self.ticks += tally.ticks
         self.missed_ticks += tally.missed_ticks

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from agent.errors import AgentError
 from agent.recording.facts import Header
 from agent.recording.modules import Module
 from agent.service.calendar import Calendar
@@ -11,8 +12,9 @@ from agent.service.figures import GuestFigures
 from agent.service.layout import Place
 from agent.service.pulls import Pull
 from agent.service.store import Store
-from agent.service.windows import Opening, Piece, Window
+from agent.service.windows import Opening, Piece, Window, remembering
 from agent.targets.xen.subject import DomainSubject
+from symbolize.errors import ImageError
 
 
 @dataclass
@@ -54,14 +56,14 @@ class Guest:
         return f"'{self.domain.name}' (domain {self.domain.id})"
 
     def begin(self, header: Header, modules: Sequence[Module], origin: int) -> None:
-        self.header, self._modules, self.position = header, modules, origin
+        self.header, self.position = header, origin
+        self._modules = [remembering(module) for module in modules]
 
     def add(self, piece: Piece) -> None:
-        assert self.header
         batch = piece.batch
         if not (batch.samples or batch.tally.duration or piece.facts):
             return
-        self.figures.add(batch, self.header.events)
+        self.figures.add(batch)
         self._store(piece)
         self._pulls = [pull for pull in self._pulls if not pull.over.is_set()]
         for pull in self._pulls:
@@ -69,8 +71,11 @@ class Guest:
         self.position += batch.tally.duration
 
     def serve(self, pull: Pull) -> None:
-        pull.open(self._opening())
-        self._pulls.append(pull)
+        try:
+            pull.open(self._opening())
+            self._pulls.append(pull)
+        except ImageError as error:
+            pull.refuse(AgentError(str(error)))
 
     def fail(self, error: Exception) -> None:
         self.failure, self.ending = error, ""

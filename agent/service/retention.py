@@ -94,12 +94,12 @@ class Retention:
         with suppress(FileNotFoundError), os.scandir(self._directory / folder) as entries:
             for entry in entries:
                 yield
-                started = layout.start_of(folder, entry.name)
-                if started is None or (folder, entry.name) in self._in_use:
+                label = layout.label_of(folder, entry.name)
+                if label is None or (folder, entry.name) in self._in_use:
                     continue
                 with suppress(FileNotFoundError):
                     if entry.is_file(follow_symlinks=False):
-                        windows.append(_Window(started, entry.name, _size(entry.stat())))
+                        windows.append(_Window(label.started, entry.name, _size(entry.stat())))
 
     def _thin(self, folder: str, cutoff: int, room: float) -> Iterator[None]:
         windows: list[_Window] = []

@@ -1,5 +1,6 @@
 """Follows the named guests as they start, reboot, are renamed, leave and die."""
 
+import gc
 import logging
 from collections.abc import Iterable
 from concurrent.futures import Future
@@ -67,6 +68,7 @@ class Roster:
         # Reading a large image takes seconds, and a 32-bit guest is waited for.
         self._chores = executor_for(xen, 2)
         self._scan_at = self._stirred = 0
+        self._littered = False
         for path in _WATCHES:
             xen.transport.watch_store(path)
 
@@ -86,16 +88,22 @@ class Roster:
         for entry in self._entries.values():
             old, entry.settings = entry.settings, settings.for_guest(entry.domain.name)
             same = feed is self.feed and entry.settings.code == old.code
-            if not settings.wants(entry.domain.name) or not same or entry.trouble.message:
-                outdated.append(entry)
-            elif entry.guest:
+            # Whoever reloads may have put right what was wrong with a guest's files.
+            healthy = entry.guest and not entry.guest.subject.notes
+            if entry.guest and healthy and same and settings.wants(entry.domain.name):
                 entry.guest.settings = entry.settings
+            else:
+                outdated.append(entry)
         self._drop(outdated)
         self.feed = feed
         self._scan_at = 0
 
     def update(self) -> None:
         now = self._xen.transport.now()
+        if self._littered:
+            # An image refers to itself, and would keep its file and its tables for a long time.
+            gc.collect()
+            self._littered = False
         self._retire([e for e in self._entries.values() if e.guest and e.guest.ending is not None])
         if self._xen.transport.store_events():
             self._scan_at, self._stirred = 0, now
@@ -141,14 +149,14 @@ class Roster:
             guests.append(entry.guest)
             for note in subject.notes:
                 log.warning("%s: %s", entry.guest, note)
-        if guests:
-            self.feed.start(guests)
+        self.feed.start(guests)
 
     def _drop(self, entries: list[_Entry]) -> None:
         self._retire(entries)
         for entry in entries:
             if entry.preparing:
                 entry.preparing.cancel()
+                self._littered = True
             del self._entries[entry.domain.id]
 
     def _retire(self, entries: Iterable[_Entry]) -> None:
@@ -156,6 +164,7 @@ class Roster:
         if not leaving:
             return
         self.feed.stop(leaving)
+        self._littered = True
         for guest, entry in leaving.items():
             entry.guest = None
             guest.close()
@@ -170,7 +179,8 @@ class Roster:
     def _put_off(self, entry: _Entry, error: BaseException) -> None:
         domain, now = entry.domain, self._xen.transport.now()
         if now - entry.tried > _LAST_RETRY:
-            entry.patience = _FIRST_RETRY
+            entry.patience, entry.trouble = _FIRST_RETRY, Trouble(log)
+        self._littered = True
         entry.retry_at = now + entry.patience
         entry.patience = min(2 * entry.patience, _LAST_RETRY)
         # Anything may fail on a domain that is going away.

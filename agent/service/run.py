@@ -1,5 +1,6 @@
 """The life of the daemon's process, from its start to the signal that ends it."""
 
+import gc
 import logging
 import signal
 from collections.abc import Callable
@@ -25,6 +26,8 @@ def run_daemon(read: Callable[[], Settings], simulate: bool, stopping: Callable[
     host = "a simulated host" if simulate else f"Xen {xen.full_version()}"
     with closing(Daemon(xen, samplers_for(xen, paced=True), settings)) as daemon:
         log.info("unikprof %s on %s, storing in %s", __version__, host, settings.directory)
+        # Later collections then neither take long nor unshare these pages from the samplers.
+        gc.freeze()
         daemon.notifier.ready()
         while not stopping():
             if hang_ups:

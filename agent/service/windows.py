@@ -1,11 +1,23 @@
 """Cuts a guest's endless samples into recordings that each stand alone."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
 from typing import BinaryIO, NamedTuple
 
 from agent.recording.facts import Batch, Header, Sample
 from agent.recording.modules import Module
 from agent.recording.recorder import Recorder
+
+_REMEMBERED_ADDRESSES = 8192
+
+
+def remembering(module: Module) -> Module:
+    """A copy that keeps its answers, since each window asks about the same addresses again."""
+    copy = replace(module)
+    for method in ("function_at", "line_at"):
+        vars(copy)[method] = lru_cache(_REMEMBERED_ADDRESSES)(getattr(module, method))
+    return copy
 
 
 class Opening(NamedTuple):

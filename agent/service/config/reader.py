@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from agent.counters.events import parse_events
+from agent.errors import AgentError
 from agent.service.config import values
 from agent.service.config.secrets import read_secret
 from agent.service.config.settings import (
@@ -189,6 +191,11 @@ def _check_sampling(settings: Settings) -> None:
     if not settings.events and (settings.period or settings.xen_syms):
         key = "period" if settings.period else "xen_syms"
         raise ValueError(f"{key}: it applies only to `events`. The timer's rate is `freq`")
+    for key, period in (("events", None), ("period", settings.period)):
+        try:
+            parse_events(settings.events, period)
+        except AgentError as error:
+            raise ValueError(f"{key}: {error}") from None
 
 
 def _check_listener(settings: Settings) -> None:

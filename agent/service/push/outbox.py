@@ -8,7 +8,7 @@ parts have been sent.
 import os
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agent.service import layout
@@ -55,9 +55,8 @@ class Outbox:
         """Take over what an earlier daemon left."""
         for path in sorted(self._folder.glob("*+*+*")):
             folder, file, sent = path.name.split("+", 2)
-            started = layout.start_of(folder, file)
-            if started is not None and sent.isdecimal():
-                self._letters[Place(folder, file)] = Letter(Place(folder, file), started, int(sent))
+            if layout.label_of(folder, file) and sent.isdecimal():
+                self._letters[Place(folder, file)] = _letter(Place(folder, file), int(sent))
 
     def reserve(self, place: Place, window: Path) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
@@ -81,15 +80,11 @@ class Outbox:
     def path(self, letter: Letter) -> Path:
         return self._folder / letter.name
 
-    def advance(self, letter: Letter) -> None:
-        """One more part has been sent."""
-        before = self.path(letter)
-        letter.sent += 1
-        try:
-            before.rename(self.path(letter))
-        except OSError:
-            letter.sent -= 1
-            raise
+    def advance(self, letter: Letter, sent: int) -> None:
+        """If this cannot be noted, the worst that can follow is a repeated part."""
+        with suppress(OSError):
+            self.path(letter).rename(self.path(replace(letter, sent=sent)))
+            letter.sent = sent
 
     def remove(self, letter: Letter) -> None:
         self._letters.pop(letter.place, None)
@@ -106,5 +101,7 @@ class Outbox:
                 self.expired += 1
 
 
-def _letter(place: Place) -> Letter:
-    return Letter(place, layout.start_of(*place) or 0)
+def _letter(place: Place, sent: int = 0) -> Letter:
+    label = layout.label_of(*place)
+    assert label
+    return Letter(place, label.started, sent)

@@ -7,7 +7,6 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from agent.errors import AgentError
 from agent.profile.load import load_profile
 from agent.service.config.settings import PushSettings
 from agent.service.push.client import Answer, Client, Result
@@ -48,11 +47,13 @@ class Pusher:
         self._release_held()
         self._thread.start()
 
-    def flush(self) -> None:
+    def finish(self) -> None:
         """Give the last windows a moment to go out, unless the server is known to be away."""
         deadline = time.monotonic() + _PARTING_SECONDS
         while self._outbox and not self.trouble.message and time.monotonic() < deadline:
             time.sleep(0.02)
+        self.close()
+        self._thread.join(_PARTING_SECONDS)
 
     def close(self) -> None:
         """Does not wait for a request that is under way."""
@@ -77,19 +78,20 @@ class Pusher:
     def _deliver(self, letter: Letter) -> bool:
         """Returns whether to go straight on to the next."""
         try:
-            profile = load_profile([self._outbox.path(letter)])
-            parts = parts_of(profile, self._settings.labels)[letter.sent :]
-            for part in parts:
-                result = self._send(part, letter)
-                if result in (Result.RETRY, Result.REFUSED):
-                    return False
-                if part is not parts[-1]:
-                    self._outbox.advance(letter)
-        except (AgentError, OSError) as error:
-            # If it is gone, it has expired and been counted.
-            if not isinstance(error, FileNotFoundError):
-                self._results["unusable"] += 1
-                log.warning("Cannot push %s: %s", letter.place.file, error)
+            parts = parts_of(load_profile([self._outbox.path(letter)]), self._settings.labels)
+        except FileNotFoundError:
+            parts = []
+        except OSError as error:
+            self.trouble.report(f"Cannot read the windows to push: {error.strerror}")
+            return not self._stopping.wait(_IDLE_SECONDS)
+        except Exception as error:
+            self._results["unusable"] += 1
+            log.warning("Cannot push %s: %s", letter.place.file, error)
+            parts = []
+        for number in range(letter.sent, len(parts)):
+            if self._send(parts[number], letter) in (Result.RETRY, Result.REFUSED):
+                return False
+            self._outbox.advance(letter, number + 1)
         self._outbox.remove(letter)
         return True
 

@@ -22,7 +22,7 @@ _PER_GUEST = (
     ("samples_total", "samples", "Samples of a busy vCPU."),
     ("idle_samples_total", "idle_samples", "Samples of an idle vCPU."),
     ("ticks_total", "ticks", "Timer ticks that were taken."),
-    ("missed_ticks_total", "missed_ticks", "Timer ticks, or event samples, that were missed."),
+    ("missed_ticks_total", "missed_ticks", "Timer ticks that were skipped."),
     ("paused_seconds_total", "paused_time", "Time for which the agent held the guest."),
     ("cpu_seconds_total", "cpu_time", "The guest's CPU time while profiled, as Xen counts it."),
     ("unsampled_seconds_total", "unsampled_time", "CPU time that no sample stands for."),
@@ -63,8 +63,10 @@ class Metrics:
         # Copies, each made in one step, since the main loop goes on adding to these.
         guests = self._figures.guests.copy().items()
         for name, field, text in _PER_GUEST:
-            unit = SECOND if "_seconds" in name else 1
-            rows = [((guest,), getattr(figures, field) / unit) for guest, figures in guests]
+            size = SECOND if "_seconds" in name else 1
+            rows: list[_Row] = [
+                ((guest,), getattr(figures, field) / size) for guest, figures in guests
+            ]
             yield _family(name, text, rows, "domain")
         yield _family(
             "truncated_stacks_total",
@@ -78,12 +80,13 @@ class Metrics:
             [((guest,), figures.ends[End.LEAF_ONLY]) for guest, figures in guests],
             "domain",
         )
-        yield _family(
-            "sampled_events_total",
-            "Hardware events, as samples times the period.",
-            [((g, event), count) for g, f in guests for event, count in dict(f.events).items()],
-            *("domain", "event"),
-        )
+        counters = [(g, *key, n) for g, f in guests for key, n in dict(f.counters).items()]
+        for name, unit, size, text in (
+            ("counted_total", "", 1, "Hardware events, switches and migrations, of all vCPUs."),
+            ("counted_seconds_total", "ns", SECOND, "Time running, waiting and blocked, likewise."),
+        ):
+            rows = [((g, what, how), n / size) for g, what, u, how, n in counters if u == unit]
+            yield _family(name, text, rows, "domain", "counter", "how")
 
     def _host(self) -> Iterator[Metric]:
         figures, store = self._figures, self._storage.store

@@ -125,6 +125,8 @@ def test_other_spellings(read, line, field, value):
         ('max_size = "2,5GB"', "is not a size"),
         ("budget = 0.5", 'Try "2%"'),
         ('directory = "~/profiles"', "Write the whole path"),
+        ('events = ["cylces"]', "events: there is no event 'cylces'. Did you mean cycles?"),
+        ('events = ["cycles"]\nperiod = 10', "period: the period for cycles must be from"),
         ("period = 1000000", "applies only to `events`"),
         ("listen = 9464", 'Try "127.0.0.1:9464"'),
         ('listen = ":9464"', "is not an IP address and a port"),

@@ -3,6 +3,7 @@
 import shutil
 from itertools import pairwise
 
+import psutil
 import pytest
 
 from agent.profile.load import load_profile
@@ -181,3 +182,15 @@ def test_figures_of_guests_long_gone_are_forgotten(harness):
     harness.xl.destroy(web)
     harness.run(610)
     assert 'domain="web"' not in harness.metrics().text
+
+
+def test_a_guest_that_is_gone_leaves_no_file_open(harness, caplog):
+    # A captured log record would keep the guest.
+    caplog.set_level("WARNING", "agent")
+    harness.start()
+    harness.run(1)
+    web = harness.create("web", shutil.copy(STAND_IN, harness.folder / "web.xen"))
+    harness.run(2)
+    harness.xl.destroy(web)
+    harness.run(1.5)
+    assert not [f for f in psutil.Process().open_files() if str(harness.folder) in f.path]

@@ -1,0 +1,37 @@
+"""Rules out stored windows by their paths, so that a report need not open a week of them."""
+
+import os
+from collections.abc import Sequence
+
+from agent.profile.moments import resolve_range
+from agent.profile.selection import Selection
+from agent.recording.survey import outline
+from agent.service import layout
+from agent.units import SECOND
+
+# The longest window that can be configured, and as much again for one that a stall drew out.
+_LONGEST_WINDOW = 2 * 3600 * SECOND
+
+
+def shortlist(files: Sequence[str], selection: Selection) -> list[str]:
+    """Those that the selection may need, and enough others to tell which guests and times exist."""
+    kept: set[str] = set()
+    by_domain: dict[tuple[str, int], list[tuple[int, str]]] = {}
+    for file in files:
+        *_, folder, name = "", *file.rsplit(os.sep, 2)
+        label = layout.label_of(folder, name)
+        if label and label.name is not None:
+            by_domain.setdefault((label.name, label.id), []).append((label.started, file))
+        else:
+            kept.add(file)
+    kept.update(end(windows)[1] for windows in by_domain.values() for end in (min, max))
+    known = [each for each in map(outline, kept) if each and selection.wants(each.name, each.id)]
+    if not known:
+        return list(files)
+    first = min(each.started for each in known)
+    last = max(each.ended or each.started for each in known)
+    start, end = resolve_range(selection.since, selection.until, first, last)
+    for domain, windows in by_domain.items():
+        if selection.wants(*domain):
+            kept.update(f for at, f in windows if start - _LONGEST_WINDOW < at < end)
+    return [file for file in files if file in kept]

@@ -1,0 +1,44 @@
+from pathlib import Path
+
+import pytest
+
+from agent.profile.archive import load_paths
+from agent.profile.moments import Moment
+from agent.profile.selection import Selection
+from agent.service import layout
+from agent.service.shortlist import shortlist
+from agent.units import SECOND
+from tests.agent.recordings import STARTED, make_recording
+
+HOUR = 3600 * SECOND
+NAMES = ("web", "a/b é", "x" * 200)
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """A window each hour for a day, by the guest's name and the hour."""
+    directory, files = tmp_path_factory.mktemp("store"), {}
+    for number, name in enumerate(NAMES):
+        for hour in range(24):
+            started = STARTED + hour * HOUR
+            path = directory.joinpath(*layout.place_of(name, number, started))
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(make_recording(["a"] * 9, name=name, id=number, started=started))
+            files[str(path)] = name, hour
+    return files
+
+
+@pytest.mark.parametrize("domain", ["a/b é", "a*", "1"])
+def test_only_nearby_windows_and_each_guests_first_and_last_are_left(files, domain):
+    selection = Selection(Moment(offset=10 * HOUR), Moment(offset=12 * HOUR), [domain])
+    left = [files[file] for file in shortlist(list(files), selection)]
+    assert [hour for name, hour in left if name == "a/b é"] == [0, 9, 10, 11, 23]
+    assert [hour for name, hour in left if name == "web"] == [0, 23]
+    assert sum(name == NAMES[2] for name, _ in left) == 24
+
+
+def test_a_report_gets_the_window_that_was_open_at_its_start(files):
+    directory = Path(next(iter(files))).parents[1]
+    since, until = (Moment(STARTED + hour * HOUR + 5_000_000) for hour in (10, 11))
+    profile, _ = load_paths([directory], Selection(since, until, ["web"]))
+    assert [(run.header.started - STARTED) // HOUR for run in profile.runs] == [10, 11]

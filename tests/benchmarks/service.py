@@ -1,0 +1,213 @@
+"""The daemon's figures: `python -m tests.benchmarks.service [cost report crowd flat soak]`.
+
+With no argument, it measures `cost` and `report`. `crowd` and `flat` take some minutes, nearly all
+of it in the simulator, and `soak` needs the lab.
+"""
+
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import psutil
+
+from agent.sampling.samplers import Samplers, Sampling
+from agent.sampling.weights import Weigher
+from agent.service import layout
+from agent.service.daemon import Daemon
+from agent.service.windows import Opening, Window
+from agent.units import SECOND
+from hypercall.xen import Xen
+from symbolize.image import open_image
+from symbolize.unwind.copied_memory import CopiedMemory
+from symbolize.unwind.table import build_table
+from symbolize.unwind.walker import Walker
+from tests import guests
+from tests.agent.service import soak as soaking
+from tests.agent.service.dom0 import Service
+from tests.agent.service.harness import Harness
+from tests.lab.lifecycle import open_lab
+
+MB = 10**6
+
+
+@contextmanager
+def simulated(cpus=4):
+    with tempfile.TemporaryDirectory() as folder:
+        harness = Harness(Path(folder), cpus)
+        yield harness
+        harness.stop()
+
+
+class _Replay(Samplers, Sampling):
+    """Gives a daemon the records of an earlier run, so that no simulator runs while it is timed."""
+
+    def __init__(self, slices, origin):
+        self._slices, self._origin = iter(slices), origin
+
+    def start(self, target, frequency, duration=None):
+        Sampling.__init__(self, target, frequency)
+        self.origin, self._weigher = self._origin, Weigher(self._origin, target.idle_addresses())
+        return self
+
+    def wait(self, duration):
+        pass
+
+    def take(self):
+        self._weigher.add(next(self._slices, b""))
+        return self._weigher.take()
+
+    def stop(self):
+        self._target.close()
+
+
+def cost():
+    """A sample's walk, and its share of all that the daemon does, after a minute of warming up."""
+    for name in ("c-deep", "ocaml5-split", "ocaml5-torture", None):
+        with simulated() as harness:
+            elf = name and guests.build(name)
+            domain = harness.create("web", elf, speed=0.5, memory_mib=64, head_start=3_000_000)
+            walk = _walk_cost(domain)
+            rest = _daemon_cost(harness)
+            size = statistics.median(path.stat().st_size for path in harness.windows())
+        print(
+            f"{name or 'mirage-web'}: {(walk + rest) / 1000:.1f} us a sample at 99 Hz, with "
+            f"{walk / 1000:.1f} for the walk; {size / 1000:.0f} kB a window"
+        )
+
+
+def _walk_cost(domain):
+    """Through the walker's Python call, which is slower than the sampler's."""
+    machine, costs = domain.machine, []
+    walker = Walker([(build_table(open_image(domain.config.elf)), 0)])
+    for _ in range(100):
+        machine.run(10_007)
+        memory = CopiedMemory(lambda address: machine.read(address, 4096))
+        walk = partial(walker.walk, memory, machine.processors[0].registers())
+        walk()
+        costs.append(timeit.timeit(walk, timer=time.process_time_ns, number=100) / 100)
+    return statistics.mean(costs)
+
+
+def _daemon_cost(harness):
+    harness.start()
+    harness.daemon.roster.update()
+    origin = harness.daemon.roster.guests[0].position
+    with mock.patch.object(Weigher, "add", autospec=True, side_effect=Weigher.add) as add:
+        harness.run(90)
+    settings, slices = harness.daemon.settings, [call.args[1] for call in add.call_args_list]
+    harness.stop()
+    costs = []
+    for attempt in range(5):
+        fresh = replace(settings, directory=harness.folder / f"replay-{attempt}")
+        with closing(Daemon(Xen(harness.host), _Replay(slices, origin), fresh)) as daemon:
+            marks = []
+            for turns in (120, 60):
+                for _ in range(turns):
+                    daemon.turn()
+                figures = daemon.figures.of("web")
+                marks.append((time.process_time_ns(), figures.samples + figures.idle_samples))
+        costs.append((marks[1][0] - marks[0][0]) / (marks[1][1] - marks[0][1]))
+    return statistics.median(costs)
+
+
+def report():
+    """An hour of one guest, alone and then within a week of its windows."""
+    with simulated() as harness:
+        harness.create("web", speed=1)
+        harness.start()
+        harness.run(1)
+        (guest,) = harness.daemon.roster.guests
+        pieces, add = [], guest.add
+        guest.add = lambda piece: (pieces.append((guest.position, piece)), add(piece))
+        harness.run(60)
+        now, archive = time.time_ns(), harness.folder / "archive"
+        for first, count in ((0, 240), (240, 7 * 24 * 240)):
+            for number in range(first, count):
+                # Outside the hour that is read, empty windows save the benchmark's own time.
+                some = [] if first else pieces[number % 4 * 30 :][:30]
+                _write_window(archive, guest, now - (number + 1) * 15 * SECOND, some)
+            for ending in ("txt", "html"):
+                options = (
+                    "--domain",
+                    "web",
+                    "--since",
+                    "61m ago",
+                    "-o",
+                    harness.folder / f"out.{ending}",
+                )
+                seconds = min(_cpu_seconds("report", archive, *options) for _ in range(3))
+                print(f"report of an hour, out of {count:,} windows, as {ending}: {seconds:.2f} s")
+
+
+def _write_window(directory, guest, started, pieces):
+    path = directory.joinpath(*layout.place_of("web", 1, started))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    modules, start = ([guest.subject.module], pieces[0][0]) if pieces else ([], 0)
+    opening = Opening(replace(guest.header, started=started), modules, start)
+    with path.open("wb") as stream:
+        window = Window(stream, opening, 15 * SECOND)
+        for _, piece in pieces:
+            window.add(piece)
+        window.finish()
+
+
+def _cpu_seconds(*arguments):
+    before = sum(psutil.Process().cpu_times()[2:4])
+    subprocess.run([sys.executable, "-m", "agent", *arguments], check=True, capture_output=True)
+    return sum(psutil.Process().cpu_times()[2:4]) - before
+
+
+def crowd():
+    with simulated(cpus=9) as harness:
+        for number in range(100):
+            harness.create(f"guest-{number}")
+        harness.host.sleep_until(SECOND)
+        alone = _resident()
+        harness.start()
+        harness.run(60)
+        metrics = harness.metrics()
+        print(
+            f"{metrics('profiled'):.0f} guests for a minute, {metrics('ticks_total'):,.0f} ticks: "
+            f"{_peak() / MB:.0f} MB at most, of which {alone / MB:.0f} MB came before the daemon"
+        )
+
+
+def flat():
+    with simulated() as harness:
+        harness.create("web")
+        harness.start('window = "100ms"\nmax_size = "2MB"')
+        for count in (500, 1000, 2500, 5000):
+            while harness.daemon.figures.of("web").windows < count:
+                harness.daemon.turn()
+            print(f"after {count} windows: {_resident() / MB:.1f} MB")
+
+
+def _resident():
+    return psutil.Process().memory_info().rss
+
+
+def _peak():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def soak(cycles=50):
+    with open_lab("4.17") as lab, Service(lab, soaking.CONFIG) as service:
+        service.systemctl("start")
+        before, after = soaking.soak(service, cycles)
+        print(f"before: {before}\nafter {cycles} cycles: {after}")
+        print(f"failures: {service.metrics()('failures_total'):.0f}; domains left: {lab.domains()}")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (cost, report, crowd, flat, soak)}
+    for name in sys.argv[1:] or ("cost", "report"):
+        parts[name]()
