@@ -22,6 +22,7 @@ from symbolize.unwind.table import build_table
 from symbolize.unwind.walker import Walker
 from tests import guests
 from tests.symbolize.unwind.shadow import Shadow
+from tests.symbolize.unwind.support import symbol_for
 
 # Enough instructions for the start-up and a few rounds.
 PROVED = {
@@ -52,7 +53,7 @@ class Moment:
 def moments(elf: Path, root: str, skip: int = 0) -> Iterator[Moment]:
     """Every instruction once a root function has started, with the callers below that one."""
     image, machine = open_image(elf), Machine(elf)
-    start = min(image.symbols.starting_with(root), key=lambda symbol: len(symbol.name)).address
+    start = symbol_for(image, root).address
     while skip:
         skip -= machine.run(skip)[0]
     steps = itertools.dropwhile(lambda step: step[Register.RIP] != start, machine.steps())

@@ -32,6 +32,11 @@ def bare_image(file_name, source, *flags, text=TEXT):
     return open_image(compile_program(file_name, source, "-nostdlib", "-static", link, *flags))
 
 
+def symbol_for(image, name):
+    """The symbol with this name, apart from the number that OCaml appends."""
+    return next(s for s in image.symbols if s.name.rstrip("0123456789") == name)
+
+
 def registers(**values):
     return [values.get(register.name.lower(), 0) for register in Register]
 

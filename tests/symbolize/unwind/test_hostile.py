@@ -22,6 +22,7 @@ from tests.symbolize.unwind.support import (
     eh_frame,
     memory_of,
     registers,
+    symbol_for,
     walker_for,
     words,
 )
@@ -137,7 +138,7 @@ def test_a_walk_searches_for_a_lost_return_address_only_once():
     walker = Walker([(table_from(real_sources("ocaml4-torture")), 0)])
     stash = image.symbols.find("caml_stash_backtrace").address
     in_raise = image.symbols.find("caml_raise_exn").address + 0x29
-    raiser = image.symbols.starting_with("camlTorture__reraise_")[0]
+    raiser = symbol_for(image, "camlTorture__reraise_")
     code = image.read(raiser.address, raiser.size)
     calls = [raiser.address + end for _, end, opcode, _ in split(code) if opcode == 0xE8]
     memory = CopiedMemory(lambda _: words(in_raise) * (PAGE_SIZE // 8))

@@ -8,7 +8,7 @@ from symbolize.unwind.instruction import split
 from symbolize.unwind.table import build_table
 from symbolize.unwind.walker import Walker
 from tests.cache import cached, run_tool
-from tests.symbolize.unwind.support import STACK, memory_of, registers, words
+from tests.symbolize.unwind.support import STACK, memory_of, registers, symbol_for, words
 
 SOURCE = "let[@inline never] get a i = try a.(i) + 1 with Invalid_argument _ -> 0\n"
 
@@ -24,7 +24,7 @@ def compiled(flags):
 @pytest.mark.parametrize(("flags", "whole"), [(["-g"], True), ([], False)])
 def test_a_stale_return_address_is_not_taken_for_the_caller(flags, whole):
     image = compiled(flags)
-    (get,) = (s for s in image.symbols.starting_with("camlBounds") if "get_" in s.name and s.size)
+    get = symbol_for(image, "camlBounds__get_")
     start_code = split(image.read(image.entry, 64))
     in_root = image.entry + next(end for _, end, opcode, _ in start_code if opcode in (0xE8, 0xFF))
     returns_to = get.address + get.size
