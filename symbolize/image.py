@@ -43,7 +43,6 @@ class Segment:
 
     def __init__(self, header: ProgramHeader, source: Source) -> None:
         self.address = header.address
-        self.physical_address = header.physical_address
         self.memory_size = header.memory_size
         self.file_offset = header.offset
         self.file_size = min(header.file_size, header.memory_size)
