@@ -70,6 +70,8 @@ def main() -> None:
         sys.exit(128 + signal.SIGPIPE)
     except (AgentError, ImageError, XenError) as error:
         _fail(str(error))
+    except MemoryError:
+        _fail("out of memory. Try fewer or shorter recordings, or a machine with more")
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
 

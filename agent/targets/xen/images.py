@@ -41,7 +41,10 @@ def choose_image(xen: Xen, domain: Domain, options: ImageOptions) -> Choice:
                 continue
             if not (difference := mismatch(image, memory.read)):
                 return Choice(image)
-            trouble = f"The kernel file was rebuilt since the guest booted ({difference})"
+            trouble = (
+                "The kernel file was rebuilt since the guest booted, or the guest has changed its "
+                f"own code ({difference})"
+            )
         return _without_file(trouble, image_from_memory(memory.read, context.user_regs__rip))
     finally:
         memory.unmap()

@@ -46,8 +46,9 @@ def _likely_folders() -> Iterator[Path]:
     """xl does not keep the folder that it was run in, but its monitor process gives hints."""
     import psutil
 
-    for process in psutil.process_iter(["name"]):
-        if process.info["name"] != "xl":
+    for process in psutil.process_iter(["name", "uids"]):
+        # Any user can give a process that name.
+        if process.info["name"] != "xl" or process.info["uids"].real != 0:
             continue
         try:
             hints = process.as_dict(["environ", "cmdline", "cwd"])
