@@ -4,12 +4,15 @@ import errno
 import itertools
 import os
 import stat
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from agent.errors import AgentError
+from agent.folders import entered
 
 _KERNELS_FOLDERS = tuple(map(Path, ("/dev", "/dev/fd", "/proc/self/fd")))
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _STREAM_TYPES = (stat.S_IFIFO, stat.S_IFCHR)
 
 
@@ -19,12 +22,14 @@ def create_private(path: Path, overwrite: bool = False) -> BinaryIO:
     An old file is replaced and not written through, so that neither a planted link nor a
     descriptor opened earlier reaches the new content. A device or a pipe is opened as it is.
     """
-    if overwrite and is_stream(path):
-        return _open_stream(path)
     try:
-        if overwrite:
-            path.unlink(missing_ok=True)
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC, 0o600)
+        with entered(path.parent) as folder:
+            if overwrite and is_stream(path):
+                return _open_stream(path, folder)
+            if overwrite:
+                with suppress(FileNotFoundError):
+                    os.unlink(path.name, dir_fd=folder)
+            descriptor = os.open(path.name, _NEW_FILE, 0o600, dir_fd=folder)
     except OSError as error:
         raise AgentError(f"cannot create {path}: {error.strerror}. Try another path") from error
     _give_to_sudo_user(descriptor)
@@ -49,11 +54,11 @@ def _is_the_kernels(path: Path) -> bool:
     return path.absolute().parent in _KERNELS_FOLDERS and not path.is_dir()
 
 
-def _open_stream(path: Path) -> BinaryIO:
+def _open_stream(path: Path, folder: int) -> BinaryIO:
     """Appends, since /dev/stdout may be a file that the shell opened with >>."""
     if _is_the_kernels(path):
         return path.open("ab")
-    stream = os.fdopen(os.open(path, os.O_WRONLY | os.O_NOFOLLOW), "wb")
+    stream = os.fdopen(os.open(path.name, os.O_WRONLY | os.O_NOFOLLOW, dir_fd=folder), "wb")
     # It is checked once open, since it may have been swapped for something else meanwhile.
     status = os.fstat(stream.fileno())
     owners = (os.geteuid(), int(os.environ.get("SUDO_UID", 0)))

@@ -4,7 +4,9 @@ import os
 import re
 from pathlib import Path, PurePath
 
+from agent.errors import AgentError
 from agent.files import create_private
+from agent.folders import make_exclusive
 from agent.formats.perf.elf import Elf
 
 # Root's home is closed to the user who ran sudo, and the user's own is no place for root to write.
@@ -26,8 +28,8 @@ def safe_name(name: str) -> str:
 def keep(elf: Elf) -> PurePath:
     """Store the file, unless it is there already, and return its absolute path."""
     path = _store() / relative_path(elf)
-    if not path.exists():
-        _make_folder(path.parent)
+    _make_folder(path.parent)
+    if not _holds(path, elf.content):
         partial = path.with_name(f".{os.getpid()}.partial")
         with create_private(partial, overwrite=True) as file:
             file.write(elf.content)
@@ -43,7 +45,15 @@ def _store() -> Path:
 
 
 def _make_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        _make_folder(folder.parent)
-        folder.mkdir(exist_ok=True)
-        folder.chmod(_FOLDER_MODE)
+    try:
+        make_exclusive(folder, _FOLDER_MODE)
+    except OSError as error:
+        raise AgentError(
+            f"cannot keep perf's images in {_store()}: {error.strerror}. Try --format bundle, "
+            "or set XDG_CACHE_HOME to a folder of your own"
+        ) from error
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    """Its name is not enough: under sudo the file is the user's, who may have changed it."""
+    return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
