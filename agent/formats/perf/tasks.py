@@ -36,7 +36,8 @@ class Tasks(dict[Thread, Task]):
         pid = self.pid(thread.name, thread.id, thread.kind)
         wanted = thread.id + thread.number * _VCPU_STEP if is_vcpu else thread.number
         tid = pid if wanted == thread.id else self._take(wanted)
-        task = self[thread] = Task(pid, tid, thread.number if is_vcpu else _UNKNOWN_CPU)
+        cpu = min(thread.number, _UNKNOWN_CPU) if is_vcpu else _UNKNOWN_CPU
+        task = self[thread] = Task(pid, tid, cpu)
         return task
 
     def _take(self, wanted: int) -> int:

@@ -5,6 +5,7 @@ code is loaded, perhaps moved, and later overwritten by other code. So an addres
 together with a time.
 """
 
+import io
 import struct
 from bisect import bisect_right
 from collections import defaultdict
@@ -16,6 +17,7 @@ from pathlib import Path
 from agent.errors import AgentError
 from agent.importers.jitdump.lines import JitLine, read_lines
 
+MAX_FILE_SIZE = 1 << 30
 MAX_RECORD_SIZE = 64 << 20
 
 _MAGIC = 0x4A695444
@@ -73,9 +75,17 @@ class JitDump:
         A record that is not whole yet is left for the next call. A damaged one raises AgentError,
         and all code before it stays known.
         """
+        if not self.path.is_file() and self.path.exists():
+            raise AgentError(f"{self.path} is not a regular file. Name the jitdump itself")
         with self.path.open("rb") as file:
+            size = file.seek(0, io.SEEK_END)
+            if size > MAX_FILE_SIZE:
+                raise AgentError(
+                    f"{self.path} is over the limit of {MAX_FILE_SIZE >> 30} GiB for a jitdump. "
+                    "Try a shorter run"
+                )
             file.seek(self._offset)
-            data = file.read()
+            data = file.read(max(size - self._offset, 0))
         placed = []
         for kind, time, body in self._records(data):
             try:

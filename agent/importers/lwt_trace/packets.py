@@ -15,6 +15,9 @@ from agent.errors import AgentError
 # CTF's magic number, then the UUID of mirage-profile's event layout.
 MAGIC = bytes.fromhex("c11ffcc1 05883b8d521a487bb397456ab150680c")
 
+# Events take about twenty times their size in memory.
+MAX_FILE_SIZE = 128 << 20
+
 _PACKET_HEADER = struct.Struct("<20sIHI")
 _EVENT_HEADER = struct.Struct("<QB")
 _COUNTER_RANGE = 1 << 16
@@ -66,6 +69,11 @@ class _Packet(NamedTuple):
 
 
 def read_ring(path: Path) -> Ring:
+    if path.stat().st_size > MAX_FILE_SIZE:
+        raise AgentError(
+            f"{path} is over the limit of {MAX_FILE_SIZE >> 20} MiB for an Lwt trace. "
+            "Trace into a smaller buffer"
+        )
     data = path.read_bytes()
     notes: list[str] = []
     packets = _oldest_first(list(_packets(data, notes)))
