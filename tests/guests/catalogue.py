@@ -24,13 +24,13 @@ class Guest:
 
 
 _FRAME_POINTERS = ("-fno-omit-frame-pointer", "-mno-red-zone")
+_PVH_LINK = "-Wl,-Ttext=0x100000,-e,pvh_start"
 _PLAIN_FRAMES = 4  # the root, guest_main, serve and a worker
 
 
 def _pvh(*flags: str, extra: tuple[str, ...] = (), **facts) -> Guest:
     facts = {"split": C_SPLIT, "frames": _PLAIN_FRAMES, **facts}
-    link = ("-Wl,-Ttext=0x100000,-e,pvh_start",)
-    return Guest(("pvh_boot.S", "split.c", *extra), (*link, *flags), **facts)
+    return Guest(("pvh_boot.S", "split.c", *extra), (_PVH_LINK, *flags), **facts)
 
 
 def _deep(frames: int, *flags: str) -> Guest:
@@ -39,6 +39,10 @@ def _deep(frames: int, *flags: str) -> Guest:
 
 def _sleeping(microseconds: int, *flags: str) -> Guest:
     return _pvh(f"-DSLEEP_US={microseconds}", *flags, extra=("timer.c",))
+
+
+def _hostile(variant: str, **facts) -> Guest:
+    return Guest(("pvh_boot.S", "hostile.c"), (_PVH_LINK, f"-D{variant}"), **facts)
 
 
 def _pv(*flags: str) -> Guest:
@@ -64,6 +68,11 @@ GUESTS = {
     "c-smp": _pvh("-DSMP", extra=("second_vcpu.c",), vcpus=2),
     "c-remap": _pvh("-DREMAP", extra=("moving_stack.c",), frames=3),
     "c-32bit": _pvh("-DSTAY_32BIT", split={}, frames=None),
+    "hostile-wild": _hostile("WILD"),
+    "hostile-balloon": _hostile("BALLOON"),
+    "hostile-rewrite": _hostile("REWRITE"),
+    "hostile-endless": _hostile("ENDLESS"),
+    "hostile-on-demand": _hostile("ON_DEMAND", memory_mib=32),
     "pv-split": _pv(),
     "pv-framepointer": _pv("-g0", *_FRAME_POINTERS),
     "ocaml4-split": _ocaml(4, "split.ml", split=OCAML_SPLIT),
