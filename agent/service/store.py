@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from agent.errors import AgentError
+from agent.folders import make_exclusive
 from agent.recording.facts import Header
 from agent.service import layout
 from agent.service.config.settings import ConfigError
@@ -38,8 +39,7 @@ class Store:
     def create(self, header: Header) -> tuple[Place, BinaryIO]:
         place = layout.place_of(header.name, header.id, header.started)
         path = self._path(place)
-        for folder in (self.directory, path.parent):
-            folder.mkdir(mode=0o700, exist_ok=True)
+        make_exclusive(path.parent, 0o700)
         self._open[place] = open(path, "xb", opener=_private)  # noqa: SIM115
         try:
             # From the start, so that a window which a crash cuts short is sent too.
@@ -94,7 +94,7 @@ def _private(path: str, flags: int) -> int:
 
 def _lock(directory: Path) -> int:
     try:
-        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_exclusive(directory, 0o700)
         if not os.access(directory, os.W_OK):
             read_only = os.statvfs(directory).f_flag & os.ST_RDONLY
             code = errno.EROFS if read_only else errno.EACCES

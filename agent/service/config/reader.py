@@ -128,6 +128,8 @@ def _explain_syntax(message: str, content: str) -> str:
     if (key := re.match(r"\s*(\w+)\s*[=:]", line)) and "overwrite" in message:
         return f"{key[1]}: it is given twice. {message}"
     start = f"{key[1]}: " if key else ""
+    if "\N{NO-BREAK SPACE}" in line:
+        return f"{start}{message}. The line has a no-break space: type an ordinary one"
     return f'{start}{message}. This is TOML, where text goes in straight quotes: window = "15s"'
 
 

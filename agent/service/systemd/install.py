@@ -9,6 +9,7 @@ from pathlib import Path
 
 import agent
 from agent.errors import AgentError
+from agent.folders import make_exclusive
 from agent.service.config.reader import read_settings
 from agent.service.config.settings import DEFAULT_DIRECTORY, DEFAULT_FILE
 from agent.service.config.values import texts
@@ -36,13 +37,15 @@ def install(root: Path, domains: Sequence[str]) -> Iterator[str]:
             yield f"Wrote {config}.{'' if domains else ' Name your guests there, under `domains`.'}"
         directory = read_settings(config).directory
         if not directory.is_relative_to(DEFAULT_DIRECTORY):
-            _below(root, directory).mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_exclusive(_below(root, directory), 0o700)
             lines = f"{_STATE_LINE}ReadWritePaths={_quoted(directory)}\n"
             template = template.replace(_STATE_LINE, lines)
         # -P keeps the working folder off the path, where a folder named `agent` would be run.
         program = f"{_quoted(Path(sys.executable))} -P -m agent"
         _write(unit, template.replace(_PACKAGED_PROGRAM, program))
     except PermissionError as error:
+        if not error.filename:
+            raise AgentError(f"cannot install the service: {error.strerror}") from error
         raise AgentError(f"cannot write {error.filename}. Run this with sudo") from error
     yield f"Wrote {unit}."
 
@@ -87,7 +90,7 @@ def _quoted(path: Path) -> str:
 
 
 def _write(path: Path, content: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_exclusive(path.parent, 0o755)
     draft = path.with_name(f".{path.name}.new")
     draft.write_text(content, encoding="utf-8")
     draft.chmod(0o644)

@@ -117,6 +117,7 @@ def test_other_spellings(read, line, field, value):
         ("freq = 0", "freq: '0' is not a whole number from 1 to 10000"),
         ("freq = true", "freq: 'true' is not"),
         ("freq = 9\nfreq = 10\n", "freq: it is given twice"),
+        ("freq =\xa099", "no-break space"),
         ("window = 15s", "window: "),
         ('window = "2h"', "not between 100ms and 1h"),
         ("keep = 7", "keep: 7 has no unit"),
