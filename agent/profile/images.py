@@ -50,7 +50,8 @@ def name_anew(
 def recorded_image(module: ModuleInfo, debug_dirs: Sequence[Path] = ()) -> Image | None:
     """The file at the recorded path, if it still has the recorded text."""
     try:
-        if not Path(module.path).is_file():
+        # Without a hash there was no image, and the path is only the domain's name.
+        if not (module.text_hash and Path(module.path).is_file()):
             return None
         image = open_image(Path(module.path), debug_dirs)
     except (ImageError, OSError):

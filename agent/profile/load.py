@@ -20,6 +20,8 @@ from agent.recording.tree import Tree
 MAX_SAMPLES = 100_000_000
 MAX_NODES = 100_000_000
 MAX_LOCATIONS = 5_000_000
+# A run ends by loading itself in dom0, and a guest can make up new stacks without end.
+MAX_CONDENSED_NODES = 1_000_000
 
 _MOST_STRETCHES = 500
 
@@ -48,6 +50,10 @@ def load_profile(sources: Sequence[Path | BinaryIO], condensed: bool = False) ->
     return name_generated(profile)
 
 
+class _TooVariedError(Exception):
+    """A condensed profile has no room for more stacks."""
+
+
 class _Merger:
     """The tables that all the recordings share."""
 
@@ -70,6 +76,8 @@ class _Merger:
                 self._read_run(stream)
         except CutShortError:
             flaw = f"{source} is cut short"
+        except _TooVariedError:
+            flaw = f"Only `report` can show all of {source}, whose stacks grow too varied"
         except payloads.MALFORMED as error:
             flaw = f"{source} is damaged ({error})"
         if len(self.runs) == earlier_runs:
@@ -98,6 +106,8 @@ class _Merger:
         self.samples = condenser.shrink(self.samples, self.contexts, self.runs[0].header.started)
         if len(run.stretches) > _MOST_STRETCHES:
             run.stretches[:] = [join_stretches(run.stretches)]
+        if self.stacks.size > MAX_CONDENSED_NODES:
+            raise _TooVariedError
 
     def _check_size(self) -> None:
         for count, limit, what in (
@@ -111,8 +121,13 @@ class _Merger:
     def profile(self) -> Profile:
         if not self.runs:
             raise AgentError("there is no recording to read")
+        runs = sorted(self.runs, key=lambda run: run.header.started)
+        samples = _in_time_order(self.samples)
+        times = samples.times
+        if times and not runs[0].header.started <= times[0] <= times[-1] < 2**63:
+            raise AgentError("a recording is damaged: it has samples centuries from its start")
         return Profile(
-            sorted(self.runs, key=lambda run: run.header.started),
+            runs,
             list(self.events),
             list(self.threads),
             [context for context, _ in self.contexts],
@@ -120,7 +135,7 @@ class _Merger:
             [module for module in self.code.modules if module],
             self.code.locations(),
             self.stacks,
-            _in_time_order(self.samples),
+            samples,
             resolution=self.condenser.slice_length if self.condenser else 0,
         )
 

@@ -92,13 +92,19 @@ def read_header(payload: bytes) -> Header:
     header = Header(**values)
     if not (0 <= header.started < 2**63 and header.events):
         raise ValueError("the header has no valid start or no events")
+    counts = (header.id, header.frequency, header.vcpus, header.host_cpus)
+    if not all(0 <= count < 2**32 for count in counts) or len(header.events) > 256:
+        raise ValueError("a number in the header is out of range")
     return header
 
 
 def read_module(payload: bytes) -> ModuleInfo:
     stored = from_json(payload)
     known = ModuleInfo.__annotations__.items()
-    return ModuleInfo(**{k: _checked(stored[k], kind, k) for k, kind in known if k in stored})
+    module = ModuleInfo(**{k: _checked(stored[k], kind, k) for k, kind in known if k in stored})
+    if not 0 <= module.start <= module.end:
+        raise ValueError("a module ends before it starts")
+    return module
 
 
 def read_function(row: bytes) -> Function:
