@@ -103,4 +103,9 @@ def _inflate(source: Source, magic: bytes) -> bytes:
                 content.write(chunk)
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise ImageError(f"cannot unpack {source.path}: {error}; copy it again") from error
+    except MemoryError:
+        # An xz header can ask for a dictionary of 4 GiB.
+        raise ImageError(
+            f"cannot unpack {source.path}: out of memory; unpack it yourself"
+        ) from None
     return content.getvalue()
