@@ -1,0 +1,3 @@
+from tests.agent.cli.conftest import agent
+
+__all__ = ["agent"]
