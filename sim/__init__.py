@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from sim.errors import SimulationError
+
 if TYPE_CHECKING:
     from sim.host import SimulatedHost
 
@@ -18,7 +20,13 @@ def open_host(seed: int = 0, elf: Path | None = None, rival: bool = False) -> "S
 
     With `rival`, a second stand-in named `mirage-dns` competes with it for a CPU.
     """
-    from sim.host import SimulatedHost  # needs unicorn, which only the `sim` extra brings
+    try:
+        from sim.host import SimulatedHost
+    except ModuleNotFoundError as error:
+        raise SimulationError(
+            f"the simulator needs {error.name}, which comes with the `sim` extra. In a checkout, "
+            "run: pip install '.[sim]'"
+        ) from None
 
     host = SimulatedHost(seed)
     cpus = frozenset([1]) if rival else None

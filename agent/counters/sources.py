@@ -1,6 +1,5 @@
 """Turns overflow samples and counter figures into what a recording takes."""
 
-import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -39,25 +38,16 @@ def xen_module(xen: Xen, symbols: Path | None) -> Module:
         image = open_image(symbols)
         found = Names(image)
     elif symbols:
-        found = _listed_names(symbols)
+        found = Names(None, [symbols])
     elif not xen.transport.simulated:
         with suppress(OSError, ImageError):  # Xen may have been built without its symbols
-            found = _listed_names(_LIVE_SYMBOLS)
+            found = Names(None, [_LIVE_SYMBOLS])
     return Module(symbols or "xen", _XEN_CODE.start, _XEN_CODE.stop, 0, found, image, XEN)
 
 
 def _is_image(path: Path) -> bool:
     with path.open("rb") as stream:
         return stream.read(8).startswith(_ELF_GZIP_XZ)
-
-
-def _listed_names(path: Path) -> Names:
-    if path.stat().st_size:
-        return Names(None, [path])
-    # A file in /proc has no size, so it can only be read from start to end.
-    with tempfile.NamedTemporaryFile(suffix=f"-{path.name}") as copy:
-        Path(copy.name).write_bytes(path.read_bytes())
-        return Names(None, [Path(copy.name)])
 
 
 def introduce_events(sink: Sink, events: Sequence[Event], hypervisor: Module) -> None:

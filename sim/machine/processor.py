@@ -4,19 +4,13 @@ import ctypes
 import struct
 from collections.abc import Iterable
 
+import unicorn
+from unicorn import x86_const
+from unicorn.unicorn_py3.unicorn import uclib
+
 from hypercall.layouts import PAGE_SIZE, REGISTER_OFFSETS
-from sim.errors import SimulationError
 from sim.machine.exits import ExitWatch
 from sim.pages import Pages
-
-try:
-    import unicorn
-    from unicorn import x86_const
-    from unicorn.unicorn_py3.unicorn import uclib
-except ImportError:
-    raise SimulationError(
-        "the simulator needs unicorn, which is in the `sim` extra: pip install 'unikprof[sim]'"
-    ) from None
 
 MSR_EFER, MSR_LSTAR = 0xC0000080, 0xC0000082
 CR0_PAGING = 1 << 31

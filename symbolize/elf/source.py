@@ -74,7 +74,11 @@ class FileSource(Source):
 def open_source(path: Path) -> Source:
     """Opens a plain, gzip or xz file."""
     try:
-        source = FileSource(path)
+        source: Source = FileSource(path)
+        if not source.size:
+            # A file in /proc, such as kallsyms, has no size and can only be read to its end.
+            with path.open("rb") as stream:
+                source = BytesSource(path, stream.read(MAX_INFLATED_SIZE))
     except OSError as error:
         raise ImageError(f"cannot open {path}: {error.strerror}") from error
     magic = source.read(0, min(source.size, len(_XZ)), "header")

@@ -129,7 +129,7 @@ def test_without_unicorn_the_error_names_the_extra():
     script = "import sys; sys.modules['unicorn'] = None; import sim; sim.open_host()"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "SimulationError: the simulator needs unicorn" in result.stderr
-    assert "unikprof[sim]" in result.stderr
+    assert "pip install '.[sim]'" in result.stderr
 
 
 def test_the_shipped_guest_is_what_its_source_builds(tmp_path):
