@@ -9,14 +9,12 @@ import contextlib
 import os
 import re
 import stat
-from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from agent.errors import AgentError
 from agent.importers.jitdump.reader import JitCode, JitDump
-from agent.recording.facts import Sample
 from agent.recording.modules import MAX_TEXT
 from agent.targets.process.code import Placement
 from agent.targets.process.permission import read_status
@@ -71,16 +69,16 @@ class Generated:
         self.names.add_generated(code for _, code in news)
         self._history += news
 
-    def watch(self, samples: Iterable[Sample], is_generated: Callable[[int], bool]) -> None:
+    def watch(self, addresses: Iterable[int], is_generated: Callable[[int], bool]) -> None:
         if self._generates and len(self._sampled) < MAX_ADDRESSES:
-            addresses = set(array("Q", b"".join({sample.stack for sample in samples})))
-            self._sampled.update(filter(is_generated, addresses - self._sampled))
+            self._sampled.update(filter(is_generated, set(addresses) - self._sampled))
 
     def advice(self) -> list[str]:
         if not self._sampled or self._history:
             return []
         return [
-            "Generated code has no names. Have the runtime write a perf map or a jitdump, "
+            "Code that is in no file has no names. If a loader such as solo5-spt put an image "
+            "there, give it with --elf. Otherwise have the runtime write a perf map or a jitdump, "
             "as node does with --perf-basic-prof."
         ]
 

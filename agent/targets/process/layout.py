@@ -17,7 +17,7 @@ from symbolize.match import image_from_memory
 from symbolize.unwind.walker import Walker
 
 # Tables of images that are no longer mapped are kept up to this number, in case they return.
-_SPARE_TABLES = 64
+_SPARE_TABLES = 256
 
 
 class Layout:
@@ -59,19 +59,23 @@ class Layout:
         surveys = (list(self._survey(thread)) for thread in threads)
         old, new = self._placements, next(filter(None, surveys), [])
         self._announce(list(set(new) - set(old)))
-        if new == old or not new:
+        if not new:
             return False
         self._placements = new
+        self._forget_old_tables()
         self.landmarks = Landmarks(map(self._stretch, new))
         images = _images(new)
         if images == _images(old):
             return False
         codes = ((self._codes[file], bias) for file, bias in images)
         self.walker.set_tables([(code.table, bias) for code, bias in codes if code])
-        in_use = {placement.file for placement in new} | {self._extra and self._extra[0]}
+        return True
+
+    def _forget_old_tables(self) -> None:
+        in_use = {placement.file for placement in self._placements}
+        in_use.add(self._extra[0] if self._extra else None)
         for file in [file for file in self._codes if file not in in_use][:-_SPARE_TABLES]:
             del self._codes[file]
-        return True
 
     def _announce(self, placements: list[Placement]) -> None:
         news = News(time.monotonic_ns(), placements, self._opened)

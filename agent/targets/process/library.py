@@ -2,12 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from agent.importers.jitdump import JIT_LABEL
 from agent.recording.code import Function, ModuleInfo
 from agent.recording.modules import Module
+from agent.sampling.source import Sink
 from agent.targets.image_options import ImageOptions
 from agent.targets.process.code import FileId, News, Placement, close_files
 from agent.targets.process.generated import Generated
@@ -45,10 +47,11 @@ class Library:
     """`--symbols` describe the image that `--elf` names, or else the program."""
 
     def __init__(self, options: ImageOptions, generated: Generated) -> None:
-        self.modules: list[Module] = []
-        """Those that are visible, the latest first."""
         self.notes: list[str] = []
         self.extra_was_found = False
+        # Those that are visible, the latest first, and those of them that the sink has.
+        self._modules: list[Module] = []
+        self._told: set[Module] = set()
         self._options = options
         self._generated = generated
         self._images: dict[FileId, tuple[Image, Names]] = {}
@@ -76,11 +79,26 @@ class Library:
         return [self._module(placement) for placement in news.placements]
 
     def show(self, module: Module) -> None:
-        visible = [m for m in self.modules if m.start < module.start or m.end > module.end]
-        self.modules = [module, *visible]
+        visible = [m for m in self._modules if m.start < module.start or m.end > module.end]
+        self._modules = [module, *visible]
+        self._told.intersection_update(visible)
+
+    def tell(self, sink: Sink, addresses: Sequence[int]) -> None:
+        """Gives the sink the modules that it needs for these sorted addresses, and no others."""
+        for module in reversed(self._modules):
+            hit = bisect_left(addresses, module.start) < bisect_left(addresses, module.end)
+            if hit and module not in self._told:
+                sink.add_module(_readable(module))
+                self._told = {
+                    m for m in self._told if m.end <= module.start or m.start >= module.end
+                }
+                self._told.add(module)
+
+    def forget_sink(self) -> None:
+        self._told.clear()
 
     def is_generated(self, address: int) -> bool:
-        module = next((m for m in self.modules if m.start <= address < m.end), None)
+        module = next((m for m in self._modules if m.start <= address < m.end), None)
         return module is not None and module.label == JIT_LABEL
 
     def _open(self, file: FileId, descriptor: int) -> None:
@@ -107,12 +125,17 @@ class Library:
         if file in self._images:
             image, names = self._images[file]
             self.extra_was_found |= self._images[file] is self._extra
-            module = _FileModule(path, start, end, bias, names, image)
-            with contextlib.suppress(ImageError):
-                # All that a sink reads of the file at once, while it can still be left out.
-                module.info()
-                return module
+            return _FileModule(path, start, end, bias, names, image)
         return Module(path, start, end, bias)
+
+
+def _readable(module: Module) -> Module:
+    """Without its image, if that has been overwritten."""
+    try:
+        module.info()
+    except ImageError:
+        return Module(module.path, module.start, module.end, module.bias)
+    return module
 
 
 def _same_code(given: Image, mapped: Image) -> bool:

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from agent.targets.process.permission import obstacle
 
+EXITED = "exited"
+
 _PR_SET_TIMERSLACK = 29
 _SYS_SCHED_SETATTR = 314
 _SHORTEST_SLICE = 100_000

@@ -2,6 +2,7 @@
 
 import os
 import time
+from array import array
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -24,7 +25,7 @@ from agent.targets.process.launch import Command
 from agent.targets.process.layout import Layout
 from agent.targets.process.library import Library
 from agent.targets.process.permission import obstacle, read_status
-from agent.targets.process.process import Process, thread_name
+from agent.targets.process.process import EXITED, Process, thread_name
 from agent.targets.process.relay import Relay
 from agent.targets.process.target import ProcessTarget
 from agent.targets.target import Target
@@ -74,8 +75,8 @@ class ProcessSubject:
             self.relay.forward(number)
 
     def introduce(self, sink: Sink) -> None:
-        for module in reversed(self._library.modules):
-            sink.add_module(module)
+        """A sink hears of a module only with the first sample in it."""
+        self._library.forget_sink()
 
     def deliver(self, sink: Sink, batch: Batch, sampling: Sampling) -> None:
         """Each module goes between the samples from before it was mapped and those from after."""
@@ -90,12 +91,11 @@ class ProcessSubject:
                 self._add(sink, Batch(samples[:before], Tally()))
                 samples = samples[before:]
             self._library.show(module)
-            sink.add_module(module)
         self._add(sink, Batch(samples, batch.tally))
         self._delivered = origin + samples[-1].time if samples else self._delivered
         self._follow_children()
         if sampling.ending is not None:
-            self._conclude(sink, origin)
+            self._conclude(sink, sampling)
 
     def _prepare(self) -> None:
         process = self._process
@@ -119,7 +119,10 @@ class ProcessSubject:
             self._coming.extend((news.time, module) for module in self._library.take_in(news))
 
     def _add(self, sink: Sink, batch: Batch) -> None:
-        self._generated.watch(batch.samples, self._library.is_generated)
+        stacks = b"".join({sample.stack for sample in batch.samples})
+        addresses = sorted(set(array("Q", stacks)))
+        self._library.tell(sink, addresses)
+        self._generated.watch(addresses, self._library.is_generated)
         sink.add(batch)
 
     def _name_threads(self, sink: Sink, samples: Sequence[Sample]) -> None:
@@ -138,11 +141,13 @@ class ProcessSubject:
         self._children_time = now.children_user + now.children_system
         self._children_time -= first.children_user + first.children_system
 
-    def _conclude(self, sink: Sink, origin: int) -> None:
-        rows = self._generated.rows(origin)
+    def _conclude(self, sink: Sink, sampling: Sampling) -> None:
+        rows = self._generated.rows(sampling.origin)
         while some := list(islice(rows, _ROWS_A_FACT)):
             sink.add_facts("generated", some)
         notes = [*self._library.notes, *self._generated.notes, *self._generated.advice()]
+        if sampling.ending not in ("", EXITED):
+            notes.append(f"Sampling ended early, since the process has {sampling.ending}.")
         if self._options.elf and not self._library.extra_was_found:
             notes.append(self._absent_image())
         if self._children_time > max(_NOTABLE_CHILDREN * self._own_time, _NOTABLE_SECONDS):

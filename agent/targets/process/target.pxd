@@ -9,7 +9,7 @@ from hypercall.clock cimport Clock
 
 @cython.final
 cdef class ProcessTarget(Target):
-    cdef object _process, _layout, _ending
+    cdef object _process, _layout, _escort, _ending
     cdef bint _idle, _wants_all, _in_doubt
     cdef ProcessMemory _memory
     cdef Landmarks _landmarks
@@ -17,7 +17,8 @@ cdef class ProcessTarget(Target):
     cdef Tracer _tracer
     cdef list _stacks, _chosen, _late, _doubtful
     cdef int _outstanding
-    cdef long long _surveyed, _refused_since, _refreshed, _next_refresh
+    cdef long long _samples
+    cdef long long _surveyed, _refused_since, _refreshed, _next_refresh, _next_suspicion
     cdef unsigned long long _registers[17]
     cdef unsigned long long _frames[4096]
 
@@ -31,6 +32,8 @@ cdef class ProcessTarget(Target):
     cdef void _file(self, Thread thread, int depth) except *
     cdef void _choose(self, Thread thread, int index) except *
     cdef object _walk_asleep(self, Thread thread, object bed)
+    cdef void _count(self, Thread thread) except *
+    cdef bint _is_known(self, Thread thread, int depth) noexcept
     cdef bint _was_queued(self, Thread thread) except -1
     cdef object _ticks_on_cpu(self, Thread thread)
     cdef void wait_until(self, long long deadline) except *

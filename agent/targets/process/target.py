@@ -15,8 +15,10 @@ from cython.cimports.libc.errno import EPERM, errno
 from cython.cimports.libc.string import memcpy, memset
 
 from agent.sampling.records import Kind
+from agent.targets.process.escort import Escort
 from agent.targets.process.memory import ProcessMemory
 from agent.targets.process.naps import Bed, Nap
+from agent.targets.process.process import EXITED
 from agent.targets.process.threads import Roster, Thread
 from agent.targets.process.tracer import Tracer
 from agent.targets.target import Target
@@ -35,14 +37,18 @@ if TYPE_CHECKING:
 _ON_CPU = cython.declare(cython.int, Kind.ON_CPU)
 _WAITING = cython.declare(cython.int, Kind.WAITING)
 _IDLE = cython.declare(cython.int, Kind.IDLE)
+_ROOT = cython.declare(cython.int, End.ROOT)
 _MAX_DEPTH = cython.declare(cython.int, MAX_DEPTH)
 _RSP, _RIP = 7, 16
-_PATIENCE = cython.declare(cython.longlong, MILLISECOND // 5)
+_PATIENCE = cython.declare(cython.longlong, MILLISECOND // 10)
 # For a tick that has no successor to report late stacks, and well short of a stall.
 _LONG_PATIENCE = cython.declare(cython.longlong, 300 * MILLISECOND)
-_REFUSED_FOR_GOOD = cython.declare(cython.longlong, 2 * SECOND)
+# From taking a thread's CPU to reading the clock.
+_OUR_WAKING = cython.declare(cython.longlong, 3_000)
+_REFUSED_FOR_GOOD = cython.declare(cython.longlong, 200 * MILLISECOND)
 _REFRESH_INTERVAL = cython.declare(cython.longlong, SECOND)
-# After reading the mappings in vain, we wait this many times as long as that took.
+# After reading the mappings in vain, we wait this many times as long as that took, or its
+# square if the only sign of new code is a truncated stack.
 _REFRESH_BACKOFF = 20
 _MOST_COPIES = 500
 # CPU time that belongs to no thread we saw goes under this number, and so counts as unsampled.
@@ -69,6 +75,7 @@ class ProcessTarget(Target):
         self._layout = layout
         self._idle = idle
         self._tracer = Tracer()
+        self._escort = Escort()
         self._stacks = []  # type: list[Stack | None]
         self._chosen = []  # type: list[Thread]
         self._late = []  # type: list[tuple[Thread, Stack]]
@@ -96,9 +103,12 @@ class ProcessTarget(Target):
             else:
                 thread.listed = False
         if not self._chosen and not self._late and self._process.has_ended():
-            self._ending = "exited"
+            self._ending = EXITED
         elif self._refused_since and now - self._refused_since > _REFUSED_FOR_GOOD:
             self._ending = self._process.refuse()
+            self._refused_since = 0
+        elif not self._roster.threads:
+            self._refused_since = self._refused_since or now
         if self._ending:
             return -1
         for thread, stack in self._late:
@@ -116,6 +126,11 @@ class ProcessTarget(Target):
                 self._refused_since = 0
             elif errno == EPERM and not self._refused_since:
                 self._refused_since = now
+        while self._outstanding:
+            number: cython.int = self._tracer.watch_for_stop(self.clock)
+            if not number:
+                break
+            self._sample(number)
         self._collect(now + (_LONG_PATIENCE if self._wants_all else _PATIENCE), True)
         self._wants_all = False
         return True
@@ -144,6 +159,9 @@ class ProcessTarget(Target):
         if self._in_doubt and self.clock.now() >= self._next_refresh:
             self._refresh()
         self._collect(deadline, False)
+        if self._escort.thread:
+            thread = cython.cast(Thread, self._roster.threads.get(self._escort.thread))
+            self._escort.keep_up(self._surveyed, thread is not None and not thread.asleep)
 
     def ending(self) -> str:
         return self._ending
@@ -225,7 +243,7 @@ class ProcessTarget(Target):
         stack = thread.nap.stack
         if stack is None:
             thread.nap = None
-        elif stack[1] != End.ROOT and thread.nap.may_stop:
+        elif stack[1] != _ROOT and thread.nap.may_stop:
             self._choose(thread, index)
         else:
             thread.ran = False
@@ -242,7 +260,7 @@ class ProcessTarget(Target):
         depth: cython.int = self._walk(thread)
         if not thread.poll(self._surveyed) or thread.runs != runs:
             return None
-        if not self._landmarks.vouch_for(thread.id, self._frames, depth):
+        if not self._is_known(thread, depth):
             self._in_doubt = True
         return self._finish(depth)
 
@@ -280,7 +298,7 @@ class ProcessTarget(Target):
         """Puts the stack that was just walked where it belongs."""
         queued: cython.bint = self._was_queued(thread) and not self._wants_all
         stack = self._finish(depth)
-        known: cython.bint = self._landmarks.vouch_for(thread.id, self._frames, depth)
+        known: cython.bint = self._is_known(thread, depth)
         in_time: cython.bint = thread.look >= 0 and self._outstanding
         self._outstanding -= in_time
         if thread.nap is not None:
@@ -292,20 +310,38 @@ class ProcessTarget(Target):
             if in_time:
                 self.looks[thread.look].state = _WAITING
         elif in_time and known:
+            self._count(thread)
             thread.cpu_time_shown = thread.cpu_time + thread.inherited
             self.looks[thread.look].cpu_time = thread.cpu_time_shown
             self._stacks[thread.look] = stack
         else:
+            self._count(thread)
             copies = [(thread, stack)] * self._ticks_on_cpu(thread)
             (self._late if known else self._doubtful).extend(copies)
             self._in_doubt |= not known
+
+    def _count(self, thread: Thread) -> cython.void:
+        self._roster.bequeath(thread)
+        self._samples += 1
+        if self._tracer.in_call:
+            self._escort.note_call(thread.id, self._samples, self._surveyed)
+
+    def _is_known(self, thread: Thread, depth: cython.int) -> cython.bint:
+        """A walk may also have been cut short by a return address in a library that is new."""
+        suspicious: cython.bint = self._surveyed >= self._next_suspicion and not self._wants_all
+        if suspicious and self.walker.end != _ROOT:
+            return False
+        return self._landmarks.vouch_for(thread.id, self._frames, depth)
 
     def _was_queued(self, thread: Thread) -> cython.bint:
         """Whether it was waiting for a CPU even before the tick, and so not because we took it.
 
         Such a thread stands where it last woke or was preempted, not where it spends its time.
         """
-        return thread.queued_time - thread.queued_time_then > self.clock.now() - thread.chosen_at
+        return (
+            thread.queued_time - thread.queued_time_then
+            > self.clock.now() - thread.chosen_at + _OUR_WAKING
+        )
 
     def _ticks_on_cpu(self, thread: Thread) -> int:
         """A stack cannot change during a system call, so it stands for each tick in that call."""
@@ -320,7 +356,9 @@ class ProcessTarget(Target):
         changed = self._layout.refresh(self._roster.threads)
         self._landmarks = self._layout.landmarks
         self._refreshed = self.clock.now()
-        self._next_refresh = 0 if changed else start + _REFRESH_BACKOFF * (self._refreshed - start)
+        wasted = 0 if changed else self._refreshed - start
+        self._next_refresh = start + _REFRESH_BACKOFF * wasted
+        self._next_suspicion = start + _REFRESH_BACKOFF**2 * wasted
         if changed:
             del self._late[:]
             for thread in self._roster.threads.values():

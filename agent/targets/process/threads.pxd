@@ -12,7 +12,7 @@ cdef class Thread:
     cdef readonly long long cpu_time
     cdef readonly long long runs
     cdef long long queued_time
-    cdef long long inherited
+    cdef long long inherited, sampled_time
     # What the target knows of it.
     cdef int look
     cdef long long chosen_at, cpu_time_then, queued_time_then, cpu_time_shown
@@ -29,8 +29,9 @@ cdef class Roster:
     cdef dict threads
     cdef long long _of_departed
     cdef long long written_off
-    cdef long long _now
+    cdef long long _now, _gap, _unseen
     cdef int _turn
     cdef bint all_asleep
 
     cdef void poll(self, long long now) except *
+    cdef void bequeath(self, Thread thread) noexcept

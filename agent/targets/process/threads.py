@@ -11,8 +11,9 @@ from cython.cimports.libc.stdlib import strtoll
 from cython.cimports.posix.stat import fstat, struct_stat
 from cython.cimports.posix.unistd import close, pread
 
-# Time of threads that came and went unseen waits for a later newborn, up to this many ticks' worth.
-_UNSEEN_TICKS = 16
+# Time of threads that came and went unseen waits for a young one, up to this many ticks' worth.
+_UNSEEN_TICKS = 12
+_YOUNG_TICKS = cython.declare(cython.int, 4)
 _SCHEDULER_CLOCK = 2
 _DORMANT_AFTER = cython.declare(cython.longlong, 2_000_000_000)
 # Dormant threads take turns, so that thousands of them do not use up the time between ticks.
@@ -82,13 +83,14 @@ class Roster:
         self._now = now
         self._folder = folder
         self.threads = {}  # type: dict[int, Thread]
-        for thread in self._admit():
+        self._admit()
+        for thread in self.threads.values():
             cython.cast(Thread, thread).listed = True
         self._of_departed = self._unaccounted()
 
     def poll(self, now: cython.longlong) -> cython.void:
         thread: Thread
-        elapsed: cython.longlong = now - self._now
+        self._gap = now - self._now
         self._now = now
         self.all_asleep = True
         dormant: cython.int = 0
@@ -109,11 +111,11 @@ class Roster:
         status = cython.declare(struct_stat)
         fstat(self._folder, cython.address(status))
         if gone or status.st_nlink != cython.cast(cython.size_t, 2 + len(self.threads)):
-            self._share_out(self._admit(), elapsed)
+            self._admit()
+            self._count_unseen()
 
-    def _admit(self) -> list:  # type: ignore[type-arg]
+    def _admit(self) -> None:
         thread: Thread
-        newcomers = []
         with contextlib.suppress(FileNotFoundError):
             present = {int(entry.name) for entry in os.scandir(self._folder)}
             for number in present - self.threads.keys():
@@ -121,20 +123,22 @@ class Roster:
                     thread = Thread(self._folder, number)
                     if thread.poll(self._now):
                         self.threads[number] = thread
-                        newcomers.append(thread)
-        return newcomers
+                        self.all_asleep &= thread.asleep
 
-    def _share_out(self, newcomers: list, elapsed: int) -> None:  # type: ignore[type-arg]
-        thread: Thread
+    def bequeath(self, thread: Thread) -> cython.void:
+        """A thread was sampled. If it is young, it may also stand for some that were not."""
+        thread.sampled_time += self._gap
+        if thread.cpu_time < _YOUNG_TICKS * self._gap:
+            lacking: cython.longlong = thread.sampled_time - thread.cpu_time - thread.inherited
+            gift: cython.longlong = max(min(lacking, self._unseen), 0)
+            thread.inherited += gift
+            self._unseen -= gift
+
+    def _count_unseen(self) -> None:
         unseen = max(self._unaccounted(), 0)
-        for thread in newcomers:
-            if not thread.asleep:
-                self.all_asleep = False
-                thread.inherited = min(unseen, max(elapsed - thread.cpu_time, 0))
-                unseen -= thread.inherited
-        excess = max(unseen - _UNSEEN_TICKS * elapsed, 0)
-        self.written_off += excess
-        self._of_departed += excess
+        self._unseen = min(unseen, _UNSEEN_TICKS * self._gap)
+        self.written_off += unseen - self._unseen
+        self._of_departed += unseen - self._unseen
 
     def _unaccounted(self) -> int:
         """The process's CPU time that no look has shown."""

@@ -27,6 +27,10 @@ from cython.cimports.posix.signal import sigaddset, sigemptyset, siginfo_t, sigs
 from cython.cimports.posix.time import timespec
 from cython.cimports.posix.wait import P_ALL, P_PID, WEXITED, WNOHANG, WNOWAIT, WSTOPPED, waitid
 
+from hypercall.clock import Clock
+
+_LONGEST_SPIN = cython.declare(cython.longlong, 40_000)
+_LONGEST_WATCH_INTERVAL = cython.declare(cython.int, 127)
 _SECOND = cython.declare(cython.longlong, 1_000_000_000)
 # The kernel's ERESTARTNOHAND: restart the call, unless a handler runs, and then fail with EINTR.
 _RESTART_UNLESS_HANDLED = cython.declare(cython.long, -514)
@@ -67,8 +71,26 @@ class Tracer:
         sigtimedwait(cython.address(signals), cython.NULL, cython.address(timeout))
         return self._stopped_thread()
 
+    def watch_for_stop(self, clock: Clock) -> cython.int:
+        """Like `next_stop`, but spins for a moment, which spares the thread our waking up.
+
+        That only delays a thread that needs our own CPU, so each failure halves how often we try.
+        """
+        if self._unwatched < self._watch_interval:
+            self._unwatched += 1
+            return 0
+        self._unwatched = 0
+        deadline: cython.longlong = clock.now() + _LONGEST_SPIN
+        while clock.now() < deadline:
+            thread: cython.int = self._stopped_thread()
+            if thread:
+                self._watch_interval //= 4
+                return thread
+        self._watch_interval = min(2 * self._watch_interval + 1, _LONGEST_WATCH_INTERVAL)
+        return 0
+
     def read_registers(self, thread: cython.int, registers: cython.p_ulonglong) -> cython.bint:
-        """Fills them in DWARF order. False if the thread was killed meanwhile."""
+        """Fills them in DWARF order, and sets `in_call`. False if the thread has been killed."""
         saved: cython.pointer[user_regs_struct] = cython.address(self._saved)
         if ptrace(PTRACE_GETREGS, thread, 0, cython.cast(cython.ulong, saved)):
             return False
@@ -79,7 +101,8 @@ class Tracer:
         # Most calls restart by themselves after a stop, but epoll_wait and a few others fail.
         # Only `close` has done its work by then.
         call: cython.longlong = saved.orig_rax
-        if call >= 0 and call != SYS_close and cython.cast(cython.longlong, saved.rax) == -EINTR:
+        self.in_call = call >= 0
+        if self.in_call and call != SYS_close and cython.cast(cython.longlong, saved.rax) == -EINTR:
             ptrace(PTRACE_POKEUSER, thread, 8 * RAX, _RESTART_UNLESS_HANDLED)
         return True
 

@@ -1,0 +1,115 @@
+/* Reports what a program could notice of a profiler. Usage: witness SCENE [SECONDS] */
+#include "work.h"
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+
+static double seconds;
+static atomic_long received;
+static atomic_int finishing;
+
+static void count_signal(int number) { received++; }
+static void finish(int number) { finishing = 1; }
+
+static void handle(int number, void (*handler)(int))
+{
+    sigaction(number, &(struct sigaction){.sa_handler = handler}, NULL);
+}
+
+/* Falls asleep thousands of times a second, so that many samples catch it doing so. */
+void dozes(void)
+{
+    long failures = 0, timer = timerfd_create(CLOCK_MONOTONIC, 0);
+    int poller = epoll_create1(0);
+    struct epoll_event event = {.events = EPOLLIN};
+    epoll_ctl(poller, EPOLL_CTL_ADD, timer, &event);
+    FOR_CPU_SECONDS(seconds) {
+        timerfd_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 20000}, NULL);
+        failures += epoll_wait(poller, &event, 1, 1000) != 1;
+        spin(10000);
+    }
+    printf("%ld\n", failures);
+}
+
+/* A real signal must still interrupt the call. Prints how many did not. */
+void woken(void)
+{
+    long missed = 0;
+    int poller = epoll_create1(0);
+    sigset_t blocked, open;
+    timer_t timer;
+    handle(SIGALRM, count_signal);
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGALRM);
+    sigprocmask(SIG_BLOCK, &blocked, &open);
+    timer_create(CLOCK_MONOTONIC, NULL, &timer);
+    FOR_CPU_SECONDS(seconds) {
+        long before = received;
+        timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 20000}, NULL);
+        int result = epoll_pwait(poller, &(struct epoll_event){0}, 1, 1000, &open);
+        missed += result != -1 || errno != EINTR || received != before + 1;
+    }
+    printf("%ld\n", missed);
+}
+
+/* Prints by how much a sleep of SECONDS overran. */
+void timeout(void)
+{
+    announce("ready");
+    double start = seconds_on(CLOCK_MONOTONIC);
+    int result = epoll_wait(epoll_create1(0), &(struct epoll_event){0}, 1, seconds * 1000);
+    printf("%d %f\n", result, seconds_on(CLOCK_MONOTONIC) - start - seconds);
+}
+
+static void *signal_itself(void *unused)
+{
+    long sent = 0;
+    for (; !finishing; sent++) {
+        raise(SIGRTMIN);
+        spin(2000);
+    }
+    return (void *)sent;
+}
+
+/* Two threads signal themselves until SIGTERM. Prints how many signals were sent, and received. */
+void storm(void)
+{
+    pthread_t other;
+    void *sent_by_other;
+    handle(SIGRTMIN, count_signal);
+    handle(SIGTERM, finish);
+    pthread_create(&other, NULL, signal_itself, NULL);
+    announce("ready");
+    long sent = (long)signal_itself(NULL);
+    pthread_join(other, &sent_by_other);
+    printf("%ld %ld\n", sent + (long)sent_by_other, received);
+}
+
+static void echo_signal(int number)
+{
+    char line[] = {'0' + number / 10, '0' + number % 10, '\n'};
+    write(1, line, sizeof line);
+    finishing = number == SIGTERM;
+}
+
+/* Prints the number of each signal, until SIGTERM. */
+void echo(void)
+{
+    int numbers[] = {SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGTERM};
+    for (int index = 0; index < 5; index++)
+        handle(numbers[index], echo_signal);
+    announce("ready");
+    while (!finishing)
+        spin(10000);
+}
+
+int main(int count, char **words)
+{
+    seconds = count > 2 ? atof(words[2]) : 0;
+    ((void (*)(void))dlsym(RTLD_DEFAULT, words[1]))();
+    return 0;
+}

@@ -1,0 +1,138 @@
+"""The target behaves as if we were not there."""
+
+import contextlib
+import multiprocessing
+import operator
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+import agent.cli.attach
+import agent.cli.recording_run
+import agent.targets.process.subject  # noqa: F401 (so that each forked agent starts at once)
+from agent.cli.main import main
+from agent.sampling.worker import PROCESS_NAME
+from tests.agent.targets.process import builds
+from tests.agent.targets.process.runs import agent_argv, eventually, record, started
+
+slow = pytest.mark.slow
+FAST = 4999
+KILLS = 200
+
+
+def test_a_thread_caught_falling_asleep_gets_no_eintr(tmp_path):
+    stacks = record(tmp_path, "--", builds.witness(), "dozes", 0.3, frequency=FAST)
+    assert stacks.seconds("epoll_wait") > 0
+    assert stacks.output == "0\n"
+
+
+@slow
+def test_a_real_signal_still_interrupts_a_call(tmp_path):
+    stacks = record(tmp_path, "--", builds.witness(), "woken", 0.3, frequency=FAST)
+    assert stacks.seconds("epoll_pwait") > 0
+    assert stacks.output == "0\n"
+
+
+@slow
+def test_a_sleeper_is_not_woken(tmp_path):
+    with started(tmp_path, [builds.witness(), "timeout", 1000]) as process:
+        target = psutil.Process(process.pid)
+        eventually(lambda: target.status() == psutil.STATUS_SLEEPING)
+        switches = target.num_ctx_switches()
+        stacks = record(tmp_path, "--idle", "--pid", process.pid, "-d", 0.3)
+        assert target.num_ctx_switches() == switches
+    assert all(stack[-3:] == ("main", "timeout", "epoll_wait") for stack in stacks.idle)
+    assert stacks.idle
+
+
+@slow
+def test_job_control_stops_and_continues_the_target(tmp_path):
+    with started(tmp_path, [builds.witness(), "storm"]) as process:
+        argv = agent_argv("--idle", "--pid", process.pid, frequency=FAST)
+        with subprocess.Popen(argv, stdout=subprocess.DEVNULL, cwd=tmp_path) as sampling:
+            eventually(lambda: _sampler_of(sampling.pid))
+            target = psutil.Process(process.pid)
+            for _ in range(20):
+                process.send_signal(signal.SIGSTOP)
+                assert os.waitid(os.P_PID, process.pid, os.WSTOPPED).si_status == signal.SIGSTOP
+                before = target.cpu_times()
+                time.sleep(0.03)
+                assert sum(target.cpu_times()) - sum(before) < 0.025
+                process.send_signal(signal.SIGCONT)
+                time.sleep(0.01)
+            _assert_no_signal_was_lost(process)
+        assert sampling.returncode == 0
+
+
+@slow
+def test_random_kills_leave_the_target_running_and_lose_no_signal(tmp_path):
+    chance = random.Random(6)
+    with started(tmp_path, [builds.witness(), "storm"]) as process:
+        for _ in range(KILLS):
+            parent = _fork_agent(tmp_path, process.pid)
+            sampler = eventually(lambda parent=parent: _sampler_of(parent.pid))
+            time.sleep(chance.uniform(0.005, 0.03))
+            for victim in chance.choice(
+                [[parent], [sampler], [parent, sampler], [sampler, parent]]
+            ):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    victim.kill()
+            _assert_every_thread_goes_on(process.pid)
+            parent.kill()
+            parent.join()
+        _assert_no_signal_was_lost(process)
+
+
+@slow
+def test_a_stopped_sampler_does_not_keep_the_target(tmp_path):
+    with started(tmp_path, [builds.witness(), "storm"]) as process:
+        parent = _fork_agent(tmp_path, process.pid)
+        for _ in range(3):
+            sampler = eventually(lambda: _sampler_of(parent.pid))
+            time.sleep(0.05)
+            with contextlib.suppress(psutil.NoSuchProcess):
+                sampler.suspend()
+            _assert_every_thread_goes_on(process.pid)
+        _assert_no_signal_was_lost(process)
+        parent.join()
+        assert parent.exitcode == 0
+
+
+def _fork_agent(folder, pid):
+    def become_agent():
+        sys.argv[1:] = ["--pid", str(pid), "-F", "9999", "-o", str(folder / "run.unikprof")]
+        main()
+
+    parent = multiprocessing.get_context("fork").Process(target=become_agent)
+    parent.start()
+    return parent
+
+
+def _sampler_of(pid):
+    for child in psutil.Process(pid).children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if child.name() == PROCESS_NAME:
+                return child
+    return None
+
+
+def _assert_every_thread_goes_on(pid):
+    def cpu_times():
+        files = sorted(Path(f"/proc/{pid}/task").glob("*/schedstat"))
+        return [int(file.read_text().split()[0]) for file in files]
+
+    goals = [cpu_time + 2_000_000 for cpu_time in cpu_times()]
+    eventually(lambda: all(map(operator.gt, cpu_times(), goals)), seconds=10)
+
+
+def _assert_no_signal_was_lost(process):
+    process.terminate()
+    sent, received = map(int, process.stdout.read().split())
+    assert sent == received > 0

@@ -1,0 +1,103 @@
+"""Samples Linux processes at 999 Hz, beside `perf record --call-graph dwarf` and a C ptrace loop.
+
+Usage: python -m tests.benchmarks.process [slowdown | same-cpu | other-cpu | stacks]...
+"""
+
+import os
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.agent.targets.process import builds
+from tests.agent.targets.process.runs import RECORDING, Stacks, agent_argv, run
+from tests.guests import GUESTS
+from tests.guests.catalogue import C_SPLIT
+
+HERE = Path(__file__).parent
+FREQUENCY = 999
+ROUNDS = 7
+PERF = ("perf", "record", "-q", "-N", "-F", FREQUENCY, "--call-graph", "dwarf", "-o", "perf.data")
+_ROOTS = ("_start", "clone3", "__clone3", "__GI___clone3")
+
+
+def slowdown(folder, tool_cpu=None, target_cpu=None):
+    """The time that a busy process loses, above what it loses alone. Interleaved, medians."""
+    stopwatch = builds.compile_c(HERE / "stopwatch.c", "stopwatch")
+    tools = {
+        "alone": (),
+        "C floor": (builds.compile_c(HERE / "ptrace_floor.c", "ptrace_floor"), FREQUENCY),
+        "unikprof": agent_argv("--", frequency=FREQUENCY),
+        "perf": (*PERF, "--"),
+    }
+    target = [*_on(target_cpu), stopwatch, 0.3, 0.5]
+    losses = {name: [] for name in tools}
+    for _ in range(ROUNDS):
+        for name, tool in tools.items():
+            losses[name].append(float(_must(folder, [*_on(tool_cpu), *tool, *target])))
+    alone = statistics.median(losses.pop("alone"))
+    slowed = {name: statistics.median(shares) - alone for name, shares in losses.items()}
+    print(f"Slowdown, above the {alone:.2%} that the process loses alone")
+    for name, share in slowed.items():
+        spread = f"{min(losses[name]) - alone:.2%} to {max(losses[name]) - alone:.2%}"
+        print(f"  {name:9} {share:6.2%}  ({spread})")
+    for rival in ("C floor", "perf"):
+        print(f"  unikprof / {rival}: {slowed['unikprof'] / slowed[rival]:.2f}")
+
+
+def stacks(folder):
+    """Complete stacks, the worst error in a known split, and the size of the recording."""
+    programs = {
+        "C": ([builds.scenes(), "split", 3], C_SPLIT),
+        **{
+            name: ([*builds.ocaml_argv(name), rounds], GUESTS[name].split)
+            for version in (4, 5)
+            for name, rounds in (
+                (f"ocaml{version}-split", 3000),
+                (f"ocaml{version}-torture", 10**5),
+            )
+        },
+    }
+    print(f"{'':15} samples  complete    perf's  split error     bytes  perf's / ours")
+    for name, (command, split) in programs.items():
+        _must(folder, agent_argv("--", *command, frequency=FREQUENCY))
+        ours, size = Stacks(folder / RECORDING), (folder / RECORDING).stat().st_size
+        _must(folder, [*PERF, "--", *command])
+        errors = [100 * abs(ours.share(function) - share) for function, share in split.items()]
+        error = f"{max(errors):.1f} points" if errors else ""
+        print(
+            f"{name:15} {ours.count:7} {ours.complete_share:9.2%} {_perf_complete(folder):9.2%} "
+            f"{error:>12} {size:9,} {(folder / 'perf.data').stat().st_size / size:14,.0f}"
+        )
+
+
+def _perf_complete(folder):
+    """The share of perf's stacks that reach the function where a thread begins."""
+    script = _must(folder, ["perf", "script", "--no-inline", "-F", "ip,sym", "--max-stack", 4096])
+    found = [stack.split() for stack in script.split("\n\n") if stack.strip()]
+    return sum(any(root in words[-4:] for root in _ROOTS) for words in found) / len(found)
+
+
+def _on(cpu):
+    return () if cpu is None else ("taskset", "-c", cpu)
+
+
+def _must(folder, argv):
+    return run(folder, argv, check=True).stdout
+
+
+def main():
+    first, *_, last = sorted(os.sched_getaffinity(0)) * 2
+    parts = {
+        "slowdown": slowdown,
+        "same-cpu": lambda folder: slowdown(folder, first, first),
+        "other-cpu": lambda folder: slowdown(folder, first, last),
+        "stacks": stacks,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        for part in sys.argv[1:] or ("slowdown", "stacks"):
+            parts[part](Path(folder))
+
+
+if __name__ == "__main__":
+    main()
