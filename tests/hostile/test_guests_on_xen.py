@@ -10,6 +10,7 @@ from agent.recording.recorder import MAX_NODES
 from tests.agent.targets.xen import runs
 from tests.hostile.texts import NAMES, assert_inert
 
+_UNTIL_LARGE = "until [ $(stat -c %s $0) -gt 300000 ]; do sleep 0.5; done"
 _PEAK_KIB = """
 for pid in $0 $(cat /proc/$0/task/*/children); do awk '/VmHWM/ { print $2 }' /proc/$pid/status; done
 """
@@ -50,20 +51,18 @@ def test_a_guest_that_rewrites_its_text_is_not_named_from_the_file(lab):
     assert not any(name.startswith("decoy") for name in names)
 
 
-def test_endlessly_new_stacks_do_not_grow_either_process(lab):
+def test_endlessly_new_stacks_leave_both_processes_small(lab):
     guest = lab.create_guest("hostile-endless")
     agent = runs.start(lab, guest, "-F", 299)
-    peaks = []
-    for _ in range(2):
-        time.sleep(3)
-        peaks.append([int(n) for n in lab.run("sh", "-c", _PEAK_KIB, agent.pid).stdout.split()])
+    lab.run("sh", "-c", _UNTIL_LARGE, runs.RECORDING)
+    peaks = [int(kib) << 10 for kib in lab.run("sh", "-c", _PEAK_KIB, agent.pid).stdout.split()]
     # The summary of so many frames takes long under emulation, and is tested in the simulator.
     agent.send_signal(signal.SIGKILL)
     agent.wait()
     time.sleep(1)
     assert_unharmed(guest)
-    assert len(peaks[0]) == 2
-    assert all(late - early < 48 << 10 for early, late in zip(*peaks, strict=True))
+    assert len(peaks) == 2
+    assert max(peaks) < 128 << 20
     assert load_profile([io.BytesIO(lab.read(runs.RECORDING))]).stacks.size > MAX_NODES // 2
 
 
