@@ -8,7 +8,7 @@ PACKAGES := agent hypercall sim symbolize
 BUILD_DEBS := gcc libc6-dev python3-dev python3-venv
 TEST_DEBS := binutils chromium cpio fonts-dejavu-core g++ git golang-go libdevel-nytprof-perl \
 	liblwt-ocaml-dev libxen-dev linux-perf llvm mmdebstrap ocaml-findlib ocaml-nox \
-	qemu-system-x86 systemd xz-utils
+	openssl qemu-system-x86 systemd xz-utils
 
 PREFIX := /opt/unikprof
 BINDIR := /usr/local/bin

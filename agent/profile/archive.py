@@ -13,6 +13,7 @@ from agent.profile.load import load_profile
 from agent.profile.model import Profile
 from agent.profile.moments import Moment, resolve_range
 from agent.profile.selection import Selection
+from agent.profile.shortlist import shortlist
 from agent.recording.blocks import SUFFIX
 from agent.recording.survey import Outline, outline
 
@@ -20,16 +21,17 @@ from agent.recording.survey import Outline, outline
 def load_paths(paths: Sequence[Path], selection: Selection) -> tuple[Profile, Selection]:
     """Also gives the selection to apply, with its times fixed as they were for choosing files."""
     sources: list[Path | BinaryIO] = []
-    windows: dict[str, Outline | None] = {}
+    found: list[str] = []
     directories = []
     for path in dict.fromkeys(paths):
         if str(path) == "-":
             sources.append(sys.stdin.buffer)
         elif path.is_dir():
             directories.append(str(path))
-            windows |= {file: outline(file) for file in _recordings_below(path)}
+            found += _recordings_below(path)
         else:
             sources.append(path)
+    windows = {file: outline(file) for file in shortlist(found, selection)}
     readable = {file: window for file, window in windows.items() if window}
     if directories and not readable:
         raise AgentError(f"there is no {SUFFIX} recording below {', '.join(directories)}")

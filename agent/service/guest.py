@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from agent.errors import AgentError
 from agent.recording.facts import Header
+from agent.recording.layout import Place
 from agent.recording.modules import Module
 from agent.service.calendar import Calendar
 from agent.service.config.settings import GuestSettings
 from agent.service.figures import GuestFigures
-from agent.service.layout import Place
 from agent.service.pulls import Pull
 from agent.service.store import Store
 from agent.service.windows import Opening, Piece, Window, remembering

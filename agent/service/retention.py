@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from agent.service import layout
-from agent.service.layout import Place
+from agent.recording import layout
+from agent.recording.layout import Place
 from agent.units import SECOND
 
 # A week of many guests is too much for one go: the main loop must keep turning.

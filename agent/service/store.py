@@ -10,10 +10,10 @@ from typing import BinaryIO
 
 from agent.errors import AgentError
 from agent.folders import make_exclusive
+from agent.recording import layout
 from agent.recording.facts import Header
-from agent.service import layout
+from agent.recording.layout import Place
 from agent.service.config.settings import ConfigError
-from agent.service.layout import Place
 from agent.service.push.outbox import Outbox
 from agent.service.retention import Retention
 from agent.service.systemd.journal import Trouble

@@ -19,9 +19,9 @@ from unittest import mock
 
 import psutil
 
+from agent.recording import layout
 from agent.sampling.samplers import Samplers, Sampling
 from agent.sampling.weights import Weigher
-from agent.service import layout
 from agent.service.daemon import Daemon
 from agent.service.windows import Opening, Window
 from agent.units import SECOND

@@ -11,8 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from agent.service import layout
-from agent.service.layout import Place
+from agent.recording import layout
+from agent.recording.layout import Place
 from agent.units import SECOND
 
 # Pyroscope refuses a profile that is older, or that is further ahead of its clock.

@@ -4,8 +4,8 @@ import shutil
 import stat
 from contextlib import contextmanager
 
+from agent.recording import layout
 from agent.recording.survey import outline
-from agent.service import layout
 from agent.service.retention import Retention
 from agent.units import SECOND
 from tests.agent.recordings import STARTED

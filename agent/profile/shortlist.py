@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from agent.profile.moments import resolve_range
 from agent.profile.selection import Selection
+from agent.recording import layout
 from agent.recording.survey import outline
-from agent.service import layout
 from agent.units import SECOND
 
 # The longest window that can be configured, and as much again for one that a stall drew out.

@@ -5,8 +5,8 @@ import pytest
 from agent.profile.archive import load_paths
 from agent.profile.moments import Moment
 from agent.profile.selection import Selection
-from agent.service import layout
-from agent.service.shortlist import shortlist
+from agent.profile.shortlist import shortlist
+from agent.recording import layout
 from agent.units import SECOND
 from tests.agent.recordings import STARTED, make_recording
 
