@@ -23,13 +23,14 @@ OFFLINE_PYTHONS := 3.11 3.13
 
 BENCHMARKS := $(sort $(shell grep -l '^if __name__' tests/benchmarks/*.py))
 
-.PHONY: help demo test quick lint bench install wheel offline archives build clean build-debs test-debs
+.PHONY: help demo test quick lint sanitize bench install wheel offline archives build clean build-debs test-debs
 
 help:
 	@echo 'make demo     profile a simulated guest and draw its flame graph'
 	@echo 'make quick    lint, types and the tests that need no lab'
 	@echo 'make test     lint, types and all tests, on real Xen under QEMU too'
 	@echo 'make bench    every benchmark, which wants an otherwise idle machine'
+	@echo 'make sanitize the compiled modules under AddressSanitizer'
 	@echo 'make install  install into $(PREFIX), with a link in $(BINDIR)'
 	@echo 'make wheel    one wheel in dist/, for Python 3.11 and later'
 	@echo 'make offline  archives in dist/ that install with no pip, network or compiler'
@@ -49,6 +50,9 @@ lint: build $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+sanitize: build $(VENV)/.dev test-debs
+	tests/hostile/sanitize
 
 bench: build $(VENV)/.dev test-debs
 	@for file in $(BENCHMARKS); do \
