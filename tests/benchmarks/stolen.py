@@ -12,14 +12,12 @@ from statistics import median
 
 from tests.agent.targets.xen import runs
 from tests.lab.floor import install_floor
-from tests.lab.lifecycle import open_lab
+from tests.lab.lifecycle import open_steady_lab
 from tests.lab.releases import RELEASES
 
 FREQUENCY = 999
 SECONDS = 2
 ROUNDS = 7
-# dom0's first vCPU is the one that has a host core to itself.
-PINNED = ("taskset", "-c", "0")
 
 _OWN_MEMORY = """
 import psutil, sys
@@ -29,13 +27,13 @@ print(sum(process.memory_full_info().pss for process in (parent, *parent.childre
 
 
 def run_floor(lab, floor, domain):
-    result = json.loads(lab.run(*PINNED, floor, domain.id, FREQUENCY, SECONDS).stdout)
+    result = json.loads(lab.run(floor, domain.id, FREQUENCY, SECONDS).stdout)
     return (result["wall_ns"] - result["cpu_ns"]) / result["samples"]
 
 
 def run_agent(lab, domain):
     """Returns the time stolen for each sample, and the share of ticks taken."""
-    lab.run(*PINNED, *runs.command(domain, "--freq", FREQUENCY, "--duration", SECONDS))
+    lab.run(*runs.command(domain, "--freq", FREQUENCY, "--duration", SECONDS))
     report = runs.report(lab)
     sampling = report["sampling"]
     stolen = (report["duration_ns"] - sampling["cpu_time_ns"]) / sampling["busy_samples"]
@@ -66,8 +64,7 @@ def watch_memory(lab, guest):
 
 if __name__ == "__main__":
     for version in sys.argv[1:] or RELEASES:
-        with open_lab(version) as running:
+        with open_steady_lab(version) as running:
             for name in "c-deep", "ocaml5-torture":
                 compare(running, name)
             watch_memory(running, "ocaml5-split")
-            running.clean_up()

@@ -11,7 +11,7 @@ SOURCES = Path(__file__).parent / "sources"
 
 _HEADERS = ("guest.h", "guest.ld")
 _LINUX_SHIM = ("pvh_boot.S", "linux_syscall.S", "linux_shim.c")
-_OCAML5_PACKAGES = ("ocaml", "ocaml-findlib", "liblwt-ocaml-dev", "gcc", "libc6-dev")
+OCAML5_PACKAGES = ("ocaml", "ocaml-findlib", "liblwt-ocaml-dev", "gcc", "libc6-dev")
 _FREESTANDING = (
     *("-O2", "-g", "-Wall", "-Werror", "-ffreestanding", "-fno-pie", "-fno-stack-protector"),
     *("-mgeneral-regs-only", "-fno-optimize-sibling-calls"),
@@ -51,5 +51,5 @@ def _compile_ocaml(guest: Guest, folder: Path, image: str) -> None:
         *("-o", image),
     ]
     if guest.ocaml == 5:
-        command = debian.command_in(debian.chroot("trixie", _OCAML5_PACKAGES), folder, *command)
+        command = debian.command_in(debian.chroot("trixie", OCAML5_PACKAGES), folder, *command)
     run_tool(*command, cwd=folder)

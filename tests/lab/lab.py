@@ -14,7 +14,7 @@ from tests.lab import product
 from tests.lab.channel import TIMEOUT, Channel, Process
 from tests.lab.domain import Domain, Status
 from tests.lab.image import TESTS_HOME
-from tests.lab.machine import DOM0_CPUS, GUEST_CPUS, Machine
+from tests.lab.machine import Machine
 from tests.lab.releases import RELEASES
 
 WORKDIR = "/work"
@@ -23,7 +23,8 @@ _CLEAN_UP = f"""
 xl list | while read -r name id rest; do
     case $id in ID|0) ;; *) xl destroy "$id" ;; esac
 done
-xl vcpu-pin 0 0 {DOM0_CPUS[0]} && xl vcpu-pin 0 1 {DOM0_CPUS[1]} &&
+vcpu=0
+for cpu; do xl vcpu-pin 0 $vcpu "$cpu" || exit; vcpu=$((vcpu + 1)); done
 rm -rf {WORKDIR} /guests && mkdir -m 1777 {WORKDIR} && mkdir /guests
 """
 
@@ -35,6 +36,7 @@ class Lab:
         self.share = machine.share
         """A host folder that dom0 sees as /share."""
         self.qmp = machine.qmp
+        self._cpus = machine.cpus
         self._channel = channel
 
     def start(
@@ -87,7 +89,7 @@ class Lab:
         if known := guests.GUESTS.get(guest):
             config |= {"type": known.type, "memory": known.memory_mib, "vcpus": known.vcpus}
         config |= {"kernel": f"/guests/{image.name}", "on_crash": "destroy", **settings}
-        config.setdefault("cpus", GUEST_CPUS[: config["vcpus"]])
+        config.setdefault("cpus", self._cpus.guests[: config["vcpus"]])
         self.put(image, config["kernel"])
         text = "".join(f"{key} = {json.dumps(value)}\n" for key, value in config.items())
         create = (
@@ -107,7 +109,7 @@ class Lab:
     def clean_up(self) -> None:
         """Kill our commands, destroy all guests, pin dom0 again and empty the working folder."""
         self._channel.reset()
-        self.shell(_CLEAN_UP, cwd="/")
+        self.run("sh", "-c", _CLEAN_UP, "sh", *self._cpus.dom0, cwd="/")
 
     def install(self, wheel: Path | None = None) -> None:
         """Replace dom0's unikprof with a wheel, or with the work tree, and its tests with ours."""

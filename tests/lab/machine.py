@@ -10,6 +10,7 @@ import tempfile
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from tests.cache import BUILD
 from tests.lab.channel import Channel
@@ -18,26 +19,35 @@ from tests.lab.errors import LabError
 from tests.lab.image import build_image
 from tests.lab.releases import Release
 
-GUEST_CPUS = ("0", "1")
-DOM0_CPUS = ("2", "3")
+
+class Cpus(NamedTuple):
+    """The physical CPUs of guests, and those of dom0, which has a vCPU pinned to each."""
+
+    guests: tuple[str, ...]
+    dom0: tuple[str, ...]
+
+
+ROOMY = Cpus(("0", "1"), ("2", "3"))
+# For timings. Xen makes its CPUs wait for each other, so each needs a host core to itself.
+STEADY = Cpus(("0",), ("1",))
 
 # With SMAP, SMEP or five-level paging, a PV dom0 crashes at once under emulation.
-_HARDWARE = "-accel tcg,thread=multi -cpu max,-smap,-smep,-la57 -smp 4 -m 3072"
-_XEN_OPTIONS = (
-    "console=com1 guest_loglvl=all dom0_mem=2048M,max:2048M dom0_max_vcpus=2"
-    " spec-ctrl=no xpti=false"
-)
+_HARDWARE = "-accel tcg,thread=multi -cpu max,-smap,-smep,-la57 -m 3072"
+_XEN_OPTIONS = "console=com1 guest_loglvl=all dom0_mem=2048M,max:2048M spec-ctrl=no xpti=false"
 _LINUX_OPTIONS = "console=hvc0 mitigations=off quiet"
 
 
 class Machine:
-    def __init__(self, folder: Path, qemu: subprocess.Popen | None = None) -> None:
+    def __init__(
+        self, folder: Path, qemu: subprocess.Popen | None = None, cpus: Cpus = ROOMY
+    ) -> None:
+        self.cpus = cpus
         self.folder = folder
         self.share = folder / "share"
         self._qemu = qemu
 
     @classmethod
-    def start(cls, release: Release, *, persistent: bool = False) -> "Machine":
+    def start(cls, release: Release, cpus: Cpus, *, persistent: bool = False) -> "Machine":
         """Start QEMU. Unless it is persistent, it dies with this process."""
         image = build_image(release)
         # Not under build/, because the path of a Unix socket has room for 107 bytes only.
@@ -46,14 +56,14 @@ class Machine:
         tether = [] if persistent else ["setpriv", "--pdeathsig=KILL"]
         with (folder / "console.log").open("ab") as console:
             qemu = subprocess.Popen(
-                [*tether, *_qemu_command(folder)],
+                [*tether, *_qemu_command(folder, cpus)],
                 cwd=image,
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,
                 start_new_session=True,
             )
-        machine = cls(folder, qemu)
+        machine = cls(folder, qemu, cpus)
         while not machine.is_running():
             if qemu.poll() is not None:
                 raise LabError(f"QEMU did not start:\n{machine.console_tail()}")
@@ -65,9 +75,12 @@ class Machine:
         """Xen spins while it waits for another CPU, for a whole time slice if both share a core."""
         cores = sorted(os.sched_getaffinity(0))
         threads = [cpu["thread-id"] for cpu in self.qmp("query-cpus-fast")]
-        os.sched_setaffinity(threads[int(GUEST_CPUS[0])], cores[:1])
-        os.sched_setaffinity(threads[int(DOM0_CPUS[0])], cores[-1:])
-        with suppress(OSError):  # Only root may favour QEMU's session over the host's other work.
+        os.sched_setaffinity(threads[int(self.cpus.guests[0])], cores[:1])
+        os.sched_setaffinity(threads[int(self.cpus.dom0[0])], cores[-1:])
+        # QEMU's main thread fires the emulated timers, so it must not wait behind a busy CPU.
+        os.sched_setaffinity(pid, cores[-1:])
+        with suppress(OSError):  # Only root may favour QEMU over the host's other work.
+            os.sched_setscheduler(pid, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
             Path(f"/proc/{pid}/autogroup").write_text("-10")
 
     def is_running(self) -> bool:
@@ -123,11 +136,12 @@ class Machine:
         return connection
 
 
-def _qemu_command(folder: Path) -> list[str]:
+def _qemu_command(folder: Path, cpus: Cpus) -> list[str]:
     command = [
         *("qemu-system-x86_64", *_HARDWARE.split(), "-nodefaults", "-no-reboot"),
         *("-display", "none", "-serial", "stdio", "-qmp", f"unix:{folder}/qmp,server=on,wait=off"),
-        *("-kernel", "xen", "-append", _XEN_OPTIONS),
+        *("-smp", str(len(cpus.guests + cpus.dom0))),
+        *("-kernel", "xen", "-append", f"{_XEN_OPTIONS} dom0_max_vcpus={len(cpus.dom0)}"),
         *("-initrd", f"vmlinuz {_LINUX_OPTIONS},initramfs"),
         *("-virtfs", f"local,path={folder}/share,mount_tag=share,security_model=none"),
         *("-virtfs", f"local,path={BUILD},mount_tag=build,security_model=none,readonly=on"),

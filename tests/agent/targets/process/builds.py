@@ -6,7 +6,7 @@ from pathlib import Path
 from tests import debian
 from tests.cache import cached, run_tool
 from tests.guests import GUESTS
-from tests.guests.builder import _OCAML5_PACKAGES
+from tests.guests.builder import OCAML5_PACKAGES
 from tests.guests.builder import SOURCES as GUEST_SOURCES
 
 SOURCES = Path(__file__).parent / "programs"
@@ -65,4 +65,4 @@ def ocaml_argv(guest_name: str) -> list[Path | str]:
 
 
 def _ocaml5_root() -> Path:
-    return debian.chroot("trixie", _OCAML5_PACKAGES)
+    return debian.chroot("trixie", OCAML5_PACKAGES)
