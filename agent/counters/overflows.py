@@ -24,6 +24,10 @@ class XenoprofUnavailableError(AgentError):
     """The message is a clause that says why."""
 
 
+class XenoprofInUseError(AgentError):
+    """Someone else has it, for now."""
+
+
 def require_xenoprof(xen: Xen) -> bool:
     """Changes nothing, and so cannot tell if it knows the CPU. Says whether it is in use."""
     try:
@@ -44,7 +48,7 @@ def _why_absent(xen: Xen) -> str:
 def claim_xenoprof(xen: Xen) -> Claim:
     claim = ownership.acquire(xen, ownership.XENOPROF)
     if claim is None:
-        raise AgentError(_IN_USE)
+        raise XenoprofInUseError(_IN_USE)
     return claim
 
 
@@ -61,7 +65,7 @@ def probe(xen: Xen) -> Profiler:
 
 def _initialise(xen: Xen, claim: Claim) -> Profiler:
     if xenoprof.in_use(xen):
-        raise AgentError(_IN_USE)
+        raise XenoprofInUseError(_IN_USE)
     ownership.arm(claim)
     try:
         profiler = Profiler(xen)

@@ -37,11 +37,12 @@ def make_plan(
     # vPMU comes first, since whoever set its mode to `all` meant it to be used.
     try:
         vpmu.require_mode_all(xen)
-        if not addresses:
-            return Plan(domains, events, duration, vpmu.readers_for(xen, domains))
-        otherwise = "vPMU cannot tell whose a sample is, but `stat --event` counts with it"
     except vpmu.VpmuUnavailableError as reason:
         otherwise = f"`stat --event` can also count with vPMU, but {reason}"
+    else:
+        if not addresses:
+            return Plan(domains, events, duration, _vpmu_readers(xen, domains))
+        otherwise = "vPMU cannot tell whose a sample is, but `stat --event` counts with it"
     try:
         profiler = overflows.probe(xen)
     except overflows.XenoprofUnavailableError as reason:
@@ -54,3 +55,10 @@ def make_plan(
         raise AgentError(f"xenoprof samples at most {xenoprof.MAX_DOMAINS} guests at once")
     overflows.counters_for(profiler, events)
     return Plan(domains, events, duration)
+
+
+def _vpmu_readers(xen: Xen, domains: Sequence[Domain]) -> dict[int, int]:
+    try:
+        return vpmu.readers_for(xen, domains)
+    except vpmu.VpmuUnavailableError as reason:
+        raise AgentError(f"cannot count with vPMU: {reason}") from None

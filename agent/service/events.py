@@ -9,8 +9,9 @@ from functools import reduce
 from agent.counters import sources
 from agent.counters.counting import Counting, start_counting
 from agent.counters.events import parse_events
+from agent.counters.overflows import XenoprofInUseError
 from agent.counters.plan import make_plan
-from agent.counters.report import Report
+from agent.counters.report import SIMULATED, Report
 from agent.errors import AgentError
 from agent.recording.facts import Batch, Tally
 from agent.recording.modules import Module
@@ -38,6 +39,9 @@ class EventFeed:
             raise ConfigError(f"xen_syms: {error}") from error
         try:
             self._plan = make_plan(xen, (), events, addresses=True)
+        except XenoprofInUseError:
+            # It will pass, and systemd does not restart us after a fault in the configuration.
+            raise
         except AgentError as error:
             raise ConfigError(f"events: {error}") from error
         self._guests: list[Guest] = []
@@ -98,6 +102,7 @@ class EventFeed:
         try:
             if guest.header is None:
                 self._begin(guest, report.start)
+            self._remember_notes(guest, report)
             gap = report.gap + report.start - guest.position
             whole, sink = replace(report, start=guest.position, gap=gap), _Collector()
             sources.feed(sink, whole, guest.domain.id, self._plan.events, guest.position)
@@ -105,7 +110,8 @@ class EventFeed:
             guest.figures.gap_time += gap
             for figure, value in report.figures.items():
                 if figure.domain == guest.domain.id:
-                    guest.figures.counters[figure.name, figure.unit, figure.label] += value
+                    label = SIMULATED if report.simulated else figure.label
+                    guest.figures.counters[figure.name, figure.unit, label] += value
             guest.ending = report.endings.get(guest.domain.id)
         except Exception as error:
             guest.fail(error)
@@ -119,6 +125,13 @@ class EventFeed:
         guest.begin(replace(header, notes=(*header.notes, *notes)), sink.modules, start)
         guest.figures.rate = 0
         log.info("Profiling %s on %s", guest, ", ".join(header.events))
+
+    def _remember_notes(self, guest: Guest, report: Report) -> None:
+        """A report gives a note once, but it holds for every later window too."""
+        assert guest.header
+        if new := [note for note in report.notes if note not in guest.header.notes]:
+            guest.header = replace(guest.header, notes=(*guest.header.notes, *new))
+            log.warning("%s: %s", guest, " ".join(new))
 
     def _fail_all(self, error: Exception) -> None:
         for guest in self._guests:

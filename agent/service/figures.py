@@ -66,5 +66,7 @@ class Figures:
             self.of(name).seen = now
         for name, figures in list(self.guests.items()):
             figures.profiled = name in profiled
+            if not figures.profiled:
+                figures.rate = 0
             if now - figures.seen > _REMEMBERED_FOR:
                 del self.guests[name]

@@ -1,6 +1,7 @@
 """Reads the configuration file, and refuses a wrong key or value with its name and a likely fix."""
 
 import difflib
+import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping
@@ -93,6 +94,7 @@ def read_settings(file: Path, directory: Path = DEFAULT_DIRECTORY) -> Settings:
         settings = _settings(_read_toml(file), file.absolute().parent, directory)
         _check_sampling(settings)
         _check_listener(settings)
+        _check_files(settings)
         if settings.push:
             _check_push(settings.push, settings.window)
     except (ValueError, ConfigError) as error:
@@ -203,6 +205,9 @@ def _check_sampling(settings: Settings) -> None:
 def _check_listener(settings: Settings) -> None:
     if bool(settings.cert_file) != bool(settings.key_file):
         raise ValueError("cert_file and key_file go together. Give both, or neither")
+    for host in settings.allowed_hosts:
+        if "/" in host or host.count(":") == 1:
+            raise ValueError(f"allowed_hosts: leave the scheme and the port out of {host}")
     if settings.token_file:
         read_secret(settings.token_file, "token_file")
     elif settings.listen and not is_loopback(settings.listen.host):
@@ -210,6 +215,14 @@ def _check_listener(settings: Settings) -> None:
             f"listen: {settings.listen} can be reached from other machines, so it needs a token. "
             "Put one in a file, and name that with token_file"
         )
+
+
+def _check_files(settings: Settings) -> None:
+    files = {key: getattr(settings, key) for key in ("cert_file", "key_file", "xen_syms")}
+    files["push.ca_file"] = settings.push and settings.push.ca_file
+    for key, file in files.items():
+        if file and not (file.is_file() and os.access(file, os.R_OK)):
+            raise ValueError(f"{key}: cannot read {file}. Check its path")
 
 
 def _check_push(push: PushSettings, window: int) -> None:

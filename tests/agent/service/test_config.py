@@ -134,6 +134,8 @@ def test_other_spellings(read, line, field, value):
         ('listen = "0.0.0.0:9464"', "needs a token"),
         ('listen = "[::]:9464"', "needs a token"),
         ('cert_file = "secret"', "go together"),
+        ('cert_file = "nowhere"\nkey_file = "secret"', "cert_file: cannot read"),
+        ('allowed_hosts = ["xen1.example.org:9464"]', "leave the scheme and the port out"),
         ("[push]\ntenant = 7", "push.url: it is missing"),
         ('[push]\nurl = "store:4040"', "push.url: expected the address"),
         ('[push]\nurl = "http://store.invalid"\ntoken_file = "secret"', "in the clear"),

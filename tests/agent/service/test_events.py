@@ -17,7 +17,7 @@ def test_events_replace_the_timer_and_reach_windows_and_metrics(harness):
     profile = harness.profile()
     assert (profile.events, web.pauses) == (["cycles"], 0)
     assert any("50,000,000 cycles" in note for note in profile.notes)
-    sampled = metrics("counted_total", domain="web", counter="cycles", how="sampled")
+    sampled = metrics("counted_total", domain="web", counter="cycles", how="simulated")
     assert sampled == sum(row.weight for row in profile.iter_samples()) > 0
     assert metrics("counted_seconds_total", counter="running") == pytest.approx(2, rel=0.05)
 
