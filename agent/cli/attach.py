@@ -10,6 +10,7 @@ import click
 from agent.cli.interrupts import Interrupts
 from agent.cli.messages import say, warn
 from agent.cli.selection import Selection
+from agent.errors import AgentError
 from agent.hosts import Simulation, open_xen, samplers_for
 from agent.profile.figures import length_of_time
 from agent.recovery import recover
@@ -85,7 +86,14 @@ def _attach_process(
     with open_process(selection.pid, selection.command, images, idle) as process:
         if selection.command:
             interrupts.forward = process.forward_signal
-        yield Attached([process])
+        if interrupts():
+            raise click.Abort
+        try:
+            yield Attached([process])
+        except AgentError as error:
+            if selection.command:
+                warn(f"sampling has ended, and the command runs on: {error}")
+            raise
     if process.exit_status:
         raise click.exceptions.Exit(process.exit_status)
 

@@ -1,5 +1,6 @@
 """Where a run goes: always into a recording, and from there into the format that was asked for."""
 
+import os
 import re
 import sys
 import tempfile
@@ -48,6 +49,12 @@ class Outputs:
     def uses_standard_output(self) -> bool:
         return self._output in (_STANDARD_OUTPUT, "/dev/stdout")
 
+    def reserve_standard_output(self) -> None:
+        """If our data goes there, a command that we launch gets standard error in its place."""
+        if self.uses_standard_output:
+            sys.stdout = os.fdopen(os.dup(1), "w")
+            os.dup2(2, 1)
+
     def open(self, headers: Sequence[Header], files: ExitStack) -> list[list[Writer]]:
         """The writers for each subject. `files` closes what they write to."""
         single_stream = self._output and self._format == RECORDING
@@ -69,13 +76,19 @@ class Outputs:
         if self._format != RECORDING and not self._streamed:
             with ExitStack() as files:
                 FORMATS[self._format].write(profile, self._open_destination(files), self._options)
-        for spool in self._spools:
-            spool.unlink()
-            self.kept.remove((RECORDING, spool))
+        # If the rendering holds only part of the run, the recording is the one whole copy.
+        if not any(run.flaw for run in profile.runs):
+            for spool in self._spools:
+                spool.unlink()
+                self.kept.remove((RECORDING, spool))
         return profile
 
     def _check(self) -> None:
         """Refuses now what would otherwise fail when the run is over."""
+        if self._output == "":
+            raise AgentError("-o is empty. Name a file")
+        if self._output and self._output.endswith(_ENDING) and self._format != RECORDING:
+            raise AgentError(f"{_ENDING} is for recordings. Give {self._format} another ending")
         if self._output == _STANDARD_OUTPUT:
             if sys.stdout.isatty() and (self._format == RECORDING or FORMATS[self._format].binary):
                 raise AgentError(f"{self._format} is not for a terminal. Pipe it, or name a file")
@@ -135,7 +148,7 @@ class Outputs:
 
 
 def _format_by_name(output: str | None) -> str:
-    if output is None:
+    if not output:
         return "html"
     if output == _STANDARD_OUTPUT or output.endswith(_ENDING) or is_stream(Path(output)):
         return RECORDING

@@ -16,6 +16,7 @@ class StackDump:
 
     def __init__(self, header: Header) -> None:
         self._header = header
+        self._notes = list(header.notes)
         self._modules: list[Module] = []
         self._samples: dict[int, Sample] = {}
         self._thread_names: dict[str, str] = {}
@@ -26,6 +27,8 @@ class StackDump:
     def add_facts(self, kind: str, value: Any) -> None:
         if kind == "threads":
             self._thread_names.update(value)
+        elif kind == "note":
+            self._notes.append(value)
 
     def add(self, batch: Batch) -> None:
         self._samples.update((sample.thread, sample) for sample in batch.samples)
@@ -33,7 +36,7 @@ class StackDump:
     def text(self, with_lines: bool) -> list[str]:
         header = self._header
         lines = [f"{header.name} ({header.kind} {header.id}{', simulated' * header.simulated})"]
-        lines += [f"Note: {note}" for note in header.notes]
+        lines += [f"Note: {note}" for note in self._notes]
         threads = range(header.vcpus) if header.kind == "domain" else sorted(self._samples)
         for thread in threads:
             lines += ["", *self._thread_lines(thread, with_lines)]

@@ -34,6 +34,7 @@ class Screen:
         self.live: Live | None = None
         self.reads_keys = False
         self._header = header
+        self._notes = list(header.notes)
         self._totals = LiveTotals([], window)
         self._sort = sort
         self._console = console
@@ -43,7 +44,9 @@ class Screen:
         self._totals.add_module(module)
 
     def add_facts(self, kind: str, value: object) -> None:
-        pass
+        if kind == "note":
+            self._notes.append(str(value))
+            self._unshown += 1
 
     def add(self, batch: Batch) -> None:
         self._totals.add(batch)
@@ -73,7 +76,7 @@ class Screen:
         title = Text(printable(self._header.name) + " (simulated)" * self._header.simulated, "bold")
         if keys:
             title.append("   s: by self   t: by total   q: quit", "dim not bold")
-        notes = [Text(printable(note), "yellow") for note in self._header.notes]
+        notes = [Text(printable(note), "yellow") for note in self._notes]
         lines = [title, Text(self._honesty(sampled)), *notes, Text()]
         taken = sum(len(line.wrap(self._console, self._console.width)) for line in lines)
         return Group(*lines, self._table(entries[: max(height - taken - 1, 1)], sampled))

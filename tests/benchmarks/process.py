@@ -4,6 +4,7 @@ Usage: python -m tests.benchmarks.process [slowdown | same-cpu | other-cpu | sta
 """
 
 import os
+import shutil
 import statistics
 import sys
 import tempfile
@@ -57,6 +58,7 @@ def stacks(folder):
                 (f"ocaml{version}-torture", 10**5),
             )
         },
+        **_strangers(folder),
     }
     print(f"{'':15} samples  complete    perf's  split error     bytes  perf's / ours")
     for name, (command, split) in programs.items():
@@ -69,6 +71,18 @@ def stacks(folder):
             f"{name:15} {ours.count:7} {ours.complete_share:9.2%} {_perf_complete(folder):9.2%} "
             f"{error:>12} {size:9,} {(folder / 'perf.data').stat().st_size / size:14,.0f}"
         )
+
+
+def _strangers(folder):
+    """Real programs that were not written for these tests."""
+    source = folder / "large.ml"
+    source.write_text("".join(f"let f{n} x = List.map (( + ) {n}) x\n" for n in range(6000)))
+    script = "let m = new Map(); for (let i = 0; i < 3e7; i++) m.set(i % 999, String(i))"
+    return {
+        "ocamlopt.opt": (["ocamlopt.opt", "-c", source], {}),
+        "xz": (["sh", "-c", 'exec xz -c "$0" >/dev/null', shutil.which("ocamlopt.opt")], {}),
+        "node": (["node", "--perf-basic-prof", "-e", script], {}),
+    }
 
 
 def _perf_complete(folder):

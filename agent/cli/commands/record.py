@@ -69,6 +69,8 @@ def command(
 
     outputs = Outputs(output, format_name, Options(idle=idle))
     launched = bool(selection.command)
+    if launched:
+        outputs.reserve_standard_output()
     with (
         Interrupts(launched) as stop,
         attach(selection, stop, idle=idle, rival=bool(events)) as attached,

@@ -94,9 +94,6 @@ class Library:
                 }
                 self._told.add(module)
 
-    def forget_sink(self) -> None:
-        self._told.clear()
-
     def is_generated(self, address: int) -> bool:
         module = next((m for m in self._modules if m.start <= address < m.end), None)
         return module is not None and module.label == JIT_LABEL

@@ -49,6 +49,7 @@ class ProcessSubject:
         self._usage = psutil.Process(process.pid)
         self._children_time, self._own_time = 0.0, 0.0
         self._first_times = self._usage.cpu_times()
+        self._live_children_before = self._time_of_live_children()
         self._generated = Generated(process.pid, self._usage.create_time())
         self._library = Library(options, self._generated)
         self._coming: deque[tuple[int, Module]] = deque()
@@ -76,7 +77,6 @@ class ProcessSubject:
 
     def introduce(self, sink: Sink) -> None:
         """A sink hears of a module only with the first sample in it."""
-        self._library.forget_sink()
 
     def deliver(self, sink: Sink, batch: Batch, sampling: Sampling) -> None:
         """Each module goes between the samples from before it was mapped and those from after."""
@@ -141,6 +141,13 @@ class ProcessSubject:
         self._children_time = now.children_user + now.children_system
         self._children_time -= first.children_user + first.children_system
 
+    def _time_of_live_children(self) -> float:
+        """Linux adds a child's time to its parent's only once the child is reaped."""
+        try:
+            return sum(sum(child.cpu_times()[:4]) for child in self._usage.children(recursive=True))
+        except psutil.Error:
+            return 0.0
+
     def _conclude(self, sink: Sink, sampling: Sampling) -> None:
         rows = self._generated.rows(sampling.origin)
         while some := list(islice(rows, _ROWS_A_FACT)):
@@ -150,6 +157,7 @@ class ProcessSubject:
             notes.append(f"Sampling ended early, since the process has {sampling.ending}.")
         if self._options.elf and not self._library.extra_was_found:
             notes.append(self._absent_image())
+        self._children_time += self._time_of_live_children() - self._live_children_before
         if self._children_time > max(_NOTABLE_CHILDREN * self._own_time, _NOTABLE_SECONDS):
             notes.append(
                 f"Its child processes used {self._children_time:.1f} s of CPU time, which is not "

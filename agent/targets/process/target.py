@@ -43,6 +43,7 @@ _RSP, _RIP = 7, 16
 _PATIENCE = cython.declare(cython.longlong, MILLISECOND // 10)
 # For a tick that has no successor to report late stacks, and well short of a stall.
 _LONG_PATIENCE = cython.declare(cython.longlong, 300 * MILLISECOND)
+_PATIENCE_BEFORE_REFRESH = cython.declare(cython.longlong, 10 * MILLISECOND)
 # From taking a thread's CPU to reading the clock.
 _OUR_WAKING = cython.declare(cython.longlong, 3_000)
 _REFUSED_FOR_GOOD = cython.declare(cython.longlong, 200 * MILLISECOND)
@@ -352,6 +353,8 @@ class ProcessTarget(Target):
     def _refresh(self) -> None:
         """Reads the mappings again. Stacks not yet reported are dropped if an image has changed."""
         thread: Thread
+        # A thread that stops late must not then wait while we build an unwind table.
+        self._collect(self.clock.now() + _PATIENCE_BEFORE_REFRESH, False)
         start = self.clock.now()
         changed = self._layout.refresh(self._roster.threads)
         self._landmarks = self._layout.landmarks

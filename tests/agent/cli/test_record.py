@@ -128,6 +128,8 @@ def test_a_32_bit_guest_is_refused(agent):
         ("--simulate -o x.docx", "cannot tell the format of x.docx"),
         ("--simulate -o nowhere/x.html", "folder does not exist"),
         ("--simulate -o . -f html", "is a folder"),
+        ("--simulate -o x.unikprof -f html", "is for recordings"),
+        ("--simulate --output=", "-o is empty"),
         ("--simulate --pid 1", "not several"),
         ("--simulate --period 5", "go with --event"),
     ],

@@ -1,5 +1,6 @@
 """Launching and attaching: what passes through, and what is refused."""
 
+import json
 import os
 import pty
 import signal
@@ -18,6 +19,7 @@ from tests.agent.targets.process.runs import (
 slow = pytest.mark.slow
 
 _SHOW_STATE = """
+import json
 import os
 status = open("/proc/self/status").read().splitlines()
 print([line for line in status if line.startswith(("SigBlk", "Cpus_allowed:", "Umask"))])
@@ -132,3 +134,12 @@ def test_a_wrong_image_is_refused(tmp_path):
     with started(tmp_path, [builds.witness(), "timeout", 1000]) as process:
         message = refusal(tmp_path, "--pid", process.pid, "--elf", builds.loaded_image())
     assert "does not have the code of" in message
+
+
+@pytest.mark.slow
+def test_a_commands_output_stays_out_of_our_data(tmp_path):
+    done = run(
+        tmp_path, [sys.executable, "-m", "agent", "-f", "json", "-o", "-", "--", "echo", "hi"]
+    )
+    assert json.loads(done.stdout)["version"] == 1
+    assert done.stderr.startswith("hi\n")

@@ -1,5 +1,6 @@
 """A process's profile is true, whatever its code and threads do."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -134,6 +135,7 @@ def test_a_program_rebuilt_and_a_library_deleted_since_the_start(tmp_path, prefi
         stacks = record(tmp_path, "--pid", process.pid, "-d", 0.5, prefix=prefix)
     assert stacks.share("_start", "main", "endless_plugin") == 1
     explained = any("was deleted" in note for note in stacks.profile.notes)
+    assert explained == (bool(prefix) or os.geteuid() != 0)
     assert stacks.share("run_plugin", "alpha") == (0 if explained else 1)
 
 
