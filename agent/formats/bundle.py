@@ -11,8 +11,9 @@ from agent.formats import Options
 from agent.formats.perf.data import PerfData
 from agent.formats.perf.elf import Elf
 from agent.formats.perf.store import relative_path, safe_name
-from agent.formats.titles import caveats, title
+from agent.formats.titles import caveats
 from agent.profile.model import Profile
+from agent.profile.summary import title
 from agent.units import SECOND
 
 _INSTRUCTIONS = """

@@ -9,10 +9,11 @@ from typing import Any, BinaryIO
 
 from agent import __version__
 from agent.formats import Options
-from agent.formats.titles import caveats, title
+from agent.formats.titles import caveats
 from agent.formats.tracks import Track, tracks
 from agent.profile.model import Profile
 from agent.profile.numbering import Numbering
+from agent.profile.summary import title
 from agent.profile.view import IDLE, Frame, View
 from agent.text import printable
 from agent.units import MILLISECOND

@@ -7,9 +7,10 @@ from typing import BinaryIO
 
 from agent.formats import Options
 from agent.formats.protobuf import nested, numbers, varint
-from agent.formats.titles import caveats, title
+from agent.formats.titles import caveats
 from agent.profile.model import Context, Profile
 from agent.profile.numbering import Numbering
+from agent.profile.summary import title
 from agent.profile.view import having, root_names
 from agent.recording.code import Location, ModuleInfo
 from agent.recording.facts import CPU_TIME

@@ -6,9 +6,9 @@ from typing import Any, BinaryIO
 
 from agent import __version__
 from agent.formats import Options
-from agent.formats.titles import title
 from agent.formats.tracks import Track, tracks
 from agent.profile.model import Profile
+from agent.profile.summary import title
 from agent.profile.view import Frame, View
 from agent.text import printable
 

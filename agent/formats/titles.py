@@ -6,10 +6,6 @@ from agent.profile.model import Profile, Thread
 from agent.text import printable
 
 
-def title(profile: Profile) -> str:
-    return printable(", ".join(profile.names)) + _mark(profile)
-
-
 def track_title(profile: Profile, name: str, thread: Thread, event: int) -> str:
     """For one event's samples on one vCPU or thread."""
     event_name = f", {profile.events[event]}" if len(profile.events) > 1 else ""

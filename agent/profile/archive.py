@@ -41,7 +41,8 @@ def load_paths(paths: Sequence[Path], selection: Selection) -> tuple[Profile, Se
     profile = load_profile(sources)
     if unreadable := [file for file in windows if file not in readable]:
         note = f"Skipped {counted(len(unreadable), 'file')} with no header, such as {unreadable[0]}"
-        profile.runs[0].facts.append(("note", note))
+        for run in profile.runs:
+            run.facts.append(("note", note))
     return profile, selection
 
 

@@ -43,8 +43,9 @@ def name_anew(
         if found or info in main:
             names = Names(found, symbol_files if info in main else ())
             locations = _renamed(locations, info, _module(info, names, found), lines)
-    first = replace(profile.runs[0], facts=[*profile.runs[0].facts, *(("note", n) for n in notes)])
-    return with_locations(replace(profile, runs=[first, *profile.runs[1:]]), locations)
+    # On every run, since a selection may drop some.
+    runs = [replace(run, facts=[*run.facts, *(("note", n) for n in notes)]) for run in profile.runs]
+    return with_locations(replace(profile, runs=runs), locations)
 
 
 def recorded_image(module: ModuleInfo, debug_dirs: Sequence[Path] = ()) -> Image | None:

@@ -188,11 +188,8 @@ class Profile:
 
     def iter_samples(self, idle: bool = False) -> Iterator[Row]:
         """In time order. Idle samples are included only on request."""
-        return self.rows(self.samples, idle)
-
-    def rows(self, samples: Samples, idle: bool) -> Iterator[Row]:
         started, contexts = self.started, self.contexts
-        for time, weight, context, stack in zip(*samples, strict=True):
+        for time, weight, context, stack in zip(*self.samples, strict=True):
             thread, event, is_idle, end = contexts[context]
             if idle or not is_idle:
                 yield Row(time - started, thread, weight, event, is_idle, end, stack)

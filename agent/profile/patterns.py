@@ -4,6 +4,11 @@ import re
 from collections.abc import Iterable
 
 
+def is_marker(pattern: str) -> bool:
+    """Such as `[xen]`, which as a regular expression would match nearly every name."""
+    return bool(re.fullmatch(r"\[[^\]]+\]", pattern))
+
+
 def matching(pattern: str, names: Iterable[str]) -> set[str]:
     """The name itself if it is one, or else those that contain the text or the regular expression.
 
@@ -12,6 +17,8 @@ def matching(pattern: str, names: Iterable[str]) -> set[str]:
     names = set(names)
     if pattern in names:
         return {pattern}
+    if is_marker(pattern):
+        return {name for name in names if pattern in name}
     try:
         search = re.compile(pattern).search
     except re.error:

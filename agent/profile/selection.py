@@ -11,7 +11,7 @@ from agent.profile import kernels
 from agent.profile.figures import date, length_of_time
 from agent.profile.model import Profile, Run, Samples, Stretch
 from agent.profile.moments import Moment, resolve_range
-from agent.profile.patterns import matching
+from agent.profile.patterns import is_marker, matching
 from agent.profile.view import having, subset
 
 
@@ -91,6 +91,9 @@ def _of_events(profile: Profile, events: Sequence[str]) -> Profile:
 
 def _by_function(profile: Profile, patterns: Sequence[str], keep: bool) -> Profile:
     names = [location.name for location in profile.locations]
+    for pattern in patterns:
+        if is_marker(pattern) and not matching(pattern, names):
+            raise AgentError(f"{pattern} is not a function, and only functions select stacks")
     matched = set().union(*(matching(pattern, names) for pattern in patterns))
     by_node = kernels.inherit(profile.stacks, array("I", [name in matched for name in names]))
     indexes = kernels.where(

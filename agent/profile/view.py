@@ -1,13 +1,13 @@
 """Stacks as they are shown: by function, and under the roots that say what is special."""
 
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import NamedTuple
 
 from agent.profile import kernels, roles
-from agent.profile.model import Context, Profile, Row, Samples
+from agent.profile.model import Context, Profile, Samples
 from agent.profile.numbering import Numbering
 from agent.recording.code import XEN, Function, Line, Location
 from agent.recording.tree import Column, Tree
@@ -45,9 +45,6 @@ class View:
     def stack(self, stack: int) -> list[int]:
         """Indexes into `frames`, root first."""
         return self.tree.path(stack)[::-1]
-
-    def iter_samples(self) -> Iterator[Row]:
-        return self.profile.rows(self.samples, idle=True)
 
     def node_frames(self) -> Column:
         """The frame of each node."""

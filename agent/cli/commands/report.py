@@ -66,7 +66,7 @@ def command(
 
     options = Options(**{name: rest.pop(name) for name in Options.__annotations__})
     format_name = choose_format(format_name, output, _FORMAT_NAMES)
-    if _report_trace(sources, format_name, output, options):
+    if _report_trace(sources, format_name, output, options, filtered=any(rest.values())):
         return
     _check_tables(format_name, options)
     profile, selection = load_paths(sources, selection_from(**rest))
@@ -89,14 +89,22 @@ def command(
 
 
 def _report_trace(
-    sources: tuple[Path, ...], format_name: str, output: str | None, options: Options
+    sources: tuple[Path, ...],
+    format_name: str,
+    output: str | None,
+    options: Options,
+    filtered: bool,
 ) -> bool:
     """True if the source was an Lwt trace, which is now reported."""
     from agent.importers import lwt_trace
 
     if len(sources) == 1 and sources[0].is_file() and lwt_trace.is_trace(sources[0]):
+        if filtered:
+            raise AgentError("filters such as --since and --focus do not apply to an Lwt trace")
+        # Before the output is opened, so that a refusal leaves an existing file alone.
+        trace = lwt_trace.load(sources[0], format_name)
         with open_output(output, sources, binary=False) as stream:
-            lwt_trace.report(sources[0], stream, format_name, options.limit)
+            lwt_trace.write(trace, stream, format_name, options.limit)
         return True
     if format_name == "perfetto":
         raise AgentError("perfetto is for one Lwt trace. For a recording, try firefox")

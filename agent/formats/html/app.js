@@ -131,7 +131,8 @@ class App {
   search() {
     const { model, sums } = this;
     const text = byId("search").value;
-    const accepts = matcher(text, this.picked === text);
+    // As a regular expression, a marker such as [xen] would match nearly every name.
+    const accepts = matcher(text, this.picked === text || /^\[[^\]]+\]$/.test(text));
     this.matches = text ? Uint8Array.from(model.frames, (frame) => accepts(frame.name)) : null;
     byId("matched").textContent = "";
     if (this.matches) {

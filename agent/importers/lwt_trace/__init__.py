@@ -7,7 +7,7 @@ from agent.errors import AgentError
 from agent.formats import perfetto
 from agent.importers.lwt_trace import tables
 from agent.importers.lwt_trace.packets import MAGIC, read_ring
-from agent.importers.lwt_trace.tasks import replay
+from agent.importers.lwt_trace.tasks import Trace, replay
 
 FORMATS = ("text", "json", "perfetto")
 
@@ -20,14 +20,18 @@ def is_trace(path: Path) -> bool:
         return file.read(len(MAGIC)) == MAGIC
 
 
-def report(path: Path, stream: BinaryIO, format_name: str, limit: int | None = None) -> None:
-    """`limit` caps the rows of each table in the text report, as in `Options`."""
+def load(path: Path, format_name: str) -> Trace:
+    """Refuses a trace that `write` could not show in this format."""
     if format_name not in FORMATS:
         raise AgentError(
             f"{path} is an Lwt trace, which has no stacks to show as {format_name}; "
             f"use --format with one of {', '.join(FORMATS)}"
         )
-    trace = replay(read_ring(path))
+    return replay(read_ring(path))
+
+
+def write(trace: Trace, stream: BinaryIO, format_name: str, limit: int | None = None) -> None:
+    """`limit` caps the rows of each table in the text report, as in `Options`."""
     if format_name == "text":
         # Every task is listed, unless that would scroll the summary off a terminal.
         tables.write_text(trace, stream, limit if stream.isatty() else limit or 0)

@@ -231,3 +231,10 @@ def test_a_recording_without_a_hash_is_named_only_if_its_addresses_are_code(save
     assert "could not be checked" in report("fits", "--elf", image)["notes"][0]
     with pytest.raises(AgentError, match="has no code at 0x70000010"):
         run("report", "does-not", "--elf", image)
+
+
+def test_a_marker_is_not_taken_for_a_regular_expression(agent):
+    agent("--simulate", "-d", 0.1, "-o", "x.unikprof")
+    result = agent("report", "x.unikprof", "--focus", "[xen]")
+    assert result.status == 1
+    assert "[xen] is not a function" in result.errors

@@ -19,7 +19,7 @@ def render(tmp_path_factory):
     def render(content, format_name="json", limit=None):
         path.write_bytes(content if isinstance(content, bytes) else t.packet(0, content))
         stream = io.BytesIO()
-        lwt_trace.report(path, stream, format_name, limit)
+        lwt_trace.write(lwt_trace.load(path, format_name), stream, format_name, limit)
         text = stream.getvalue().decode()
         return text if format_name == "text" else json.loads(text)
 

@@ -53,6 +53,7 @@ def test_report_reads_an_lwt_trace(tmp_path):
     assert "4 tasks (2 failed, 1 unfinished)" in output_of(*AGENT, "report", tmp_path / "trace.ctf")
 
 
+@pytest.mark.xen("4.20")
 def test_a_real_guest_streams_to_the_perf_of_the_user_who_ran_sudo(lab, tmp_path):
     guest, perf = lab.create_guest("c-split"), Perf(tmp_path)
     options = ("--domain", guest.name, "-F", "199", "-d", "3", "--format", "perf", "-o", "-")

@@ -41,7 +41,7 @@ def test_perfetto_imports_every_slice_without_an_error(perfetto_url, tmp_path):
 
     (tmp_path / "trace.ctf").write_bytes(t.packet(0, [*t.SERVER, t.label(100_000, 0, '"<b>\n')]))
     stream = io.BytesIO()
-    lwt_trace.report(tmp_path / "trace.ctf", stream, "perfetto")
+    lwt_trace.write(lwt_trace.load(tmp_path / "trace.ctf", "perfetto"), stream, "perfetto")
     (tmp_path / "trace.json").write_bytes(stream.getvalue())
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
