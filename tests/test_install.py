@@ -15,7 +15,8 @@ def test_it_simulates_once_installed(tmp_path, source):
     if source == "wheel":
         requirement = f"{build_wheel()}[sim]"
     else:
-        requirement = f"unikprof[sim] @ git+{REPOSITORY.as_uri()}"
+        # Debian 12's pip takes a URL with no host for a path.
+        requirement = f"unikprof[sim] @ git+file://localhost{REPOSITORY}"
     run_tool(sys.executable, "-m", "venv", tmp_path / "venv")
     run_tool(tmp_path / "venv/bin/pip", "install", requirement)
     command = [tmp_path / "venv/bin/unikprof-agent", "--simulate", "--duration", "1"]

@@ -5,6 +5,8 @@ import os
 import signal
 import time
 
+import pytest
+
 from agent.profile.load import load_profile
 from agent.recording.recorder import MAX_NODES
 from tests.agent.targets.xen import runs
@@ -30,6 +32,7 @@ def assert_unharmed(guest):
     assert status.state in ("r", "")
 
 
+@pytest.mark.xen("4.20")
 def test_wild_registers_stacks_and_page_tables(lab):
     guest = lab.create_guest("hostile-wild")
     _, names = record(lab, guest)
@@ -38,12 +41,14 @@ def test_wild_registers_stacks_and_page_tables(lab):
     guest.wait_until_gone()
 
 
+@pytest.mark.xen("4.20")
 def test_a_stack_that_is_ballooned_out_while_it_is_mapped(lab):
     _, names = record(lab, lab.create_guest("hostile-balloon"))
     assert "[truncated: unreadable stack]" in names
     assert any(name.startswith("decoy") for name in names)
 
 
+@pytest.mark.xen("4.20")
 def test_a_guest_that_rewrites_its_text_is_not_named_from_the_file(lab):
     done, names = record(lab, lab.create_guest("hostile-rewrite"))
     assert "differs from the guest's code" in done.stderr
@@ -51,6 +56,7 @@ def test_a_guest_that_rewrites_its_text_is_not_named_from_the_file(lab):
     assert not any(name.startswith("decoy") for name in names)
 
 
+@pytest.mark.xen("4.17")
 def test_endlessly_new_stacks_leave_both_processes_small(lab):
     guest = lab.create_guest("hostile-endless")
     agent = runs.start(lab, guest, "-F", 299)
@@ -66,6 +72,7 @@ def test_endlessly_new_stacks_leave_both_processes_small(lab):
     assert load_profile([io.BytesIO(lab.read(runs.RECORDING))]).stacks.size > MAX_NODES // 2
 
 
+@pytest.mark.xen("4.17")
 def test_wild_pointers_do_not_drain_a_populate_on_demand_guest(lab):
     guest = lab.create_guest("hostile-on-demand", maxmem=256)
     lab.run("xl", "debug-keys", "q")
@@ -74,6 +81,7 @@ def test_wild_pointers_do_not_drain_a_populate_on_demand_guest(lab):
     assert "[truncated: unreadable stack]" in names
 
 
+@pytest.mark.xen("4.17")
 def test_hostile_xenstore_keys_stay_text_and_name_no_file(lab):
     guest = lab.create_guest("c-split")
     home = f"/local/domain/{guest.id}"

@@ -103,7 +103,7 @@ class Lab:
         return [Status.parse(row) for row in self.run("xl", "list").stdout.splitlines()[2:]]
 
     def pin_dom0(self, cpus: str) -> None:
-        """Move both of dom0's vCPUs, until the next clean-up."""
+        """Move dom0, until the next clean-up."""
         self.run("xl", "vcpu-pin", 0, "all", cpus)
 
     def clean_up(self) -> None:

@@ -27,7 +27,7 @@ class Cpus(NamedTuple):
     dom0: tuple[str, ...]
 
 
-ROOMY = Cpus(("0", "1"), ("2", "3"))
+ROOMY = Cpus(("0", "1"), ("2",))
 # For timings. Xen makes its CPUs wait for each other, so each needs a host core to itself.
 STEADY = Cpus(("0",), ("1",))
 

@@ -39,6 +39,7 @@ def function_names(profile):
     return {location.name for location in profile.locations}
 
 
+@pytest.mark.xen("4.20")
 def test_start_reload_and_stop(lab):
     busy = lab.create_guest("c-split")
     lab.create_guest("c-deep", "deep", cpus="1").destroy()

@@ -146,8 +146,9 @@ def hit_one(guest, name, rounds, guarded):
         if guarded and index % 3 == 0:
             guest.pause()
             time.sleep(SETTLING_SECONDS)
-            running.hit(victim, sampler, signal.SIGCONT)
-            time.sleep(SETTLING_SECONDS)
+            if number in (STOP, signal.SIGTSTP):
+                running.hit(victim, sampler, signal.SIGCONT)
+                time.sleep(SETTLING_SECONDS)
             counts["operator_undone"] += guest.runs_within(0.05) or not guest.unpause()
         if not guest.runs_within(ALLOWED_SECONDS):
             counts["frozen"] += 1

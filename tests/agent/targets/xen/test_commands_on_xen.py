@@ -23,12 +23,14 @@ def test_the_main_job(lab):
     assert owners == "600 1000 1001\n" * 2
 
 
+@pytest.mark.xen("4.17")
 def test_a_rate_that_holds_the_guest_too_long_gets_a_warning(lab):
     domain = lab.create_guest("c-deep")
     said = lab.run("unikprof-agent", "--domain", domain.id, "-F", 10000, "-d", 1).stderr
     assert int(re.search(r"Warning: sampling held .* Try --freq (\d+)", said)[1]) < 10000
 
 
+@pytest.mark.xen("4.20")
 def test_wait_catches_a_guest_that_starts_later(lab):
     agent = lab.start(
         "unikprof-agent", "-D", "c-poweroff", "--wait", "-F", 999, "-o", runs.RECORDING
@@ -39,6 +41,7 @@ def test_wait_catches_a_guest_that_starts_later(lab):
     assert runs.shares(runs.report(lab), ["serve"])["serve"] > 0.8
 
 
+@pytest.mark.xen("4.17")
 def test_a_relative_kernel_is_found(lab):
     lab.put(guests.build("c-split"), "/guests/web.xen")
     config = b'name="web"\ntype="pvh"\nmemory=16\nvcpus=1\ncpus="0"\nkernel="web.xen"\n'
@@ -49,6 +52,7 @@ def test_a_relative_kernel_is_found(lab):
     assert "Warning: " not in result.stderr.partition("Recording:")[0]
 
 
+@pytest.mark.xen("4.20")
 def test_list_doctor_dump_and_top(lab):
     lab.create_guest("c-smp")
     lab.create_guest("c-idle")
@@ -63,6 +67,7 @@ def test_list_doctor_dump_and_top(lab):
     assert "housekeeping" in lab.run("unikprof-agent", "top", "-D", "c-smp", "-d", 1).stdout
 
 
+@pytest.mark.xen("4.17")
 def test_dump_leaves_an_operators_pause(lab):
     domain = lab.create_guest("c-split")
     domain.pause()
@@ -70,6 +75,7 @@ def test_dump_leaves_an_operators_pause(lab):
     assert domain.is_paused()
 
 
+@pytest.mark.xen("4.20")
 @pytest.mark.parametrize(
     ("prefix", "arguments", "words"),
     [

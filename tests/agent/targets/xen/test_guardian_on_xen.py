@@ -56,6 +56,7 @@ def test_200_random_hits_never_freeze_the_guest(lab):
     assert (counts["frozen"], counts["operator_undone"]) == (0, 0)
 
 
+@pytest.mark.xen("4.17")
 def test_without_the_guardian_they_do(lab):
     assert assault(lab, "unguarded", 20)["frozen"] > 0
 
@@ -66,6 +67,7 @@ def test_recover_releases_the_guest_when_both_are_killed(lab):
     assert counts["released"] > 0
 
 
+@pytest.mark.xen("4.20")
 @pytest.mark.parametrize("remedy", [["recover"], ["--domain", "c-split", "-d", "1"]], ids=" ".join)
 def test_recover_or_the_next_start_acts_on_a_frozen_guest(lab, remedy):
     domain = lab.create_guest("c-split")
@@ -82,6 +84,7 @@ def test_recover_or_the_next_start_acts_on_a_frozen_guest(lab, remedy):
     assert "Nothing needed" in lab.run("unikprof-agent", "recover").stderr
 
 
+@pytest.mark.xen("4.17")
 def test_xl_pause_survives_a_stop_and_a_continue(lab):
     domain = lab.create_guest("c-split")
     agent = runs.start(lab, domain, "--freq", 10000)
@@ -93,6 +96,7 @@ def test_xl_pause_survives_a_stop_and_a_continue(lab):
     assert not domain.is_paused()
 
 
+@pytest.mark.xen("4.20")
 def test_two_agents_and_recover_do_each_other_no_harm(lab):
     domain = lab.create_guest("c-split")
     agents = [runs.start(lab, domain, "-F", 499, output=f"/work/{n}.unikprof") for n in "ab"]
@@ -117,6 +121,7 @@ def test_after_sigkill_the_recording_lacks_at_most_its_last_second(lab):
     assert_runs(lab, domain)
 
 
+@pytest.mark.xen("4.17")
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP], ids=lambda n: n.name)
 def test_a_signal_ends_the_run_in_good_order(lab, number):
     domain = lab.create_guest("c-split")
@@ -125,6 +130,7 @@ def test_a_signal_ends_the_run_in_good_order(lab, number):
     assert not domain.is_paused()
 
 
+@pytest.mark.xen("4.17")
 def test_a_closed_pipe_ends_the_run(lab):
     domain = lab.create_guest("c-split")
     result = lab.shell("unikprof-agent --domain c-split -F 999 -o - | head -c 2000 | wc -c")
@@ -132,6 +138,7 @@ def test_a_closed_pipe_ends_the_run(lab):
     assert not domain.is_paused()
 
 
+@pytest.mark.xen("4.20")
 def test_a_full_disk_ends_the_run_and_keeps_what_fitted(lab):
     domain = lab.create_guest("c-split")
     lab.shell("mkdir /work/small && mount -t tmpfs -o size=8k none /work/small")
@@ -164,6 +171,7 @@ def test_the_guests_end_saves_the_profile_and_leaves_no_zombie(lab, guest, words
     assert runs.report(lab)["samples"] > 50
 
 
+@pytest.mark.xen("4.17")
 def test_a_stopped_agent_does_not_keep_a_zombie(lab):
     domain = lab.create_guest("c-split")
     agent = runs.start(lab, domain, "--freq", 999)

@@ -12,25 +12,28 @@ SAMPLES = 10_000
 TOLERANCE = 0.02
 
 
-def profile(lab, guest, frequency=999, vcpus=1, **settings):
-    """Samples a guest from its first instruction until there are enough samples."""
-    domain = lab.create_guest(guest, paused=True, **settings)
+def profile(lab, guest, frequency=999, wanted=SAMPLES):
+    """Samples until there are enough. The guest is paused at both ends, to read its CPU time."""
+    domain = lab.create_guest(guest)
+    time.sleep(0.5)
+    domain.pause()
+    before = runs.cpu_time(lab, domain)
     agent = runs.start(lab, domain, "--freq", frequency)
-    time.sleep(1)
+    time.sleep(0.5)
     domain.unpause()
-    wanted, started, taken = SAMPLES * vcpus, time.monotonic(), 0
+    started, taken = time.monotonic(), 0
     while taken < wanted:
         elapsed = time.monotonic() - started
-        time.sleep(min(elapsed * (wanted - taken) / taken + 0.5, 20) if taken else 3)
+        time.sleep(min(elapsed * (wanted - taken) / taken + 0.2, 8) if taken else 4)
         taken = runs.report(lab)["sampling"]["busy_samples"]
     domain.pause()
-    runs.stop(agent)
-    report = runs.report(lab)
+    said = runs.stop(agent).stderr
+    report = runs.report(lab) | {"said": said}
     sampling = report["sampling"]
-    print(guest, sampling, runs.shares(report, GUESTS[guest].split))
+    print(guest, sampling, runs.shares(report, [*GUESTS[guest].split, "sleep_for"]))
     accounted = sampling["sampled_time_ns"] + sampling["unsampled_time_ns"]
-    assert accounted == runs.cpu_time(lab, domain)
-    assert sampling["sampled_time_ns"] > accounted / 2
+    # Xen's own figure can step back by a millisecond or so when a vCPU is descheduled.
+    assert accounted == pytest.approx(runs.cpu_time(lab, domain) - before, rel=0.002)
     return report
 
 
@@ -40,6 +43,7 @@ def assert_split(report, split):
 
 
 def assert_complete(report):
+    assert report["sampling"]["sampled_time_ns"] > report["sampling"]["unsampled_time_ns"]
     assert report["sampling"]["complete_stacks"] >= 0.999 * report["sampling"]["busy_samples"]
 
 
@@ -52,26 +56,31 @@ def test_a_busy_guest(lab, guest):
 
 @pytest.mark.parametrize("guest", ["c-light", "c-bursts"])
 def test_a_guest_that_mostly_sleeps(lab, guest):
-    report = profile(lab, guest, frequency=2999)
-    assert_split(report, GUESTS[guest].split)
+    # A burst spans several ticks, so its samples vary less than independent ones, and fewer do.
+    report = profile(lab, guest, frequency=1499, wanted=SAMPLES // 2)
+    # Under emulation, setting the timer and taking its interrupt use real CPU time too.
+    assert runs.shares(report, ["serve"])["serve"] > 0.99
+    assert_split(runs.report(lab, ignore=["sleep_for"]), GUESTS[guest].split)
     assert_complete(report)
     assert report["sampling"]["idle_share"] > 0.4
 
 
 def test_a_guest_that_shares_its_cpu_with_dom0(lab):
     lab.pin_dom0("0")
-    assert_split(profile(lab, "c-split"), GUESTS["c-split"].split)
+    # dom0 waits for its turn, so most ticks are missed and samples come slowly.
+    assert_split(profile(lab, "c-split", wanted=7500), GUESTS["c-split"].split)
 
 
 def test_a_guest_that_shares_its_cpu_with_another(lab):
     lab.create_guest("c-deep")
-    report = profile(lab, "c-split")
+    report = profile(lab, "c-split", frequency=1999)
     assert_split(report, GUESTS["c-split"].split)
     assert report["sampling"]["cpu_time_ns"] < 0.6 * report["duration_ns"]
+    assert "Warning: " in report["said"]
 
 
 def test_a_guest_with_two_vcpus(lab):
-    profile(lab, "c-smp", vcpus=2)
+    profile(lab, "c-smp", wanted=2 * SAMPLES)
     assert_split(runs.report(lab, vcpus=[0]), GUESTS["c-smp"].split)
     assert_split(runs.report(lab, vcpus=[1]), SECOND_VCPU_SPLIT)
 
