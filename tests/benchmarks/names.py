@@ -53,6 +53,20 @@ def start_up(path):
     return image, Names(image)
 
 
+def first_sample(path):
+    """All that `record` loads and builds before its first tick, but for the hypercalls."""
+    import agent.cli.attach
+    import agent.cli.main
+    import agent.cli.recording_run  # noqa: F401
+    from agent.targets.xen.idling import idle_addresses
+    from symbolize.unwind.table import build_table
+    from symbolize.unwind.walker import Walker
+
+    image, _ = start_up(path)
+    Walker([(build_table(image), 0)])
+    idle_addresses(image, hvm=True)
+
+
 def text_hash(path):
     assert start_up(path)[0].text_hash
 
@@ -77,8 +91,9 @@ def lines(path):
 
 STEPS = {
     "open, frame table, image check": start_up,
-    "the same and the text hash": text_hash,
-    f"the same and names for {ADDRESSES} addresses": names,
+    "everything before the first sample": first_sample,
+    "the first and the text hash": text_hash,
+    f"the first and names for {ADDRESSES} addresses": names,
     f"open and lines for {ADDRESSES} addresses": lines,
 }
 

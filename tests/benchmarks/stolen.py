@@ -16,8 +16,8 @@ from tests.lab.lifecycle import open_steady_lab
 from tests.lab.releases import RELEASES
 
 FREQUENCY = 999
-SECONDS = 2
-ROUNDS = 7
+SECONDS = 3
+ROUNDS = 5
 
 _OWN_MEMORY = """
 import psutil, sys
@@ -55,11 +55,11 @@ def watch_memory(lab, guest):
     agent = runs.start(lab, lab.create_guest(guest), "--freq", FREQUENCY)
     sizes = []
     for _ in range(3):
-        time.sleep(15)
+        time.sleep(12)
         sizes.append(int(lab.run("python3", "-c", _OWN_MEMORY, agent.pid).stdout))
     runs.stop(agent)
     shown = ", ".join(f"{size / 1e6:.1f}" for size in sizes)
-    print(f"Xen {lab.version}, {guest}: both processes hold {shown} MB (PSS), 15 s apart")
+    print(f"Xen {lab.version}, {guest}: both processes hold {shown} MB (PSS), 12 s apart")
 
 
 if __name__ == "__main__":

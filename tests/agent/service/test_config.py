@@ -70,7 +70,7 @@ def test_the_shipped_comments_show_the_defaults_and_valid_keys(read):
     defaults = SHIPPED[: SHIPPED.index("# Serve /metrics")]
     assert read(re.sub(r"(?m)^#(?=\w)", "", defaults)) == Settings()
     everything = re.sub(r"(?m)^#(?=[\w[])", "", SHIPPED).replace("= []", '= ["mirage-*"]')
-    settings = read(re.sub(r"/etc/unikprof/(token|push-password)", "secret", everything))
+    settings = read(re.sub(r'"(/etc/unikprof/|/boot/).*"', '"secret"', everything))
     assert settings.push.labels == {"region": "eu"}
     assert settings.for_guest("mirage-web").freq == 499
 

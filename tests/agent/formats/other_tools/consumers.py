@@ -96,6 +96,8 @@ def firefox_profiler(path):
         # Its `load` would start this daemon too, but gives up on it after half a second.
         with subprocess.Popen(command("--daemon", path), env=env) as daemon:
             try:
+                # A client that comes too early takes the session for stale, and deletes it.
+                _wait_for_success(["test", "-s", f"{sessions}/current.txt"], env)
                 _wait_for_success(command("status"), env)
                 yield lambda *words: json.loads(output_of(*command(*words, "--json"), env=env))
             finally:
