@@ -17,6 +17,7 @@ from agent.units import SECOND
 from hypercall.clock import Clock
 
 _FOREVER = 2**63 - 1
+_LARGEST_CPU_SHARE = 2 / 3
 
 
 class Sampling:
@@ -107,7 +108,12 @@ class _SamplerWorker(Worker):
         assert self._sampler
         clock, stop_at = self._target.clock, self._stop_at[0]
         self._sampler.set_frequency(order)
-        self._sampler.run(min(clock.now() + SLICE, stop_at))
+        started, cpu_time = clock.now(), time.thread_time_ns()
+        self._sampler.run(min(started + SLICE, stop_at))
+        # With real-time priority, a rate that cannot be kept would leave dom0 no CPU at all.
+        busy = min(time.thread_time_ns() - cpu_time, SLICE)
+        if (rested := min(started + round(busy / _LARGEST_CPU_SHARE), stop_at)) > clock.now():
+            clock.sleep_until(rested)
         if self._sampler.ended:
             self.ending = self._target.ending()
         elif self._sampler.schedule.deadline >= stop_at and clock.now() + SLICE > stop_at:

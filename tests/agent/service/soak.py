@@ -1,5 +1,6 @@
 """Guests come and go in the lab, under a running service, and nothing may pile up."""
 
+import time
 from typing import NamedTuple
 
 CONFIG = 'domains = ["soak"]\nfreq = 19'
@@ -39,5 +40,8 @@ def _cycle(service, count):
     service.wait_for_status("Profiling 0 guests")
     # A zombie would stay in this list.
     service.wait_until(lambda: lab.domains() == [])
-    figures = lab.run("sh", "-c", _MEASURE, service.show("MainPID")).stdout.split()
-    return Holdings(*map(int, figures))
+    # A guest's image is closed a turn after it goes. What has leaked is in every reading.
+    time.sleep(1)
+    pid = service.show("MainPID")
+    readings = [map(int, lab.run("sh", "-c", _MEASURE, pid).stdout.split()) for _ in range(4)]
+    return Holdings(*map(min, zip(*readings, strict=True)))

@@ -75,7 +75,7 @@ def test_start_reload_and_stop(lab):
 def test_the_watchdog_and_a_kill_of_every_process_leave_no_guest_paused(lab):
     busy, held = lab.create_guest("c-split"), lab.create_guest("c-light")
     held.pause()
-    config = 'domains = ["c-*"]\nfreq = 5000\nbudget = "off"'
+    config = 'domains = ["c-*"]\nfreq = 1499\nbudget = "off"'
     with Service(lab, config, "WatchdogSec=8\nRestartSec=0") as service:
         service.systemctl("start")
         service.wait_for_status("Profiling 2 guests")
