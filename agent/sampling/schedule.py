@@ -51,7 +51,7 @@ class Schedule:
             self.deadline += skipped * self.period
 
     def _gap(self) -> cython.longlong:
-        """The guest keeps at least half of the time, whatever the rate."""
+        """The guest is held for at most half of the time, whatever the rate."""
         return max(self.period - self._mean_hold, self._mean_hold)
 
     def _step(self) -> cython.longlong:

@@ -73,7 +73,7 @@ def test_a_guest_that_shares_its_cpu_with_dom0(lab):
 
 def test_a_guest_that_shares_its_cpu_with_another(lab):
     lab.create_guest("c-deep")
-    report = profile(lab, "c-split", frequency=1999)
+    report = profile(lab, "c-split")
     assert_split(report, GUESTS["c-split"].split)
     assert report["sampling"]["cpu_time_ns"] < 0.6 * report["duration_ns"]
     assert "Warning: " in report["said"]
