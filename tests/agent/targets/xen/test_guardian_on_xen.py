@@ -71,7 +71,7 @@ def test_recover_releases_the_guest_when_both_are_killed(lab):
 @pytest.mark.parametrize("remedy", [["recover"], ["--domain", "c-split", "-d", "1"]], ids=" ".join)
 def test_recover_or_the_next_start_acts_on_a_frozen_guest(lab, remedy):
     domain = lab.create_guest("c-split")
-    agent = runs.start(lab, domain, "--freq", 10000)
+    agent = runs.start(lab, domain, "--freq", 1499)
     lab.run("python3", "-c", _KILL_BOTH_IN_A_PAUSE, agent.pid, domain.id)
     agent.wait()
     assert domain.is_paused()
@@ -87,7 +87,7 @@ def test_recover_or_the_next_start_acts_on_a_frozen_guest(lab, remedy):
 @pytest.mark.xen("4.17")
 def test_xl_pause_survives_a_stop_and_a_continue(lab):
     domain = lab.create_guest("c-split")
-    agent = runs.start(lab, domain, "--freq", 10000)
+    agent = runs.start(lab, domain, "--freq", 1499)
     both = f"{agent.pid} $(cat /proc/{agent.pid}/task/*/children)"
     lab.shell(f"kill -STOP {both}; xl pause {domain.id}; sleep 1; kill -CONT {both}; sleep 1")
     runs.stop(agent)
