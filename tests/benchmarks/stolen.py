@@ -65,6 +65,6 @@ def watch_memory(lab, guest):
 if __name__ == "__main__":
     for version in sys.argv[1:] or RELEASES:
         with open_steady_lab(version) as running:
-            for name in "c-deep", "ocaml5-torture":
+            for name in "c-deep", "ocaml5-split", "ocaml5-torture":
                 compare(running, name)
             watch_memory(running, "ocaml5-split")

@@ -157,6 +157,8 @@ def hit_one(guest, name, rounds, guarded):
         counts[f"{number.name} to {victim}"] += 1
         running.hit(victim, sampler, signal.SIGCONT)
         dead = sampler if number == KILL else None
+        if counts["frozen"] and not guarded:
+            break
         if victim != "sampler" and number not in (STOP, signal.SIGTSTP):
             running.end(sampler)
             running = None
@@ -168,7 +170,10 @@ def hit_one(guest, name, rounds, guarded):
 def kill_both(guest, name, rounds):
     """Every other round, an operator pauses the guest before `recover` runs."""
     counts = Counter(frozen=0, operator_undone=0, released=0, unsure=0)
-    for index in range(rounds):
+    for index in range(5 * rounds):
+        # Few kills land in a pause, and without one the rounds would prove nothing.
+        if index >= rounds and counts["released"]:
+            break
         running = Agent(name, guarded=True)
         sampler = running.sampler()
         time.sleep(random.uniform(0, 0.02))

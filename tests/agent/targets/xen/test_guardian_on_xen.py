@@ -58,7 +58,7 @@ def test_200_random_hits_never_freeze_the_guest(lab):
 
 @pytest.mark.xen("4.17")
 def test_without_the_guardian_they_do(lab):
-    assert assault(lab, "unguarded", 32)["frozen"] > 0
+    assert assault(lab, "unguarded", 200)["frozen"] > 0
 
 
 def test_recover_releases_the_guest_when_both_are_killed(lab):
