@@ -85,7 +85,8 @@ def test_the_watchdog_and_a_kill_of_every_process_leave_no_guest_paused(lab):
         service.wait_for_status("Profiling 2 guests")
 
         service.configure('domains = ["c-*"]\nfreq = 1')
-        lab.run("sh", "-c", _KILL_WHILE_HOLDING, service.show("MainPID"))
+        # Above the sampler, or it could not strike while that holds the guest.
+        lab.run("chrt", "-f", 2, "sh", "-c", _KILL_WHILE_HOLDING, service.show("MainPID"))
         service.wait_until(lambda: service.show("NRestarts") == "2")
         service.systemctl("stop")
         assert (busy.is_paused(), held.is_paused()) == (False, True)
