@@ -6,7 +6,7 @@ from typing import Any
 
 from agent.recording.code import Line
 from agent.recording.facts import Batch, Header, Sample
-from agent.recording.modules import Module
+from agent.recording.modules import Module, module_at
 from agent.text import printable
 from symbolize.unwind.end import End
 
@@ -60,7 +60,7 @@ class StackDump:
             yield f"  [truncated: {End(sample.end).reason}]"
 
     def _describe(self, address: int, sources: tuple[Line, ...]) -> Iterator[str]:
-        module = self._module_at(address)
+        module = module_at(self._modules, address)
         function = module.function_at(address) if module else None
         if module is None or function is None:
             yield ""
@@ -73,12 +73,9 @@ class StackDump:
     def _sources(self, addresses: "array[int]") -> dict[int, tuple[Line, ...]]:
         found: dict[int, tuple[Line, ...]] = {}
         for module in self._modules:
-            if own := {address for address in addresses if self._module_at(address) is module}:
+            if own := {a for a in addresses if module_at(self._modules, a) is module}:
                 found |= module.lines_of(own)
         return found
-
-    def _module_at(self, address: int) -> Module | None:
-        return next((m for m in self._modules if m.start <= address < m.end), None)
 
 
 def _at(file: str, line: int) -> str:

@@ -10,7 +10,7 @@ from agent.profile.tables import Entry, ranked
 from agent.profile.view import Frame, frames_of, root_names
 from agent.recording.code import Location
 from agent.recording.facts import Batch, Sample, Tally
-from agent.recording.modules import Module
+from agent.recording.modules import Module, module_at
 
 _REMEMBERED_ADDRESSES = 50_000
 
@@ -76,6 +76,6 @@ class LiveTotals:
         return [Frame(name, name) for name in roots] + [frame for _, frame in found]
 
     def _find_frame(self, address: int) -> tuple[Location, Frame]:
-        module = next((m for m in reversed(self._modules) if m.start <= address < m.end), None)
+        module = module_at(reversed(self._modules), address)
         location = module.locate(address) if module else Location(address)
         return location, frames_of(location, lines=False, raw_frames=True)[0]

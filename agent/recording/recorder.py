@@ -9,7 +9,7 @@ from agent.recording import columns, payloads
 from agent.recording.blocks import BlockWriter, Kind
 from agent.recording.code import Function
 from agent.recording.facts import Batch, Header, Sample, Tally
-from agent.recording.modules import Module
+from agent.recording.modules import Module, module_at
 from agent.recording.payloads import SampleColumns, pack_context, to_json
 from agent.recording.tree import Column, Tree
 from symbolize.unwind.end import End
@@ -124,7 +124,7 @@ class Recorder:
         new_functions: list[Function] = []
         new_files: list[str] = []
         for address in addresses:
-            module = next((m for m in self._modules if m.start <= address < m.end), None)
+            module = module_at(self._modules, address)
             if module is None:
                 rows.extend((0, 0, 0, 0))
                 continue
