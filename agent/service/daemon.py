@@ -107,7 +107,7 @@ class Daemon:
             if new.directory.resolve() != store.directory.resolve():
                 store = Store(new.directory)
                 undo.callback(store.close)
-            pusher = self._new_pusher(new, store)
+            pusher = self._new_pusher(new)
             self._listen(new)
             undo.pop_all()
         self.settings = new
@@ -127,7 +127,7 @@ class Daemon:
             for guest in self.roster.guests:
                 guest.end_window()
         if store is not old:
-            old.close()
+            store.take_over(old)
         self.storage.store, self.storage.window = store, new.window
         store.pushing = bool(new.push)
         store.retention.reconsider()
@@ -139,12 +139,13 @@ class Daemon:
 
         return EventFeed(self._xen, settings, self.figures)
 
-    def _new_pusher(self, settings: Settings, store: Store) -> "Pusher | None":
+    def _new_pusher(self, settings: Settings) -> "Pusher | None":
         if not settings.push:
             return None
         from agent.service.push.pusher import Pusher
 
-        return Pusher(settings.push, store.outbox, self.figures.pushes, self.storage.calendar.now)
+        outbox = self.storage.store.outbox
+        return Pusher(settings.push, outbox, self.figures.pushes, self.storage.calendar.now)
 
     def _listen(self, settings: Settings) -> None:
         if not (settings.listen or self.web):

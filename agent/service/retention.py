@@ -1,14 +1,18 @@
 """Deletes the oldest windows once they are too old or too many, and nothing else."""
 
+import logging
 import os
 from collections.abc import Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from agent.recording import layout
 from agent.recording.layout import Place
+from agent.service.systemd.journal import Trouble
 from agent.units import SECOND
+
+log = logging.getLogger(__name__)
 
 # A week of many guests is too much for one go: the main loop must keep turning.
 _FILES_AT_ONCE = 2000
@@ -41,6 +45,7 @@ class Retention:
         self._folders: dict[str, _Folder] = {}
         self._sweep: Iterator[None] | None = None
         self._swept: int | None = None
+        self._trouble = Trouble(log)
 
     def add(self, place: Place, status: os.stat_result) -> None:
         """A window has reached its final size."""
@@ -82,7 +87,7 @@ class Retention:
                 yield from self._thin(name, cutoff, room)
 
     def _hours(self) -> list[tuple[str, int]]:
-        with suppress(FileNotFoundError), os.scandir(self._directory) as entries:
+        with self._going_on(), os.scandir(self._directory) as entries:
             return sorted(
                 (entry.name, entry.stat().st_mtime_ns)
                 for entry in entries
@@ -91,13 +96,13 @@ class Retention:
         return []
 
     def _list(self, folder: str, windows: list[_Window]) -> Iterator[None]:
-        with suppress(FileNotFoundError), os.scandir(self._directory / folder) as entries:
+        with self._going_on(), os.scandir(self._directory / folder) as entries:
             for entry in entries:
                 yield
                 label = layout.label_of(folder, entry.name)
                 if label is None or (folder, entry.name) in self._in_use:
                     continue
-                with suppress(FileNotFoundError):
+                with suppress(OSError):
                     if entry.is_file(follow_symlinks=False):
                         windows.append(_Window(label.started, entry.name, _size(entry.stat())))
 
@@ -108,13 +113,26 @@ class Retention:
         for window in sorted(windows):
             if window.started >= cutoff and self.size <= room:
                 return
-            (self._directory / folder / window.file).unlink(missing_ok=True)
-            self.size -= window.size
-            self.deleted += 1
+            with self._going_on():
+                (self._directory / folder / window.file).unlink(missing_ok=True)
+                self.size -= window.size
+                self.deleted += 1
             yield
         # This fails if anything else is in it.
         with suppress(OSError):
             (self._directory / folder).rmdir()
+
+    @contextmanager
+    def _going_on(self) -> Iterator[None]:
+        """If one immutable or damaged file ended the sweep, the disk would fill up."""
+        try:
+            yield
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            self._trouble.report(
+                f"Cannot delete some old windows from {self._directory}: {error.strerror}"
+            )
 
 
 def _size(status: os.stat_result) -> int:

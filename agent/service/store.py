@@ -30,11 +30,16 @@ class Store:
         self.pushing = False
         """Whether new windows go into the outbox too."""
         self.trouble = Trouble(log)
-        self._tidying = Trouble(log)
         self._open: dict[Place, BinaryIO] = {}
         self.retention = Retention(directory, self._open)
         self._lock = _lock(directory)
         self.outbox.resume()
+
+    def take_over(self, old: "Store") -> None:
+        """Carry on from a store that has no open window. Those still to be pushed come along."""
+        self.outbox, self.retention.deleted = old.outbox, old.retention.deleted
+        self.outbox.move_to(self.directory)
+        old.close()
 
     def create(self, header: Header) -> tuple[Place, BinaryIO]:
         place = layout.place_of(header.name, header.id, header.started)
@@ -73,13 +78,8 @@ class Store:
         self.trouble.clear(f"Windows are being stored in {self.directory} again")
 
     def tidy(self, now: int, keep: int, max_size: int) -> None:
-        try:
-            self.retention.enforce(now, keep, max_size)
-            self.outbox.expire(now)
-        except OSError as error:
-            self._tidying.report(
-                f"Cannot delete old windows from {self.directory}: {error.strerror}"
-            )
+        self.retention.enforce(now, keep, max_size)
+        self.outbox.expire(now)
 
     def close(self) -> None:
         os.close(self._lock)

@@ -48,7 +48,7 @@ class Client:
         self._settings = settings
         self._url = settings.url.removesuffix(PATH) + PATH
         try:
-            secure = self._url.startswith("https")
+            secure = self._url.lower().startswith("https")
             context = ssl.create_default_context(cafile=settings.ca_file) if secure else None
         except OSError as error:
             raise ConfigError(

@@ -6,46 +6,51 @@ parts have been sent.
 """
 
 import os
+import shutil
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import BinaryIO
 
 from agent.recording import layout
-from agent.recording.layout import Place
+from agent.recording.layout import Label, Place
 from agent.units import SECOND
 
 # Pyroscope refuses a profile that is older, or that is further ahead of its clock.
 OLDEST = 3600 * SECOND
 FURTHEST_AHEAD = 600 * SECOND
 
+_FOLDER = "outbox"
 _EXPIRE_EVERY = 10 * SECOND
 
 
 @dataclass
 class Letter:
+    folder: Path
     place: Place
-    started: int
+    label: Label
     sent: int = 0
     held: bool = False
     """The server turned us away. It is not offered again until something has changed."""
 
     @property
-    def name(self) -> str:
-        return f"{self.place.folder}+{self.place.file}+{self.sent}"
+    def path(self) -> Path:
+        return self.folder / f"{self.place.folder}+{self.place.file}+{self.sent}"
 
 
 class Outbox:
-    """The main loop fills and expires it, while a pusher's thread empties it."""
+    """The main loop fills, moves and expires it, while a pusher's thread empties it."""
 
     def __init__(self, directory: Path) -> None:
         self.expired = 0
         self.posted = threading.Event()
         self.sending = threading.Lock()
-        """Held by a pusher during a request, so that its successor does not repeat it."""
-        self._folder = directory / "outbox"
+        """Held by a pusher for all its life, so that its successor repeats no request."""
+        self.folder = directory / _FOLDER
+        self._paths = threading.Lock()
         self._letters: dict[Place, Letter] = {}
-        self._reserved: set[Place] = set()
+        self._reserved: dict[Place, Letter] = {}
         self._expired_at = 0
 
     def __len__(self) -> int:
@@ -53,55 +58,74 @@ class Outbox:
 
     def resume(self) -> None:
         """Take over what an earlier daemon left."""
-        for path in sorted(self._folder.glob("*+*+*")):
-            folder, file, sent = path.name.split("+", 2)
-            if layout.label_of(folder, file) and sent.isdecimal():
-                self._letters[Place(folder, file)] = _letter(Place(folder, file), int(sent))
+        for path in sorted(self.folder.glob("*+*+*")):
+            hour, file, sent = path.name.split("+", 2)
+            if (label := layout.label_of(hour, file)) and sent.isdecimal():
+                place = Place(hour, file)
+                self._letters.setdefault(place, Letter(self.folder, place, label, int(sent)))
+
+    def move_to(self, directory: Path) -> None:
+        """A window for which there is no room there is sent from where it is."""
+        self.folder = directory / _FOLDER
+        with self._paths:
+            for letter in self.letters():
+                if letter.folder != self.folder:
+                    _move(letter, self.folder)
+        self.resume()
 
     def reserve(self, place: Place, window: Path) -> None:
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        os.link(window, self.path(_letter(place)))
-        self._reserved.add(place)
+        label = layout.label_of(*place)
+        assert label
+        letter = Letter(self.folder, place, label)
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        os.link(window, letter.path)
+        self._reserved[place] = letter
 
     def post(self, place: Place) -> None:
-        if place in self._reserved:
-            self._reserved.remove(place)
-            self._letters[place] = _letter(place)
+        if letter := self._reserved.pop(place, None):
+            self._letters[place] = letter
             self.posted.set()
 
     def cancel(self, place: Place) -> None:
-        self._reserved.discard(place)
-        self.remove(_letter(place))
+        if letter := self._reserved.pop(place, None):
+            self.remove(letter)
 
     def letters(self) -> list[Letter]:
         """In about the order of their age."""
         return list(self._letters.values())
 
-    def path(self, letter: Letter) -> Path:
-        return self._folder / letter.name
+    def open(self, letter: Letter) -> BinaryIO:
+        with self._paths:
+            return letter.path.open("rb")
 
     def advance(self, letter: Letter, sent: int) -> None:
         """If this cannot be noted, the worst that can follow is a repeated part."""
-        with suppress(OSError):
-            self.path(letter).rename(self.path(replace(letter, sent=sent)))
+        with self._paths, suppress(OSError):
+            letter.path.rename(replace(letter, sent=sent).path)
             letter.sent = sent
 
     def remove(self, letter: Letter) -> None:
+        with self._paths, suppress(OSError):
+            letter.path.unlink()
         self._letters.pop(letter.place, None)
-        with suppress(OSError):
-            self.path(letter).unlink()
 
     def expire(self, now: int) -> None:
         if abs(now - self._expired_at) < _EXPIRE_EVERY:
             return
         self._expired_at = now
         for letter in self.letters():
-            if now - letter.started > OLDEST:
+            if now - letter.label.started > OLDEST:
                 self.remove(letter)
                 self.expired += 1
 
 
-def _letter(place: Place, sent: int = 0) -> Letter:
-    label = layout.label_of(*place)
-    assert label
-    return Letter(place, label.started, sent)
+def _move(letter: Letter, folder: Path) -> None:
+    target = replace(letter, folder=folder).path
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        shutil.move(letter.path, target)
+        letter.folder = folder
+    except OSError:
+        # Between file systems a move is a copy, and half of one would pass for a window.
+        with suppress(OSError):
+            target.unlink()

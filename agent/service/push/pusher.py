@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
+from agent.profile.figures import counted
 from agent.profile.load import load_profile
 from agent.service.config.settings import PushSettings
 from agent.service.push.client import Answer, Client, Result
@@ -21,9 +22,12 @@ FIRST_WAIT = 0.5
 _LONGEST_WAIT = 300.0
 # A wait ends this many seconds before a window is too old to be sent, but is at least as long.
 _LAST_CALL = 10.0
+# After an outage, a guest that sits out must be back before its oldest windows expire.
+_SIT_OUT_FOR_WINDOWS = 100
 _BYTES_A_SECOND = 3_500_000
 _IDLE_SECONDS = 5.0
 _PARTING_SECONDS = 2.0
+_NOT_TAKEN = (Result.RETRY, Result.REFUSED)
 
 
 class Pusher:
@@ -44,7 +48,6 @@ class Pusher:
         self._thread = threading.Thread(target=self._run, name="pusher", daemon=True)
 
     def start(self) -> None:
-        self._release_held()
         self._thread.start()
 
     def finish(self) -> None:
@@ -54,6 +57,9 @@ class Pusher:
             time.sleep(0.02)
         self.close()
         self._thread.join(_PARTING_SECONDS)
+        if self._outbox:
+            waiting = counted(len(self._outbox), "window")
+            log.warning("Left %s in %s, to push at the next start", waiting, self._outbox.folder)
 
     def close(self) -> None:
         """Does not wait for a request that is under way."""
@@ -62,50 +68,69 @@ class Pusher:
 
     def _run(self) -> None:
         with self._outbox.sending:
+            # Only now, since the pusher before this one may have been refused as it ended.
+            self._release_held()
             while not self._stopping.is_set():
                 self._outbox.posted.clear()
-                due = [letter for letter in self._outbox.letters() if self._is_due(letter)]
-                for letter in due:
-                    if not self._deliver(letter):
-                        break
-                if not due and not self._stopping.is_set():
+                if due := self._due():
+                    self._make_round(due)
+                elif not self._stopping.is_set():
                     self._outbox.posted.wait(_IDLE_SECONDS)
         self._client.close()
 
+    def _due(self) -> list[Letter]:
+        return [letter for letter in self._outbox.letters() if self._is_due(letter)]
+
     def _is_due(self, letter: Letter) -> bool:
-        return not letter.held and -FURTHEST_AHEAD < self._now() - letter.started < OLDEST
+        return not letter.held and -FURTHEST_AHEAD < self._now() - letter.label.started < OLDEST
+
+    def _make_round(self, letters: list[Letter]) -> None:
+        """A guest whose window fails sits out the round, and so holds up no other.
+
+        A server that is at its limit of series, for one, answers 429 only for new guests.
+        """
+        sitting_out: set[str | None] = set()
+        delivered = 0
+        for letter in letters:
+            if self._stopping.is_set() or delivered == _SIT_OUT_FOR_WINDOWS:
+                return
+            if letter.label.name in sitting_out or not self._is_due(letter):
+                continue
+            if self._deliver(letter):
+                delivered += bool(sitting_out)
+            else:
+                sitting_out.add(letter.label.name)
 
     def _deliver(self, letter: Letter) -> bool:
-        """Returns whether to go straight on to the next."""
+        """Returns whether we are done with it."""
         try:
-            parts = parts_of(load_profile([self._outbox.path(letter)]), self._settings.labels)
+            with self._outbox.open(letter) as stream:
+                parts = parts_of(load_profile([stream]), self._settings.labels)
         except FileNotFoundError:
             parts = []
         except OSError as error:
             self.trouble.report(f"Cannot read the windows to push: {error.strerror}")
-            return not self._stopping.wait(_IDLE_SECONDS)
+            self._stopping.wait(_IDLE_SECONDS)
+            return False
         except Exception as error:
             self._results["unusable"] += 1
             log.warning("Cannot push %s: %s", letter.place.file, error)
             parts = []
         for number in range(letter.sent, len(parts)):
-            if self._send(parts[number], letter) in (Result.RETRY, Result.REFUSED):
+            if self._stopping.is_set() or self._send(parts[number]) in _NOT_TAKEN:
                 return False
             self._outbox.advance(letter, number + 1)
         self._outbox.remove(letter)
         return True
 
-    def _send(self, part: Part, letter: Letter) -> Result:
-        """Tries until there is a final answer, the window is too old, or we are stopped."""
-        while self._is_due(letter) and not self._stopping.is_set():
-            answer = self._client.send(part.body)
-            self._results[answer.result.value] += 1
-            self._heed(answer)
-            if answer.result is not Result.RETRY:
-                self._stopping.wait(part.size / _BYTES_A_SECOND)
-                return answer.result
-            self._stopping.wait(self._next_wait(answer, letter))
-        return Result.RETRY
+    def _send(self, part: Part) -> Result:
+        """Returns once the next request may be made."""
+        answer = self._client.send(part.body)
+        self._results[answer.result.value] += 1
+        self._heed(answer)
+        failed = answer.result is Result.RETRY
+        self._stopping.wait(self._next_wait(answer) if failed else part.size / _BYTES_A_SECOND)
+        return answer.result
 
     def _heed(self, answer: Answer) -> None:
         url = self._settings.url
@@ -123,8 +148,10 @@ class Pusher:
             for letter in self._outbox.letters():
                 letter.held = True
 
-    def _next_wait(self, answer: Answer, letter: Letter) -> float:
-        left = (letter.started + OLDEST - self._now()) / SECOND
+    def _next_wait(self, answer: Answer) -> float:
+        now = self._now()
+        oldest = min((letter.label.started for letter in self._due()), default=now)
+        left = (oldest + OLDEST - now) / SECOND
         wait = min(self._wait * random.uniform(0.9, 1.1), max(left - _LAST_CALL, _LAST_CALL))
         self._wait = min(2 * self._wait, _LONGEST_WAIT)
         return max(wait, min(answer.retry_after, _LONGEST_WAIT))

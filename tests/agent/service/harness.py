@@ -1,8 +1,9 @@
 """A daemon on a simulated host, which a test turns by hand on virtual time."""
 
 import http.client
+import resource
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 from agent.hosts import samplers_for
@@ -16,6 +17,17 @@ from sim.host import SimulatedHost
 from tests.agent.service.scraping import Scrape
 
 LISTEN = 'listen = "127.0.0.1:0"\n'
+
+
+@contextmanager
+def no_room(past=0):
+    """Writing to a file fails in the kernel, as on a full disk. Python ignores SIGXFSZ."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (past, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 class Reply(NamedTuple):

@@ -33,6 +33,8 @@ class Pyroscope(HTTPServer):
         self.script = deque()
         self.down = None
         self.authorization = None
+        self.over_series_limit = ()
+        """The domains whose pushes get a 429."""
         self.gate = threading.Event()
         self.gate.set()
         self.requests = []
@@ -102,6 +104,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _judge(self, body):
         if self.headers["Authorization"] != self.server.authorization:
             return 401
+        if any(f'"{name}"'.encode() in body for name in self.server.over_series_limit):
+            return 429
         try:
             assert self.path == "/push.v1.PusherService/Push", "path"
             assert self.headers["Content-Type"] == "application/json", "type"

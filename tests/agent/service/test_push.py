@@ -1,10 +1,11 @@
 import base64
+import errno
 import itertools
 import os
 import shutil
 import time
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import pytest
 
@@ -15,6 +16,7 @@ from agent.service.push.outbox import OLDEST
 from agent.service.store import Store
 from agent.units import SECOND
 from tests.agent.recordings import STARTED, Stack, make_header, make_profile, make_recording
+from tests.agent.service.harness import no_room
 from tests.agent.service.pyroscope import Pyroscope
 from tests.agent.service.waiting import wait_until
 
@@ -27,8 +29,12 @@ def server(monkeypatch):
     assert server.violations == []
 
 
+def pushed_to(server, more="", top=""):
+    return f'window = "1s"\n{top}\n[push]\nurl = "{server.url}"\n{more}'
+
+
 def start(harness, server, more="", top=""):
-    harness.start(f'window = "1s"\n{top}\n[push]\nurl = "{server.url}"\n{more}')
+    harness.start(pushed_to(server, more, top))
 
 
 def drain(harness):
@@ -111,6 +117,80 @@ def test_an_outage_a_restart_and_retention_together_lose_nothing(harness, server
     drain(harness)
     assert len({push.id for push in server.pushes}) == len(server.pushes) == 5
     assert [push.started for push in server.pushes] == sorted(p.started for p in server.pushes)
+
+
+def rename_within_a_file_system(source, target, rename=os.rename):
+    if source.parent != target.parent:
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+    rename(source, target)
+
+
+@pytest.mark.parametrize("rename", [os.rename, rename_within_a_file_system])
+def test_waiting_windows_follow_a_new_directory_and_outlive_a_restart(
+    harness, server, caplog, monkeypatch, rename
+):
+    monkeypatch.setattr(os, "rename", rename)
+    harness.create("web")
+    server.down = 503
+    start(harness, server)
+    harness.run(2.5)
+    wait_until(lambda: server.requests)
+    harness.directory, old = harness.folder / "elsewhere", harness.directory
+    harness.reload(pushed_to(server))
+    harness.run(1)
+    assert (waiting(harness), list(old.glob("outbox/*"))) == (4, [])
+    wait_until(lambda: caplog.text.count("Cannot push") == 2)
+    harness.stop()
+    assert f"Left {waiting(harness)} windows in {harness.directory}/outbox" in caplog.text
+    server.down = None
+    start(harness, server)
+    drain(harness)
+    assert len({push.id for push in server.pushes}) == len(server.pushes) == 4
+
+
+@pytest.mark.parametrize("room", [True, False])
+def test_a_new_directory_during_a_request_neither_loses_nor_repeats_a_window(
+    harness, server, monkeypatch, room
+):
+    monkeypatch.setattr(os, "rename", rename_within_a_file_system)
+    harness.create("web")
+    server.gate.clear()
+    start(harness, server)
+    harness.run(2)
+    wait_until(lambda: server.requests)
+    with nullcontext() if room else no_room(past=500):
+        harness.reload(pushed_to(server, top='directory = "elsewhere"'))
+    assert waiting(harness) == (0 if room else 2)
+    server.gate.set()
+    drain(harness)
+    assert len({push.id for push in server.pushes}) == len(server.requests) == 2
+    assert list(harness.folder.glob("*/outbox/*")) == []
+
+
+def test_a_refusal_that_comes_after_the_reload_that_mends_it_holds_nothing(harness, server):
+    harness.create("web")
+    server.gate.clear()
+    server.script.append(401)
+    start(harness, server)
+    harness.run(2)
+    wait_until(lambda: server.requests)
+    harness.reload(pushed_to(server))
+    server.gate.set()
+    drain(harness)
+    assert len(server.pushes) == 2
+
+
+def test_a_guest_that_the_server_puts_off_holds_up_no_other(harness, server, monkeypatch):
+    monkeypatch.setattr(pusher, "_LONGEST_WAIT", 0.01)
+    harness.create("new"), harness.create("web")
+    server.over_series_limit = ["new"]
+    start(harness, server)
+    harness.run(3)
+    wait_until(lambda: len(server.pushes) == 3)
+    server.over_series_limit = ()
+    drain(harness)
+    assert [push.labels["domain"] for push in server.pushes] == ["web"] * 3 + ["new"] * 3
+    assert server.pushes[3].started < server.pushes[4].started < server.pushes[5].started
 
 
 def test_a_window_that_a_crash_cut_short_is_sent(harness, server):

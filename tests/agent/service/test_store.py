@@ -1,14 +1,14 @@
+import errno
 import os
-import resource
 import shutil
 import stat
-from contextlib import contextmanager
 
 from agent.recording import layout
 from agent.recording.survey import outline
 from agent.service.retention import Retention
 from agent.units import SECOND
 from tests.agent.recordings import STARTED
+from tests.agent.service.harness import no_room
 
 HOUR, FOR_EVER = 3600 * SECOND, 10**18
 
@@ -18,17 +18,6 @@ def store(directory, started, name="web"):
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(os.urandom(8192))
     return path
-
-
-@contextmanager
-def no_room():
-    """Writing to a file fails in the kernel, as on a full disk. Python ignores SIGXFSZ."""
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_old_windows_go_with_their_folders(tmp_path):
@@ -65,6 +54,24 @@ def test_only_the_daemons_own_files_are_deleted(tmp_path):
     Retention(directory, ()).enforce(STARTED + 100 * HOUR, HOUR, 1)
     assert not ours.exists()
     assert all(os.path.lexists(path) for path in (*copies, link, elsewhere))
+
+
+def test_a_window_that_cannot_be_deleted_shields_no_other(tmp_path, monkeypatch, caplog):
+    paths = [store(tmp_path, STARTED + n * HOUR // 2) for n in range(4)]
+
+    def unlink(path, real=os.unlink):
+        if path == paths[0]:  # as after `chattr +i`
+            raise OSError(errno.EPERM, "Operation not permitted")
+        real(path)
+
+    retention = Retention(tmp_path, ())
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "unlink", unlink)
+        for hours in (5, 6):
+            retention.enforce(STARTED + hours * HOUR, HOUR, FOR_EVER)
+    assert [path.exists() for path in paths] == [True, False, False, False]
+    assert (retention.deleted, retention.size) == (3, 8192)
+    assert caplog.text.count("Cannot delete") == 1
 
 
 def test_room_that_someone_else_made_is_noticed(tmp_path):
