@@ -15,7 +15,7 @@ from agent.service.guest import Guest, Storage
 from agent.service.systemd.journal import Trouble
 from agent.targets.image_options import ImageOptions
 from agent.targets.xen.subject import DomainSubject
-from agent.units import SECOND
+from agent.units import MILLISECOND, SECOND
 from hypercall.domains import Domain, get_domain, list_domains
 from hypercall.errors import XenError
 from hypercall.xen import Xen
@@ -28,6 +28,8 @@ _WATCHES = ("@introduceDomain", "@releaseDomain")
 _SCAN_EVERY = 5 * SECOND
 _EAGER_FOR = 30 * SECOND
 _FIRST_RETRY, _LAST_RETRY = SECOND, 60 * SECOND
+# Xen's figure steps back a little after it was read just as a vCPU was descheduled.
+_CPU_TIME_JITTER = MILLISECOND
 _EXPECTED = (AgentError, ImageError, XenError, OSError)
 
 
@@ -51,7 +53,7 @@ class _Entry:
             domain is not None
             and not domain.ended
             and (domain.uuid, domain.name) == (old.uuid, old.name)
-            and domain.cpu_time >= old.cpu_time
+            and domain.cpu_time >= old.cpu_time - _CPU_TIME_JITTER
         )
 
 
@@ -68,7 +70,7 @@ class Roster:
         # Reading a large image takes seconds, and a 32-bit guest is waited for.
         self._chores = executor_for(xen, 2)
         self._scan_at = self._stirred = 0
-        self._littered = False
+        self._littered = self._reconfigured = False
         for path in _WATCHES:
             xen.transport.watch_store(path)
 
@@ -96,7 +98,7 @@ class Roster:
                 outdated.append(entry)
         self._drop(outdated)
         self.feed = feed
-        self._scan_at = 0
+        self._scan_at, self._reconfigured = 0, True
 
     def update(self) -> None:
         now = self._xen.transport.now()
@@ -126,6 +128,11 @@ class Roster:
         domains = {domain.id: domain for domain in list_domains(self._xen) if domain.id}
         self._drop([e for e in self._entries.values() if not e.is_still(domains.get(e.domain.id))])
         self._scan_at = now + _SCAN_EVERY
+        if self._reconfigured:
+            self._reconfigured = False
+            # A misspelt name would otherwise come to light when its profile is needed.
+            if unmatched := self._settings.unmatched([d.name for d in domains.values()]):
+                log.info("No guest is named %s yet", " or ".join(f"'{n}'" for n in unmatched))
         for domain in domains.values():
             if domain.ended or not self._settings.wants(domain.name):
                 continue

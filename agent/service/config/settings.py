@@ -1,6 +1,6 @@
 """What the configuration file says. Fields are named after its keys; times are in nanoseconds."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from ipaddress import ip_address
@@ -76,6 +76,10 @@ class Settings:
 
     def wants(self, name: str) -> bool:
         return any(_matches(name, pattern) for pattern in self.domains)
+
+    def unmatched(self, names: Collection[str]) -> list[str]:
+        """The items of `domains` that fit none of these."""
+        return [item for item in self.domains if not any(_matches(name, item) for name in names)]
 
     def for_guest(self, name: str) -> GuestSettings:
         """Tables apply in the order of the file, and the one with the exact name comes last."""

@@ -9,6 +9,7 @@ import pytest
 from agent.profile.load import load_profile
 from agent.recording.survey import outline
 from agent.units import MILLISECOND, SECOND
+from hypercall.xentrace_records import Runstate
 from sim.toolstack import STAND_IN
 from tests import guests
 
@@ -26,6 +27,18 @@ def test_only_named_guests_are_touched(harness):
     assert other.pauses == 0
 
 
+def test_a_name_that_fits_no_guest_is_logged_at_the_start_and_at_a_reload(harness, caplog):
+    harness.create("web")
+    harness.start(domains='["w*", "firewal", "dns-*"]')
+    harness.run(6)
+    harness.reload(domains='["web", "firewall"]')
+    harness.run(1)
+    assert [line for line in caplog.messages if "No guest" in line] == [
+        "No guest is named 'firewal' or 'dns-*' yet",
+        "No guest is named 'firewall' yet",
+    ]
+
+
 def test_windows_tile_the_run_and_add_up_to_the_guests_time(harness):
     web = harness.create("web")
     harness.start('window = "2s"')
@@ -41,6 +54,17 @@ def test_windows_tile_the_run_and_add_up_to_the_guests_time(harness):
     assert all(one.ended <= next_one.started for one, next_one in pairwise(windows))
     weights = sum(row.weight for row in harness.profile().iter_samples())
     assert weights == pytest.approx(web.cpu_time(harness.host.now()), rel=0.02)
+
+
+def test_cpu_time_that_steps_back_is_not_taken_for_a_reboot(harness, caplog):
+    web = harness.create("web")
+    harness.start()
+    harness.xl.pause(web)
+    harness.run(1)
+    web.vcpus[0].times[Runstate.RUNNING] -= 20_000
+    harness.run(6)
+    assert harness.profiled() == {"web": web.id}
+    assert "Stopped profiling" not in caplog.text
 
 
 def test_a_guest_is_picked_up_within_a_second_of_its_start(harness):
