@@ -8,7 +8,7 @@ be an idle vCPU's or the unknown one.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -146,13 +146,22 @@ class Ledger:
             usages[account.key] = account.take()
         return usages
 
+    def forget_all_but(self, keys: Container[int]) -> None:
+        """Call it after `take`. Xen tells of every vCPU, and a host may see endlessly many."""
+        cpu: Cpu
+        kept = {key: account for key, account in self._accounts.items() if key in keys}
+        for cpu in self._cpus:
+            if cpu.occupant is not self._unknown:
+                kept[cpu.occupant.key] = cpu.occupant
+        self._accounts = kept
+
     def save(self, cpu: Cpu, tsc: cython.longlong) -> None:
         """Move what the CPU has counted for its occupant into the occupant's account."""
         run: cython.longlong = tsc - cpu.since
         if run > 0 and not cpu.switching:
             cpu.occupant.cycles[RUNNING] += run
             cpu.since = tsc
-            if self._events:  # their part is known only at the next reading
+            if cpu.reading is not None:  # its part of the events is known only at the next one
                 cpu.runs[cpu.occupant] = cpu.runs.get(cpu.occupant, 0) + run
 
     def restore(self, cpu: Cpu, account: Account) -> None:

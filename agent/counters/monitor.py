@@ -138,6 +138,7 @@ class Monitor:
             ledger.add(records + stamped)
             ledger.settle(until)
             self._add_usages(trace, ledger.take())
+            ledger.forget_all_but({vcpu_key(*vcpu) for vcpu in infos})
             self._tell_states(ledger, infos)
         else:
             self._report.end = self._xen.transport.now()
@@ -189,8 +190,9 @@ class Monitor:
         name = names.CPU_TIME if self._books else names.RUNNING
         for (domain_id, vcpu), info in infos.items():
             before = self._cpu_times.get((domain_id, vcpu), info.cpu_time)
-            self._report.figures[Figure(domain_id, vcpu, name)] += info.cpu_time - before
-            self._cpu_times[domain_id, vcpu] = info.cpu_time
+            # Xen's figure steps back a little after it was read just as the vCPU was descheduled.
+            self._cpu_times[domain_id, vcpu] = now = max(info.cpu_time, before)
+            self._report.figures[Figure(domain_id, vcpu, name)] += now - before
 
     def _add_physical_counts(self, readings: dict[int, tuple[int, ...]]) -> None:
         for cpu, before in self._readings.items():

@@ -74,9 +74,10 @@ def _announced(reports: Iterable[Report], domains: Sequence[Domain]) -> Iterator
     names = {domain.id: domain.name for domain in domains}
     told: set[str] = set()
     for report in reports:
-        for note in set(report.notes) - told:
-            told.add(note)
-            warn(note)
+        for note in report.notes:
+            if note not in told:
+                told.add(note)
+                warn(note)
         for domain_id in report.endings.keys() & names.keys():
             ending = report.endings[domain_id]
             say(f"'{names.pop(domain_id)}' {'was' if ending == 'destroyed' else 'has'} {ending}.")

@@ -49,6 +49,8 @@ class Xenoprof:
     def __init__(self, toolstack: Toolstack, heap: SharedHeap, pmu: Callable[[], Pmu]) -> None:
         self.state = State.IDLE
         self.cpu_supported = True
+        self.pmu_taken = False
+        """Whether a guest uses the counters through vPMU."""
         self._toolstack = toolstack
         self._scheduler = toolstack.scheduler
         self._heap = heap
@@ -106,6 +108,8 @@ class Xenoprof:
         self._primary = True
 
     def _get_buffer(self, pointer: int) -> None:
+        if self.pmu_taken:
+            raise Refusal(errno.EBUSY)
         self._share(self._scheduler.dom0, struct_at(layouts.GET_BUFFER, pointer))
 
     def _set_active(self, pointer: int) -> None:

@@ -1,5 +1,6 @@
 """Whole runs on the simulator, through the same hypercalls as on Xen."""
 
+import gc
 from contextlib import closing
 
 import pytest
@@ -8,6 +9,7 @@ import sim
 from agent.counters import checks, tracing, vpmu
 from agent.counters.counting import start_counting
 from agent.counters.events import parse_events
+from agent.counters.ledger import Account
 from agent.counters.plan import make_plan
 from agent.counters.report import Label
 from agent.counters.stat_run import choose_domains, joined
@@ -139,6 +141,18 @@ def test_without_xentrace_it_falls_back_to_cpu_time_and_says_so():
     assert values(report, 1) == {"running": pytest.approx(truth, abs=MS / 10)}
 
 
+def test_cpu_time_that_steps_back_gives_no_negative_figure_and_is_not_counted_twice():
+    host = host_with(1, xentrace=False)
+    guest, seen = host.xl.domains[1], []
+    host.sleep_until(50 * MS)
+    host.xl.pause(guest)
+    with closing(begin(host, duration=None)) as counting:
+        for step in (-300, 1000):
+            guest.vcpus[0].times[Runstate.RUNNING] += step
+            seen.append(values(counting.take()[0], 1)["running"])
+    assert seen == [0, 700]
+
+
 def test_xenoprof_samples_several_guests_and_events_at_once():
     host = host_with(1, 1)
     report = finish(begin(host, ["cycles,instructions"], period=500_000))
@@ -232,6 +246,15 @@ def test_an_unknown_cpu_is_named_as_the_reason():
         begin(host, ["cycles"])
 
 
+def test_counters_that_vpmu_holds_are_named_as_the_reason():
+    host = host_with(1)
+    host.xenoprof.pmu_taken = True
+    with pytest.raises(AgentError, match="while vPMU or Xen's NMI watchdog uses them"):
+        begin(host, ["cycles"])
+    assert host.xl.domains[1].references == 0
+    assert_left_as_found(host)
+
+
 @pytest.mark.parametrize(
     ("events", "message"), [("r1,r2,r3,r4,r5", "at most 4 events"), ("r100c0", "8-bit event")]
 )
@@ -266,6 +289,29 @@ def test_vpmu_measures_each_cpu_and_estimates_each_vcpu(monkeypatch):
     physical = document["cpus"][0]["figures"]["cycles"]
     assert physical["method"] == "measured"
     assert physical["value"] == shared["cycles"]["value"] + other["cycles"]["value"]
+
+
+def accounts():
+    gc.collect()
+    return sum(isinstance(each, Account) for each in gc.get_objects())
+
+
+def test_guests_that_come_and_go_beside_the_counted_one_take_no_memory(monkeypatch):
+    host = host_with(1)
+    host.vpmu.mode = Mode.ALL
+    host.xl.pin_dom0_everywhere()
+    monkeypatch.setattr(vpmu, "open_counters", lambda cpu, names: SimulatedPerf(host, cpu, names))
+    reports, before = [], accounts()
+    with closing(begin(host, ["cycles"], duration=None)) as counting:
+        for number in range(30):
+            other = host.xl.create("other", cpus=frozenset({1 + number % 2}), memory_mib=4)
+            host.sleep_until(host.now() + 10 * MS)
+            host.xl.destroy(other)
+            reports += counting.take()
+        assert accounts() - before <= 8
+    figures = values(next(joined(reports)), 1)
+    assert figures["running"] == pytest.approx(figures["cpu-time"], rel=0.002)
+    assert figures["cycles"] == pytest.approx(2.5 * figures["running"], rel=0.002)
 
 
 @pytest.mark.parametrize(
