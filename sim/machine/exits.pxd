@@ -4,7 +4,7 @@ ctypedef int (*ReadFunction)(void* engine, unsigned long long address, int acces
 cdef struct Watch:
     StopFunction stop
     ReadFunction read
-    unsigned int exits[6]
+    unsigned int exits[5]
     unsigned long long budget
     unsigned long long address
     unsigned int opcode

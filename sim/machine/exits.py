@@ -11,7 +11,6 @@ import cython
 
 # The instructions that exit, as little-endian numbers.
 HLT = 0xF4
-OUT_TO_LOG = 0xE9E6
 SYSCALL = 0x050F
 RDTSC = 0x310F
 VMCALL = 0xC1010F
@@ -30,7 +29,7 @@ class ExitWatch:
     def __init__(self, stop: cython.size_t, read: cython.size_t) -> None:
         self.watch.stop = cython.cast("StopFunction", stop)
         self.watch.read = cython.cast("ReadFunction", read)
-        self.watch.exits = [HLT, OUT_TO_LOG, SYSCALL, RDTSC, VMCALL, VMMCALL]
+        self.watch.exits = [HLT, SYSCALL, RDTSC, VMCALL, VMMCALL]
 
     def hook(self) -> tuple[int, int]:
         """The callback and its user data, for `uc_hook_add`."""

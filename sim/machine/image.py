@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from construct import ConstructError as _ParseError
 from elftools.common.exceptions import ELFError
+from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
 
 from sim.errors import SimulationError
 
 _NOTE_ENTRY, _NOTE_LOADER, _NOTE_PHYS32_ENTRY = 1, 8, 18
+# pyelftools has its own copy of construct, and seeks and reads whatever the headers say.
+_DAMAGE = (ELFError, ConstructError, OSError, OverflowError, MemoryError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,11 @@ def load_image(path: Path) -> GuestImage:
 
 @lru_cache(maxsize=8)
 def _load(path: Path, _modified: int, _size: int) -> GuestImage:
-    try:
-        with path.open("rb") as stream:
+    with path.open("rb") as stream:
+        try:
             return _parse(path, ELFFile(stream))
-    except (ELFError, _ParseError, OverflowError, MemoryError, ValueError) as error:
-        raise cannot_run(path, f"it is not a plain ELF file ({error})") from None
+        except _DAMAGE as error:
+            raise cannot_run(path, f"it is not a plain ELF file ({error})") from None
 
 
 def _parse(path: Path, elf: ELFFile) -> GuestImage:

@@ -14,7 +14,7 @@ from sim.pages import Pages
 
 _PAGES_PER_MIB = 256
 _PV_CR0, _PV_CR4 = 0x80050033, 0x620
-_CONSOLE_LIMIT = 4096
+_FIRST_MACHINE_FRAME = 0x180000
 
 _GRANT_TABLE_OP, _VCPU_OP, _SCHED_OP, _EVENT_CHANNEL_OP = 20, 24, 29, 32
 _SCHEDOP_YIELD, _SCHEDOP_SHUTDOWN = 0, 2
@@ -30,21 +30,17 @@ _HYPERCALL_TIMES = {_GRANT_TABLE_OP: 40_000, _EVENT_CHANNEL_OP: 25_000}
 class Machine:
     """One guest's memory and processors. It keeps no time: the caller says how far to run.
 
-    A PVH guest's frames count from 0. Those of a PV guest count from `first_machine_frame`.
+    A PVH guest's frames count from 0. Those of a PV guest are the host's, and so do not.
     """
 
-    def __init__(
-        self, elf: Path, memory_mib: int = 64, vcpus: int = 1, first_machine_frame: int = 0x180000
-    ) -> None:
+    def __init__(self, elf: Path, memory_mib: int = 64, vcpus: int = 1) -> None:
         self.image = image = load_image(elf)
         if image.end > (memory_mib - 1) * _PAGES_PER_MIB * PAGE_SIZE:
             raise cannot_run(elf, f"it ends at {image.end:#x}, past {memory_mib} MiB of memory")
-        first_frame = first_machine_frame if image.paravirtual else 0
+        first_frame = _FIRST_MACHINE_FRAME if image.paravirtual else 0
         self.ram = Pages(memory_mib * _PAGES_PER_MIB, first_frame)
         for address, data in image.segments:
             self.ram.data[address : address + len(data)] = data
-        self.console = bytearray()
-        """The end of what the guest wrote to Xen's log port."""
         self.processors = {0: self._boot_processor()}
         self.vcpus = vcpus
 
@@ -99,10 +95,7 @@ class Machine:
             if self.image.paravirtual:
                 raise Fault(f"hlt in a PV guest at {processor.rip - 1:#x}")
             return Sleep(processor.take_timer())
-        if opcode == exits.OUT_TO_LOG:
-            self.console.append(processor["al"])
-            del self.console[:-_CONSOLE_LIMIT]
-        elif opcode == exits.RDTSC:  # unicorn would read the real one, and no run would repeat
+        if opcode == exits.RDTSC:  # unicorn would read the real one, and no run would repeat
             processor["rdx"], processor["rax"] = divmod(processor.retired, 2**32)
         elif opcode == exits.SYSCALL and not self.image.paravirtual:
             processor["rcx"], processor["r11"] = processor.rip, processor["rflags"]

@@ -9,12 +9,13 @@ from elftools.elf.elffile import ELFFile
 
 import sim
 from sim.errors import SimulationError
+from sim.machine.image import load_image
 from sim.machine.machine import Machine
 from sim.machine.requests import Shutdown, Sleep
 from sim.toolstack import STAND_IN
 from tests.guests import GUESTS, build
 
-RSP, RIP = 7, 16
+RSP = 7
 
 
 def function_range(elf, name):
@@ -72,15 +73,11 @@ def test_ocaml_guests_are_past_their_start_up_and_keep_running(name):
     domain = host.xl.named(sim.DEFAULT_DOMAIN)
     assert (domain.shutdown, domain.cpu_time(host.now())) == (None, 500_000_000)
     code = function_range(build(name), "caml_call_gc")
-    assert any(step[RIP] in code for step in islice(domain.machine.steps(), 3_000_000))
-
-
-@pytest.mark.slow
-def test_a_guest_can_power_off():
-    machine = Machine(build("c-poweroff"))
-    while isinstance(request := machine.run(10_000_000)[1], Sleep):
-        pass
-    assert request == Shutdown("poweroff")
+    processor = domain.machine.processors[0]
+    deadline = processor.retired + 3_000_000
+    while processor.rip not in code:
+        assert processor.retired < deadline
+        domain.machine.run(10)  # fewer instructions than one pass through it takes
 
 
 def patched_stand_in(folder, code):
@@ -105,6 +102,20 @@ def test_a_guest_that_faults_at_once_is_refused(tmp_path, code, message):
         sim.open_host(elf=patched_stand_in(tmp_path, code))
 
 
+@pytest.mark.parametrize(("code", "reason"), [(0, "poweroff"), (1, "reboot"), (99, "crash")])
+def test_a_guest_can_shut_down(tmp_path, code, reason):
+    program = (
+        b"\xbe\0\0\x08\0"  # mov $0x80000, %esi
+        b"\xc6\x06%c"  # movb $code, (%rsi)
+        b"\xe6\xe9"  # out %al, $0xe9: Xen's log port
+        b"\xb8\x1d\0\0\0"  # mov $__HYPERVISOR_sched_op, %eax
+        b"\xbf\x02\0\0\0"  # mov $SCHEDOP_shutdown, %edi
+        b"\x0f\x01\xc1"  # vmcall
+    )
+    machine = Machine(patched_stand_in(tmp_path, program % code))
+    assert machine.run(100)[1] == Shutdown(reason)
+
+
 def test_a_later_fault_crashes_the_domain(tmp_path):
     host = sim.open_host()
     domain = host.xl.create("faulty", patched_stand_in(tmp_path, b"\x0f\x0b"))
@@ -118,6 +129,21 @@ def test_a_cut_file_is_refused(tmp_path, length):
     (tmp_path / "cut").write_bytes(STAND_IN.read_bytes()[:length])
     with pytest.raises(SimulationError, match="cannot run"):
         sim.open_host(elf=tmp_path / "cut")
+
+
+def test_a_damaged_header_or_note_is_refused_or_harmless(tmp_path):
+    with STAND_IN.open("rb") as stream:
+        (note,) = ELFFile(stream).iter_segments("PT_NOTE")
+    refused = 0
+    for position in (*range(64), *range(note["p_offset"], note["p_offset"] + note["p_filesz"])):
+        image = bytearray(STAND_IN.read_bytes())
+        image[position] = 0x41
+        (path := tmp_path / str(position)).write_bytes(image)
+        try:
+            load_image(path)
+        except SimulationError:
+            refused += 1
+    assert refused > 20
 
 
 def test_a_linux_program_is_refused():
