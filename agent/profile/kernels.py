@@ -89,23 +89,18 @@ def add_up(groups: U32s, values: U64s, size: int) -> Column:
     return result
 
 
-def inherit(tree: Tree, by_key: U32s) -> Column:
-    """For each node, the value of the innermost key on its path that has one other than 0."""
+def inherit(tree: Tree, by_key: U32s, from_root: cython.bint = False) -> Column:
+    """For each node, the value of the innermost key on its path that has one other than 0.
+
+    With `from_root`, it is that of the outermost.
+    """
     result = zeros("I", tree.size)
     values: U32s = result
     node: cython.uint
     for node in range(1, tree.size):
-        values[node] = by_key[tree._keys[node]] or values[tree._parents[node]]
-    return result
-
-
-def at_root(tree: Tree, by_key: U32s) -> Column:
-    """Like `inherit`, but the outermost key decides."""
-    result = zeros("I", tree.size)
-    values: U32s = result
-    node: cython.uint
-    for node in range(1, tree.size):
-        values[node] = values[tree._parents[node]] or by_key[tree._keys[node]]
+        own: cython.uint = by_key[tree._keys[node]]
+        above: cython.uint = values[tree._parents[node]]
+        values[node] = (above or own) if from_root else (own or above)
     return result
 
 

@@ -68,10 +68,14 @@ def build_view(
     offsets, replacements = array("I", [0]), array("I")
     known: dict[object, list[int]] = {}
     sources = _sources(profile.locations)
+    first_seen: dict[Frame, Frame] = {}
     for location in profile.locations:
         key = location if lines or not location.function else (location.function, location.module)
         if key not in known:
             found = frames_of(location, lines, raw_frames, sources.get(location.function))
+            if not lines:
+                # In merged builds, a function that has moved within its file is still one.
+                found = [first_seen.setdefault(frame._replace(line=0), frame) for frame in found]
             known[key] = [frames[frame] for frame in found]
         replacements.extend(known[key])
         offsets.append(len(replacements))
@@ -113,7 +117,8 @@ def _plant_roots(
     # Of its stack, a sample's roots depend only on whether it is empty, the guest's or Xen's.
     examples = {2 if location.in_xen else 1: location for location in profile.locations}
     owners = array("I", [2 if location.in_xen else 1 for location in profile.locations])
-    stack_kinds = kernels.take(kernels.at_root(profile.stacks, owners), samples.stacks)
+    owner_of_stack = kernels.inherit(profile.stacks, owners, from_root=True)
+    stack_kinds = kernels.take(owner_of_stack, samples.stacks)
     cases = Tree()
     case_of_sample = kernels.pair_up(cases, samples.contexts, stack_kinds)
     roots, several_targets = array("I", [0]), len(profile.names) > 1

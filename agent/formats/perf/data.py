@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from itertools import accumulate, islice
 from pathlib import PurePath
 
+from agent.errors import AgentError
 from agent.formats.perf import records
 from agent.formats.perf.elf import Elf
 from agent.formats.perf.layout import Layout
@@ -25,6 +26,8 @@ _SECTION = struct.Struct("<QQ")
 # perf sorts a round's samples in memory.
 _ROUND = 1000
 _CACHED_CHAINS = 50_000
+# A record's size is a u16, and a stack gets up to two roots.
+_MOST_FRAMES = (0xFFFF - records.SAMPLE_BASE) // 8 - 2
 
 
 class PerfData:
@@ -38,12 +41,14 @@ class PerfData:
             notes=tuple(profile.notes),
         )
         self._samples = having(profile, profile.samples, lambda context: idle or not context.idle)
+        if max(kernels.take(profile.stacks.depths, self._samples.stacks), default=0) > _MOST_FRAMES:
+            raise AgentError(f"perf holds stacks of up to {_MOST_FRAMES:,} frames. Try pprof")
         self._tasks = Tasks()
         self._markers = Markers({context.end for context in profile.contexts})
         self._layout = Layout(profile.locations)
         # For each stack, its outermost location plus one, or 0 if it is empty.
-        self._outermost = kernels.at_root(
-            profile.stacks, array("I", range(1, len(profile.locations) + 1))
+        self._outermost = kernels.inherit(
+            profile.stacks, array("I", range(1, len(profile.locations) + 1)), from_root=True
         )
         self._roots = lru_cache(maxsize=None)(self._find_roots)
         self._chain = lru_cache(_CACHED_CHAINS)(self._find_chain)
