@@ -3,8 +3,8 @@
 from array import array
 from collections import Counter, deque
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
 
 from agent.profile.tables import Entry, ranked
 from agent.profile.view import Frame, frames_of, root_names
@@ -13,22 +13,24 @@ from agent.recording.facts import Batch, Sample, Tally
 from agent.recording.modules import Module, module_at
 
 _REMEMBERED_ADDRESSES = 50_000
+# Each drawing adds up every part, so a long window gets longer parts and not more of them.
+_MOST_PARTS = 100
 
 
-class _Part(NamedTuple):
-    tally: Tally
-    idle_time: int
-    sums: tuple[Counter[Frame], ...]
+@dataclass
+class _Part:
+    tally: Tally = field(default_factory=Tally)
+    idle_time: int = 0
+    sums: list[Counter[Frame]] = field(default_factory=lambda: [Counter() for _ in range(4)])
     """One for each figure of an Entry."""
 
 
 class LiveTotals:
-    """Covers the last `window` nanoseconds of one event, so its memory is bounded."""
+    """Covers the last `window` nanoseconds, so its memory is bounded."""
 
-    def __init__(self, modules: Iterable[Module], window: int, event: int = 0) -> None:
+    def __init__(self, modules: Iterable[Module], window: int) -> None:
         self._modules = list(modules)
         self._window = window
-        self._event = event
         self._parts: deque[_Part] = deque()
         self._frame_at = lru_cache(_REMEMBERED_ADDRESSES)(self._find_frame)
 
@@ -37,20 +39,21 @@ class LiveTotals:
         self._frame_at.cache_clear()
 
     def add(self, batch: Batch) -> None:
-        sums = self_samples, self_weight, total_samples, total_weight = tuple(
-            Counter[Frame]() for _ in range(4)
-        )
-        samples = [sample for sample in batch.samples if sample.event == self._event]
-        for sample in samples:
+        if not self._parts or self._parts[-1].tally.duration * _MOST_PARTS >= self._window:
+            self._parts.append(_Part())
+        part = self._parts[-1]
+        self_samples, self_weight, total_samples, total_weight = part.sums
+        for sample in batch.samples:
             if not sample.idle:
-                frames = self.frames(sample)
+                frames = self._frames(sample)
                 self_samples[frames[-1]] += 1
                 self_weight[frames[-1]] += sample.weight
                 for frame in set(frames):
                     total_samples[frame] += 1
                     total_weight[frame] += sample.weight
-        self._parts.append(_Part(batch.tally, sum(s.weight for s in samples if s.idle), sums))
-        while sum(part.tally.duration for part in list(self._parts)[1:]) >= self._window:
+        part.tally += batch.tally
+        part.idle_time += sum(sample.weight for sample in batch.samples if sample.idle)
+        while sum(each.tally.duration for each in list(self._parts)[1:]) >= self._window:
             self._parts.popleft()
 
     def entries(self, sort: str = "self") -> list[Entry]:
@@ -69,7 +72,7 @@ class LiveTotals:
     def idle_time(self) -> int:
         return sum(part.idle_time for part in self._parts)
 
-    def frames(self, sample: Sample) -> list[Frame]:
+    def _frames(self, sample: Sample) -> list[Frame]:
         """A sample's stack as reports show it, root first."""
         found = [self._frame_at(address) for address in reversed(array("Q", sample.stack))]
         roots = root_names(sample.idle, sample.end, found[0][0] if found else None)
