@@ -33,8 +33,7 @@ class App {
   }
 
   showLegend() {
-    const present = new Set(this.model.frameOf.slice(1));
-    const kinds = new Set([...present].map((frame) => this.model.frames[frame].kind));
+    const kinds = this.model.kinds();
     const colours = this.comparison
       ? Object.values(this.comparison.colours)
       : Object.keys(this.facts.kinds).filter((k) => kinds.has(k)).map((k) => this.facts.kinds[k]);
@@ -214,6 +213,6 @@ function matcher(text, exactly) {
 
 const DARK_SCREEN = matchMedia("(prefers-color-scheme: dark)");
 document.documentElement.classList.toggle("dark", DARK_SCREEN.matches);
-const columns = await readColumns(byId("numbers-data").textContent);
+const columns = new Columns(await unpack(byId("numbers-data").textContent));
 new App(new Model(JSON.parse(byId("facts-data").textContent), columns));
 document.body.dataset.ready = "";

@@ -1,28 +1,41 @@
 // The profile as flat arrays, and the sums over it. Nothing recurses: a stack may be very deep.
 // A node's parent always has a lower number, and node 0 is the root.
 
-async function readColumns(base64) {
-  const text = atob(base64);
-  const packed = new Uint8Array(text.length);
-  for (let i = 0; i < text.length; i++) packed[i] = text.charCodeAt(i);
-  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"));
-  const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
-  let at = 0;
-  const next = () => {
-    let value = 0;
-    for (let scale = 1; ; scale *= 128) {
-      const byte = bytes[at++];
-      value += (byte & 127) * scale;
-      if (byte < 128) return value;
-    }
-  };
-  const columns = [];
-  while (at < bytes.length) {
-    const column = new Float64Array(next());
-    for (let i = 0; i < column.length; i++) column[i] = next();
-    columns.push(column);
+async function unpack(base64) {
+  const stream = new Blob([bytesOf(atob(base64))]).stream().pipeThrough(new DecompressionStream("deflate"));
+  return new Uint8Array(await new Response(stream).arrayBuffer());
+}
+
+function bytesOf(text) {
+  const bytes = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
+  return bytes;
+}
+
+// Reads what `pack` in columns.py wrote: each column's length and then its numbers, in LEB128.
+class Columns {
+  constructor(bytes) {
+    this.bytes = bytes;
+    this.at = 0;
   }
-  return columns;
+
+  next(Type) {
+    const [length] = this.fill(new Int32Array(1));
+    return this.fill(new Type(length));
+  }
+
+  fill(column) {
+    const { bytes } = this;
+    let { at } = this;
+    for (let i = 0; i < column.length; i++) {
+      let byte = bytes[at++];
+      let value = byte & 127;
+      for (let scale = 128; byte > 127; scale *= 128) value += ((byte = bytes[at++]) & 127) * scale;
+      column[i] = value;
+    }
+    this.at = at;
+    return column;
+  }
 }
 
 function hashOf(name) {
@@ -31,27 +44,41 @@ function hashOf(name) {
   return hash / 1009;
 }
 
+function link(distances) {
+  const [parentOf, firstChild, nextSibling] = [0, 0, 0].map(() => new Int32Array(distances.length));
+  for (let node = distances.length - 1; node > 0; node--) {
+    const parent = (parentOf[node] = node - distances[node]);
+    nextSibling[node] = firstChild[parent];
+    firstChild[parent] = node;
+  }
+  return { parentOf, firstChild, nextSibling };
+}
+
 class Model {
-  constructor(facts, [distances, frames, ...cells]) {
+  constructor(facts, columns) {
     this.facts = facts;
     this.frames = facts.frames.map(([name, module, file, line, kind], index) => (
       { index, name, module, file, line, kind, tint: hashOf(name) }));
+    const distances = columns.next(Int32Array);
     this.size = distances.length;
-    this.frameOf = new Int32Array(frames);
-    this.parentOf = new Int32Array(this.size);
-    this.firstChild = new Int32Array(this.size);
-    this.nextSibling = new Int32Array(this.size);
-    for (let node = this.size - 1; node > 0; node--) {
-      const parent = (this.parentOf[node] = node - distances[node]);
-      this.nextSibling[node] = this.firstChild[parent];
-      this.firstChild[parent] = node;
-    }
+    this.frameOf = columns.next(Int32Array);
+    Object.assign(this, link(distances));
     // One side, or two in a comparison: after, then before.
-    this.sides = [];
-    for (let i = 0; i < cells.length; i += 5) {
-      const [nodes, slices, contexts] = cells.slice(i, i + 3).map((c) => new Int32Array(c));
-      this.sides.push({ nodes, slices, contexts, counts: cells[i + 3], weights: cells[i + 4] });
-    }
+    this.sides = Array.from({ length: facts.comparison ? 2 : 1 }, () => ({
+      nodes: columns.next(Int32Array),
+      slices: columns.next(Int32Array),
+      contexts: columns.next(Int32Array),
+      counts: columns.next(Float64Array),
+      weights: columns.next(Float64Array),
+    }));
+  }
+
+  // Those of the frames that some stack has.
+  kinds() {
+    const { frameOf } = this;
+    const present = new Uint8Array(this.frames.length);
+    for (let node = 1; node < frameOf.length; node++) present[frameOf[node]] = 1;
+    return new Set(this.frames.filter(({ index }) => present[index]).map(({ kind }) => kind));
   }
 
   // The samples and the weight that end in each node, and those that pass through it.
@@ -65,45 +92,50 @@ class Model {
       ownCount[nodes[i]] += counts[i];
       ownWeight[nodes[i]] += weights[i];
     }
-    const count = ownCount.slice();
-    const weight = ownWeight.slice();
-    for (let node = this.size - 1; node > 0; node--) {
-      count[this.parentOf[node]] += count[node];
-      weight[this.parentOf[node]] += weight[node];
-    }
-    return { ownCount, ownWeight, count, weight };
+    return { ownCount, ownWeight, count: this.accumulate(ownCount), weight: this.accumulate(ownWeight) };
+  }
+
+  accumulate(own) {
+    const { parentOf } = this;
+    const totals = own.slice();
+    for (let node = totals.length - 1; node > 0; node--) totals[parentOf[node]] += totals[node];
+    return totals;
   }
 
   // For each node, the value of the innermost frame on its path that has one other than 0.
   inherit(byFrame) {
+    const { frameOf, parentOf } = this;
     const values = new Uint8Array(this.size);
-    for (let node = 1; node < this.size; node++) {
-      values[node] = byFrame[this.frameOf[node]] || values[this.parentOf[node]];
+    for (let node = 1; node < values.length; node++) {
+      values[node] = byFrame[frameOf[node]] || values[parentOf[node]];
     }
     return values;
   }
 
   // Self and total figures by frame. A recursive function counts once in a stack.
-  byFunction(sums) {
-    const rows = this.frames.map((frame) => ({ frame, self: 0, selfCount: 0, total: 0, count: 0 }));
-    const active = new Int32Array(rows.length);
-    let node = this.firstChild[0];
+  byFunction({ ownWeight, ownCount, weight, count }) {
+    const { frames, frameOf, parentOf, firstChild, nextSibling } = this;
+    const [self, selfCount, total] = [0, 0, 0].map(() => new Float64Array(frames.length));
+    const [active, sampled] = [0, 0].map(() => new Int32Array(frames.length));
+    let node = firstChild[0];
     while (node) {
-      const row = rows[this.frameOf[node]];
-      row.self += sums.ownWeight[node];
-      row.selfCount += sums.ownCount[node];
-      if (active[this.frameOf[node]]++ === 0) {
-        row.total += sums.weight[node];
-        row.count += sums.count[node];
+      const frame = frameOf[node];
+      self[frame] += ownWeight[node];
+      selfCount[frame] += ownCount[node];
+      if (active[frame]++ === 0) total[frame] += weight[node];
+      let next = 0;
+      if (count[node]) {
+        sampled[frame] = 1;
+        next = firstChild[node];
       }
-      let next = sums.count[node] ? this.firstChild[node] : 0;
-      for (; node && !next; node = this.parentOf[node]) {
-        active[this.frameOf[node]]--;
-        next = this.nextSibling[node];
+      for (; node && !next; node = parentOf[node]) {
+        active[frameOf[node]]--;
+        next = nextSibling[node];
       }
       node = next;
     }
-    return rows.filter((row) => row.count);
+    return frames.filter(({ index }) => sampled[index]).map((frame) => (
+      { frame, self: self[frame.index], selfCount: selfCount[frame.index], total: total[frame.index] }));
   }
 
   // The same sum as Yardstick.shift in comparison.py.
@@ -166,8 +198,11 @@ function topDown(model, sums, otherSums) {
 
 // Each box owns a range of `leaves`. `cursors` holds how far up each leaf's stack it has come.
 function inverted(model, sums, otherSums) {
-  const leaves = new Int32Array(model.size).map((_, node) => node)
-    .filter((node) => sums.ownCount[node] || otherSums?.ownCount[node]);
+  const found = [];
+  for (let node = 1; node < model.size; node++) {
+    if (sums.ownCount[node] || otherSums?.ownCount[node]) found.push(node);
+  }
+  const leaves = new Int32Array(found);
   const cursors = leaves.slice();
 
   const split = (from, to) => {

@@ -1,6 +1,7 @@
 // Weight against time, stacked by what was running. Dragging or the arrows select a range.
 
 const LAYERS = ["native", "ocaml", "lwt", "gc", "xen", "marker"];
+const IDLE_LAYER = LAYERS.indexOf("marker");
 const AXIS = 16;
 
 class Timeline {
@@ -13,11 +14,9 @@ class Timeline {
     this.range = undefined;
     this.cursor = this.anchor = 0;
     // Native code takes the colour of whatever called it. Idle time has its own.
-    const layerOf = ({ name, kind }) =>
-      kind === "marker" && name !== "[idle]" ? 0 : Math.max(LAYERS.indexOf(kind), 0);
-    this.layerOfNode = model.inherit(model.frames.map(layerOf));
-    const idle = model.inherit(model.frames.map(({ name }) => name === "[idle]"));
-    idle.forEach((flag, node) => flag && (this.layerOfNode[node] = LAYERS.length - 1));
+    const layerOf = ({ kind }) => (kind === "marker" ? 0 : Math.max(LAYERS.indexOf(kind), 0));
+    this.layerOfNode = model.inherit(Uint8Array.from(model.frames, layerOf));
+    this.isIdle = model.inherit(Uint8Array.from(model.frames, ({ name }) => name === "[idle]"));
     this.listen();
     byId("timeline-section").hidden = false;
   }
@@ -92,8 +91,8 @@ class Timeline {
     this.event = event;
     this.heights = Array.from({ length: this.count }, () => new Float64Array(LAYERS.length));
     for (let i = 0; i < nodes.length; i++) {
-      const layers = this.heights[slices[i]];
-      if (wantedContexts[contexts[i]]) layers[this.layerOfNode[nodes[i]]] += weights[i];
+      const layer = this.isIdle[nodes[i]] ? IDLE_LAYER : this.layerOfNode[nodes[i]];
+      if (wantedContexts[contexts[i]]) this.heights[slices[i]][layer] += weights[i];
     }
     this.peak = Math.max(...this.heights.map((layers) => layers.reduce((a, b) => a + b)));
     byId("timeline-caption").textContent =
