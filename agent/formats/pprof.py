@@ -8,6 +8,7 @@ from typing import BinaryIO
 from agent.formats import Options
 from agent.formats.protobuf import nested, numbers, varint
 from agent.formats.titles import caveats
+from agent.profile.condense import cells
 from agent.profile.model import Context, Profile
 from agent.profile.numbering import Numbering
 from agent.profile.summary import title
@@ -76,7 +77,10 @@ class _Encoder:
         labels = [self._label_fields(context) for context in profile.contexts]
         roots = cache(self._roots)
         zeros = [b"\0" * count for count in range(len(profile.events))]
-        for (context, stack), (count, weight) in _totals(profile, idle).items():
+        samples = having(profile, profile.samples, lambda context: idle or not context.idle)
+        # pprof has no timeline, so the whole run is one slice.
+        totals = cells(samples, profile.counts(samples), profile.started, profile.duration + 1)
+        for stack, _, context, count, weight in zip(*totals, strict=True):
             path, event = profile.stack(stack), profile.contexts[context].event
             frames = b"".join([ids[location] for location in path]) + roots(context, *path[-1:])
             values = varint(count) + zeros[event] + varint(weight) + zeros[-1 - event]
@@ -130,16 +134,3 @@ class _Encoder:
 
     def _line(self, function: tuple[str, str, str, int], line: int) -> bytes:
         return nested(_LINE, numbers(self._functions[function] + 1, line))
-
-
-def _totals(profile: Profile, idle: bool) -> dict[tuple[int, int], list[int]]:
-    """The count and the weight of samples, by context and stack."""
-    _, weights, contexts, stacks = having(profile, profile.samples, lambda c: idle or not c.idle)
-    totals: dict[tuple[int, int], list[int]] = {}
-    for key, weight in zip(zip(contexts, stacks, strict=True), weights, strict=True):
-        if total := totals.get(key):
-            total[0] += 1
-            total[1] += weight
-        else:
-            totals[key] = [1, weight]
-    return totals
