@@ -4,7 +4,8 @@ import errno
 import itertools
 import os
 import stat
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,18 +23,29 @@ def create_private(path: Path, overwrite: bool = False) -> BinaryIO:
     An old file is replaced and not written through, so that neither a planted link nor a
     descriptor opened earlier reaches the new content. A device or a pipe is opened as it is.
     """
-    try:
-        with entered(path.parent) as folder:
-            if overwrite and is_stream(path):
-                return _open_stream(path, folder)
-            if overwrite:
-                with suppress(FileNotFoundError):
-                    os.unlink(path.name, dir_fd=folder)
-            descriptor = os.open(path.name, _NEW_FILE, 0o600, dir_fd=folder)
-    except OSError as error:
-        raise AgentError(f"cannot create {path}: {error.strerror}. Try another path") from error
-    _give_to_sudo_user(descriptor)
-    return os.fdopen(descriptor, "wb")
+    with _folder_of(path) as folder:
+        if overwrite and is_stream(path):
+            return _open_stream(path, folder)
+        if overwrite:
+            _remove(path.name, folder)
+        return _create(path.name, folder)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Like `create_private` with `overwrite`, but an old file stays until the new one is whole."""
+    if is_stream(path):
+        with create_private(path, overwrite=True) as stream:
+            yield stream
+        return
+    partial = f".unikprof-{os.urandom(8).hex()}.partial"
+    with _folder_of(path) as folder:
+        try:
+            with _create(partial, folder) as stream:
+                yield stream
+            os.replace(partial, path.name, src_dir_fd=folder, dst_dir_fd=folder)
+        finally:
+            _remove(partial, folder)
 
 
 def fresh_path(stem: str | Path, *suffixes: str) -> Path:
@@ -48,6 +60,26 @@ def is_stream(path: Path) -> bool:
     if not os.path.lexists(path):
         return False
     return _is_the_kernels(path) or stat.S_IFMT(path.lstat().st_mode) in _STREAM_TYPES
+
+
+@contextmanager
+def _folder_of(path: Path) -> Iterator[int]:
+    try:
+        with entered(path.parent) as folder:
+            yield folder
+    except OSError as error:
+        raise AgentError(f"cannot create {path}: {error.strerror}. Try another path") from error
+
+
+def _create(name: str, folder: int) -> BinaryIO:
+    descriptor = os.open(name, _NEW_FILE, 0o600, dir_fd=folder)
+    _give_to_sudo_user(descriptor)
+    return os.fdopen(descriptor, "wb")
+
+
+def _remove(name: str, folder: int) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(name, dir_fd=folder)
 
 
 def _is_the_kernels(path: Path) -> bool:

@@ -9,12 +9,15 @@ SECOND = 1_000_000_000
 MAX_FREQUENCY = 10_000
 
 _TIME_UNITS = {
-    "ms": MILLISECOND,
-    "s": SECOND,
-    "m": 60 * SECOND,
-    "min": 60 * SECOND,
-    "h": 3600 * SECOND,
-    "d": 86_400 * SECOND,
+    name: size
+    for names, size in (
+        ("ms", MILLISECOND),
+        ("s sec second seconds", SECOND),
+        ("m min minute minutes", 60 * SECOND),
+        ("h hour hours", 3600 * SECOND),
+        ("d day days", 86_400 * SECOND),
+    )
+    for name in names.split()
 }
 _LONGEST_DAYS = 36_500
 

@@ -9,6 +9,7 @@ import click
 
 from agent.cli.interrupts import Interrupts
 from agent.cli.messages import say, warn
+from agent.cli.params import split_lists
 from agent.cli.selection import Selection
 from agent.errors import AgentError
 from agent.hosts import Simulation, open_xen, samplers_for
@@ -40,7 +41,7 @@ class Attached:
         from agent.counters.sources import open_event_source
 
         domains = [subject for subject in self.subjects if isinstance(subject, DomainSubject)]
-        names = [name.strip() for listed in events for name in listed.split(",")]
+        names = split_lists(events)
         assert self.xen
         return open_event_source(self.xen, domains, names, period, duration, syms, not duration)
 

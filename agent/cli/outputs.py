@@ -9,18 +9,18 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
+from agent.cli.destination import STANDARD_OUTPUT, choose_format, is_standard_output
 from agent.errors import AgentError
-from agent.files import create_private, fresh_path, is_stream
-from agent.formats import FORMATS, Options, format_for
+from agent.files import create_private, fresh_path, is_stream, replacing
+from agent.formats import ENDINGS, FORMATS, Options
+from agent.formats import RECORDING as RECORDING
 from agent.profile.load import load_profile
 from agent.profile.model import Profile
+from agent.recording.blocks import SUFFIX
 from agent.recording.facts import Header
 from agent.recording.recorder import Recorder
 from agent.sampling.source import Sink
 
-RECORDING = "unikprof"
-_ENDING = f".{RECORDING}"
-_STANDARD_OUTPUT = "-"
 # These need no single samples, so memory does not grow with the length of the run.
 _OWN_FORMATS = (RECORDING, "text", "json", "folded", "svg", "html")
 
@@ -35,7 +35,9 @@ class Outputs:
     def __init__(self, output: str | None, format_name: str | None, options: Options) -> None:
         self._output = output
         self._options = options
-        self._format = format_name or _format_by_name(output)
+        self._format = format_name or "html"
+        if output is not None:
+            self._format = choose_format(output, format_name, [RECORDING, *FORMATS])
         self._recordings: list[BinaryIO | Path] = []
         self._writers: list[Writer] = []
         self._rendering: Path | None = None
@@ -43,11 +45,10 @@ class Outputs:
         self._streamed = False
         self.kept: list[tuple[str, Path]] = []
         """What each file that we leave holds, and its path."""
-        self._check()
 
     @property
     def uses_standard_output(self) -> bool:
-        return self._output in (_STANDARD_OUTPUT, "/dev/stdout")
+        return is_standard_output(self._output)
 
     def reserve_standard_output(self) -> None:
         """If our data goes there, a command that we launch gets standard error in its place."""
@@ -74,8 +75,7 @@ class Outputs:
         exported = self._format not in _OWN_FORMATS and not self._streamed
         profile = load_profile(self._recordings, condensed=not exported)
         if self._format != RECORDING and not self._streamed:
-            with ExitStack() as files:
-                FORMATS[self._format].write(profile, self._open_destination(files), self._options)
+            self._render(profile)
         # If the rendering holds only part of the run, the recording is the one whole copy.
         if not any(run.flaw for run in profile.runs):
             for spool in self._spools:
@@ -83,28 +83,22 @@ class Outputs:
                 self.kept.remove((RECORDING, spool))
         return profile
 
-    def _check(self) -> None:
-        """Refuses now what would otherwise fail when the run is over."""
-        if self._output == "":
-            raise AgentError("-o is empty. Name a file")
-        if self._output and self._output.endswith(_ENDING) and self._format != RECORDING:
-            raise AgentError(f"{_ENDING} is for recordings. Give {self._format} another ending")
-        if self._output == _STANDARD_OUTPUT:
-            if sys.stdout.isatty() and (self._format == RECORDING or FORMATS[self._format].binary):
-                raise AgentError(f"{self._format} is not for a terminal. Pipe it, or name a file")
-        elif self._output and Path(self._output).is_dir():
-            raise AgentError(f"{self._output} is a folder. Name a file in it")
-        elif self._output and not Path(self._output).absolute().parent.is_dir():
-            raise AgentError(f"cannot create {self._output}: its folder does not exist")
+    def _render(self, profile: Profile) -> None:
+        try:
+            with ExitStack() as files:
+                FORMATS[self._format].write(profile, self._open_destination(files), self._options)
+        except AgentError as error:
+            saved = ", ".join(str(path) for kind, path in self.kept if kind == RECORDING)
+            raise AgentError(f"{error}. The run is saved in {saved}" if saved else error) from error
 
     def _open_writers(self, header: Header, alone: bool, files: ExitStack) -> list[Writer]:
         if self._output is None:
             return [self._record_by_default(header, files)]
-        if self._output != _STANDARD_OUTPUT and not is_stream(Path(self._output)):
+        if self._output != STANDARD_OUTPUT and not is_stream(Path(self._output)):
             if self._format == RECORDING:
                 return [self._record(Path(self._output), header, files, overwrite=True)]
             # Beside the output, where it is found if we are killed before rendering it.
-            self._spools.append(fresh_path(Path(self._output).with_suffix(""), _ENDING))
+            self._spools.append(fresh_path(Path(self._output).with_suffix(""), SUFFIX))
             return [self._record(self._spools[-1], header, files)]
         spool = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._recordings.append(spool)
@@ -122,8 +116,7 @@ class Outputs:
     def _record_by_default(self, header: Header, files: ExitStack) -> Writer:
         # The name is the guest's, so it may hold anything.
         stem = re.sub(r"[^\w.-]", "_", header.name, flags=re.ASCII).lstrip(".-")[:100] or "profile"
-        ending = FORMATS[self._format].endings[0] if self._format != RECORDING else _ENDING
-        path = fresh_path(stem, _ENDING, ending)
+        path = fresh_path(stem, SUFFIX, ENDINGS[self._format][0])
         self._rendering = self._rendering or path.with_suffix("")
         return self._record(path, header, files)
 
@@ -142,17 +135,6 @@ class Outputs:
         if self._output:
             path = Path(self._output)
         else:
-            path = fresh_path(str(self._rendering), FORMATS[self._format].endings[0])
+            path = fresh_path(str(self._rendering), ENDINGS[self._format][0])
         self.kept.append((self._format, path))
-        return files.enter_context(create_private(path, overwrite=bool(self._output)))
-
-
-def _format_by_name(output: str | None) -> str:
-    if not output:
-        return "html"
-    if output == _STANDARD_OUTPUT or output.endswith(_ENDING) or is_stream(Path(output)):
-        return RECORDING
-    if format_name := format_for(output):
-        return format_name
-    endings = ", ".join([_ENDING, *(entry.endings[0] for entry in FORMATS.values())])
-    raise AgentError(f"cannot tell the format of {output}. Give --format, or end it in {endings}")
+        return files.enter_context(replacing(path) if self._output else create_private(path))

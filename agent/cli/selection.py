@@ -1,18 +1,13 @@
 """The options that say what to sample, which `record`, `top` and `dump` share."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import click
 
-from agent.cli.params import FREQUENCY
-
-Command = Callable[..., Any]
-
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+from agent.cli.params import DIRECTORY, FILE, FREQUENCY, Command, seed_option, together
 
 simulate_option = click.option(
     "--simulate", is_flag=True, help="Use a simulated Xen host. Needs neither Xen nor root."
@@ -21,7 +16,7 @@ frequency_option = click.option(
     "-F", "--freq", type=FREQUENCY, default="99", show_default=True, help="Ticks a second."
 )
 
-_OPTIONS = (
+_options = together(
     click.option(
         "-D",
         "--domain",
@@ -32,23 +27,23 @@ _OPTIONS = (
     ),
     click.option("--wait", is_flag=True, help="Wait for the domain to appear."),
     click.option("-p", "--pid", type=click.IntRange(min=1), help="A Linux process to sample."),
-    click.option("--elf", type=_FILE, help="The image, if not the one in the domain's config."),
+    click.option("--elf", type=FILE, help="The image, if not the one in the domain's config."),
     click.option(
         "--debug-dir",
         "debug_dirs",
-        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        type=DIRECTORY,
         multiple=True,
         help="Where else to look for a stripped image's debug file.",
     ),
     click.option(
         "--symbols",
         "symbol_files",
-        type=_FILE,
+        type=FILE,
         multiple=True,
         help="More names: nm -n output, System.map, kallsyms or a perf map.",
     ),
     simulate_option,
-    click.option("--seed", type=int, default=0, help="The simulation's seed.  [default: 0]"),
+    seed_option,
     click.argument("command", nargs=-1, metavar="[-- COMMAND...]"),
 )
 
@@ -94,4 +89,4 @@ def with_selection(function: Command) -> Command:
         selection.check()
         return function(selection, **arguments)
 
-    return functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS), wrapper)
+    return _options(wrapper)

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from agent.profile.model import Profile
     from agent.profile.view import View
 
+RECORDING = "unikprof"
 GROUPINGS = ("function", "line", "module", "task")
 
 
@@ -64,10 +65,16 @@ FORMATS = {
         Format("bundle", (".tar.gz", ".tgz"), binary=True),
     )
 }
+ENDINGS = {
+    **{name: entry.endings for name, entry in FORMATS.items()},
+    # These two are not rendered from a profile.
+    RECORDING: (".unikprof",),
+    "perfetto": (".perfetto.json",),
+}
 
 
 def format_for(path: Path | str) -> str | None:
     """The format whose ending is the longest that the path has."""
-    name = Path(path).name.lower()
-    endings = [(len(e), f.name) for f in FORMATS.values() for e in f.endings if name.endswith(e)]
-    return max(endings)[1] if endings else None
+    file = Path(path).name.lower()
+    found = [(len(e), name) for name, ends in ENDINGS.items() for e in ends if file.endswith(e)]
+    return max(found)[1] if found else None

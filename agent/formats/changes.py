@@ -26,7 +26,7 @@ def describe(comparison: Comparison) -> list[tuple[str, str]]:
 
 
 def points(shift: Shift) -> str:
-    return f"{100 * shift.change:+.1f}"
+    return f"{100 * shift.change:+z.1f}"
 
 
 def write_text(comparison: Comparison, stream: BinaryIO, options: Options) -> None:

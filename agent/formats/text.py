@@ -18,17 +18,13 @@ DEFAULT_ROWS = 25
 
 
 def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
-    lines = fact_lines(profile)
+    lines = align(summary.describe(profile), "<<")
     if rows := summary.counter_rows(profile):
         lines += ["", *align([["Of", "Counter", "Value", "Known as"], *rows], "<<><")]
-    write_lines(stream, [*lines, *table_lines(profile, options)])
+    write_lines(stream, [*lines, *_table_lines(profile, options)])
 
 
-def fact_lines(profile: Profile) -> list[str]:
-    return align(summary.describe(profile), "<<")
-
-
-def table_lines(profile: Profile, options: Options) -> list[str]:
+def _table_lines(profile: Profile, options: Options) -> list[str]:
     """The top functions, or whatever `options` asks for. Each table follows a blank line."""
     view, lines = options.table_view(profile), []
     for event in view.events():
@@ -37,7 +33,7 @@ def table_lines(profile: Profile, options: Options) -> list[str]:
         heading = f"{amount(table.weight, table.event)} in {counted(table.samples, 'sample')}"
         lines += ["", f"Shares of {what}: {heading}"]
         if not table.samples:
-            lines[-1] = _why_empty(profile)
+            lines[-1] = why_empty(profile)
         elif options.callers is not None or options.callees is not None:
             lines += _call_lines(table, options)
         else:
@@ -62,7 +58,7 @@ def limited(count: int, limit: int | None) -> tuple[int, list[str]]:
     return shown, [f"... and {count - shown:,} more (--limit 0 shows all)"] * (shown < count)
 
 
-def _why_empty(profile: Profile) -> str:
+def why_empty(profile: Profile) -> str:
     if profile.unfiltered:
         return "No sample passes the filters."
     if summary.totals(profile).idle_samples:

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
 
 from agent.errors import AgentError
 from agent.profile.figures import counted, date
@@ -17,29 +16,31 @@ from agent.profile.shortlist import shortlist
 from agent.recording.blocks import SUFFIX
 from agent.recording.survey import Outline, outline
 
+_STANDARD_INPUT = Path("-")
+
 
 def load_paths(paths: Sequence[Path], selection: Selection) -> tuple[Profile, Selection]:
     """Also gives the selection to apply, with its times fixed as they were for choosing files."""
-    sources: list[Path | BinaryIO] = []
-    found: list[str] = []
-    directories = []
-    for path in dict.fromkeys(paths):
-        if str(path) == "-":
-            sources.append(sys.stdin.buffer)
-        elif path.is_dir():
-            directories.append(str(path))
-            found += _recordings_below(path)
-        else:
-            sources.append(path)
-    windows = {file: outline(file) for file in shortlist(found, selection)}
-    readable = {file: window for file, window in windows.items() if window}
-    if directories and not readable:
-        raise AgentError(f"there is no {SUFFIX} recording below {', '.join(directories)}")
-    if readable:
+    directories = [path for path in paths if path.is_dir() and path != _STANDARD_INPUT]
+    named = [path for path in paths if path not in directories]
+    unreadable: list[str] = []
+    if directories:
+        found = [file for directory in directories for file in _recordings_below(directory)]
+        # Named files have a say in which domains exist, and in when the recordings start.
+        beside = [str(path) for path in named if path.is_file()]
+        windows = {file: outline(file) for file in shortlist([*found, *beside], selection)}
+        readable = {file: window for file, window in windows.items() if window}
+        if readable.keys().isdisjoint(found):
+            places = ", ".join(map(str, directories))
+            raise AgentError(f"there is no {SUFFIX} recording below {places}")
+        unreadable = [file for file in windows if file not in readable]
         chosen, selection = _choose(readable, selection)
-        sources += [path for path in chosen if path not in sources]
+        named += chosen
+    # A file that is reached in two ways, as through a link named `latest`, counts once.
+    distinct = {os.path.realpath(path): path for path in named}.values()
+    sources = [sys.stdin.buffer if path == _STANDARD_INPUT else path for path in distinct]
     profile = load_profile(sources)
-    if unreadable := [file for file in windows if file not in readable]:
+    if unreadable:
         note = f"Skipped {counted(len(unreadable), 'file')} with no header, such as {unreadable[0]}"
         for run in profile.runs:
             run.facts.append(("note", note))

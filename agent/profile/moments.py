@@ -10,6 +10,8 @@ from agent.errors import AgentError
 from agent.units import SECOND, parse_duration
 
 _FOR_EVER = 2**64
+# No recording reaches further, and the days around this one can still be worked out.
+_LATEST = 2**63
 
 
 class Moment(NamedTuple):
@@ -23,13 +25,16 @@ class Moment(NamedTuple):
 
 def parse_moment(text: str) -> Moment:
     text = text.strip()
+    if text == "now":
+        return Moment(unix_time=time.time_ns())
     try:
-        if re.fullmatch(r"0+\.?0* *[a-z]*", text):
+        if re.fullmatch(r"0+\.?0* *(ms|s|m|min|h|d)?", text):
             return Moment(offset=0)
         if re.match(r"\d\d?:\d\d", text):
             return Moment(time_of_day=TimeOfDay.fromisoformat(re.sub(r"^(\d:)", r"0\1", text)))
         if re.match(r"\d{4}-", text):
-            return Moment(unix_time=_unix_time(datetime.fromisoformat(text)))
+            unix_time = _unix_time(datetime.fromisoformat(text))
+            return Moment(unix_time=min(max(unix_time, 0), _LATEST))
         if ago := re.fullmatch(r"-(.+)|(.+) ago", text):
             return Moment(unix_time=time.time_ns() - parse_duration(ago[1] or ago[2]))
         return Moment(offset=parse_duration(text))
@@ -49,7 +54,7 @@ def resolve_range(
         end = next(t for t in _occurrences(until.time_of_day, start) if t > start)
     else:
         end = _resolve(until, first, last) if until else _FOR_EVER
-    if end <= start:
+    if since and end <= start:
         raise AgentError("--until is not after --since")
     return start, end
 

@@ -1,6 +1,7 @@
 """Finds the functions that a user means."""
 
 import re
+import warnings
 from collections.abc import Iterable
 
 
@@ -20,7 +21,9 @@ def matching(pattern: str, names: Iterable[str]) -> set[str]:
     if is_marker(pattern):
         return {name for name in names if pattern in name}
     try:
-        search = re.compile(pattern).search
-    except re.error:
+        # Python warns of `[[`, whose meaning it may change one day.
+        with warnings.catch_warnings(action="ignore"):
+            search = re.compile(pattern).search
+    except (re.error, OverflowError):
         search = re.compile(re.escape(pattern)).search
     return {name for name in names if pattern in name or search(name)}

@@ -1,13 +1,16 @@
 """`diff`: shows what changed between two profiles, and can fail a CI job on it."""
 
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from agent.cli.destination import STANDARD_OUTPUT, choose_format
 from agent.cli.messages import say
-from agent.cli.reading import SOURCE, choose_format, open_output, selection_from, shared_options
+from agent.cli.params import Parsed, output_options
+from agent.cli.reading import SOURCE, open_output, shared_options
 
 if TYPE_CHECKING:
     from agent.profile.comparison import Comparison
@@ -19,25 +22,22 @@ _MOST_NAMED = 5
 
 
 def _percentage(text: str) -> float:
-    value = float(text.strip().removesuffix("%"))
-    if not 0 <= value < math.inf:
-        raise ValueError(f"{text} is not a percentage from 0 up")
-    return value
+    with suppress(ValueError):
+        if 0 <= (value := float(text.strip().removesuffix("%"))) < math.inf:
+            return value
+    raise ValueError(f"'{text}' is not a percentage from 0 up. Try 5 or 2.5")
 
 
 @click.command()
 @click.argument("before", type=SOURCE)
 @click.argument("after", type=SOURCE)
-@click.option(
-    "-f", "--format", "format_name", type=click.Choice(_FORMAT_NAMES), help="The default is text."
-)
+@output_options(_FORMAT_NAMES, STANDARD_OUTPUT)
 @click.option(
     "--absolute", is_flag=True, help="Compare time and not shares, for runs of equal work."
 )
 @click.option(
     "--fail-above",
-    type=_percentage,
-    metavar="PCT",
+    type=Parsed("pct", _percentage),
     help=f"Exit with {REGRESSION_STATUS} if a function really grew by more points.",
 )
 @shared_options
@@ -47,7 +47,7 @@ def command(
     format_name: str | None,
     absolute: bool,
     fail_above: float | None,
-    output: str | None,
+    output: str,
     limit: int | None,
     idle: bool,
     raw_frames: bool,
@@ -62,7 +62,7 @@ def command(
     from agent.formats import Options, changes, html, svg
     from agent.profile.archive import load_paths
     from agent.profile.comparison import compare
-    from agent.profile.selection import select
+    from agent.profile.selection import Selection, select
 
     writers = {
         "text": changes.write_text,
@@ -70,11 +70,11 @@ def command(
         "html": html.write_comparison,
         "svg": svg.write_comparison,
     }
-    write = writers[choose_format(format_name, output, _FORMAT_NAMES)]
-    selection = selection_from(**filters)
+    write = writers[choose_format(output, format_name, _FORMAT_NAMES)]
+    selection = Selection(**filters)
     old, new = (select(*load_paths([path], selection)) for path in (before, after))
     comparison = compare(old, new, absolute, idle)
-    with open_output(output, [before, after], binary=False) as stream:
+    with open_output(output, [before, after]) as stream:
         write(comparison, stream, Options(limit=limit, raw_frames=raw_frames))
     if fail_above is not None:
         _gate(comparison, fail_above)

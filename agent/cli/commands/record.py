@@ -4,37 +4,23 @@ from pathlib import Path
 
 import click
 
-from agent.cli.params import DURATION
+from agent.cli.params import DURATION, FILE, output_options
 from agent.cli.selection import Selection, frequency_option, with_selection
-from agent.formats import FORMATS, Options
-
-_FORMAT_NAMES = ["unikprof", *FORMATS]
+from agent.formats import FORMATS, RECORDING, Options
 
 
 @click.command()
 @with_selection
 @frequency_option
 @click.option("-d", "--duration", type=DURATION, help="Stop after this long: 30, 30s, 5m.")
-@click.option(
-    "-o", "--output", metavar="PATH", help="Its ending picks the format; - is standard output."
-)
-@click.option(
-    "-f",
-    "--format",
-    "format_name",
-    type=click.Choice(_FORMAT_NAMES),
-    metavar="NAME",
-    help=f"One of {', '.join(_FORMAT_NAMES)}.",
-)
+@output_options([RECORDING, *FORMATS])
 @click.option("--idle", is_flag=True, help="Show idle time in the profile too.")
 @click.option(
     "-e", "--event", "events", multiple=True, help="Sample on counters, such as cycles, not time."
 )
 @click.option("--period", type=click.IntRange(min=1), help="Events between two samples.")
 @click.option(
-    "--xen-syms",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Xen's own symbols, for event samples that land in Xen.",
+    "--xen-syms", type=FILE, help="Xen's own symbols, for event samples that land in Xen."
 )
 def command(
     selection: Selection,

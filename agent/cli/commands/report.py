@@ -1,50 +1,44 @@
 """`report`: renders recordings in any format, on any machine."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from agent.cli.destination import STANDARD_OUTPUT, choose_format
 from agent.cli.messages import say
-from agent.cli.reading import SOURCE, choose_format, open_output, selection_from, shared_options
+from agent.cli.params import DIRECTORY, FILE, output_options, sort_option
+from agent.cli.reading import SOURCE, open_output, shared_options
 from agent.errors import AgentError
 from agent.formats import FORMATS, GROUPINGS, Options
 
+if TYPE_CHECKING:
+    from agent.profile.model import Profile
+
 _FORMAT_NAMES = [*FORMATS, "perfetto"]
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-_DIRECTORY = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
 @click.command()
 @click.argument("sources", metavar="FILE|DIRECTORY...", nargs=-1, required=True, type=SOURCE)
-@click.option(
-    "-f",
-    "--format",
-    "format_name",
-    type=click.Choice(_FORMAT_NAMES),
-    metavar="NAME",
-    help=f"One of {', '.join(_FORMAT_NAMES)}. The default is text.",
-)
+@output_options(_FORMAT_NAMES, STANDARD_OUTPUT)
 @click.option("--by", type=click.Choice(GROUPINGS), default="function", help="What a row is.")
-@click.option(
-    "--sort", type=click.Choice(["self", "total"]), default="self", help="The order of rows."
-)
+@sort_option
 @click.option("--callers", metavar="PATTERN", help="Show who calls these functions.")
 @click.option("--callees", metavar="PATTERN", help="Show what these functions call.")
 @click.option("--lines", is_flag=True, help="Show source lines and inlined calls.")
 @shared_options
 @click.option(
-    "--elf", "elves", multiple=True, type=_FILE, help="Check this image, and take names from it."
+    "--elf", "elves", multiple=True, type=FILE, help="Check this image, and take names from it."
 )
-@click.option("--symbols", multiple=True, type=_FILE, help="Take names from nm output or a map.")
+@click.option("--symbols", multiple=True, type=FILE, help="Take names from nm output or a map.")
 @click.option(
-    "--debug-dir", "debug_dirs", multiple=True, type=_DIRECTORY, help="Look here for debug files."
+    "--debug-dir", "debug_dirs", multiple=True, type=DIRECTORY, help="Look here for debug files."
 )
-@click.option("--jitdump", type=_FILE, help="Name generated code from this jitdump.")
+@click.option("--jitdump", type=FILE, help="Name generated code from this jitdump.")
 def command(
     sources: tuple[Path, ...],
     format_name: str | None,
-    output: str | None,
+    output: str,
     elves: tuple[Path, ...],
     symbols: tuple[Path, ...],
     debug_dirs: tuple[Path, ...],
@@ -53,8 +47,9 @@ def command(
 ) -> None:
     """Show recordings as a table or a flame graph, or export them.
 
-    Several are merged. `-` is standard input, a directory is searched for the daemon's
-    recordings, and a mirage-profile trace gives a report on its Lwt tasks.
+    Without -o, text goes to standard output. Several recordings are merged.
+    `-` is standard input, a directory is searched for the daemon's recordings, and a
+    mirage-profile trace gives a report on its Lwt tasks.
 
     \b
       unikprof-agent report web.unikprof
@@ -62,14 +57,15 @@ def command(
       unikprof-agent report /var/lib/unikprof --domain web --since 03:00 --until 03:30
     """
     from agent.profile.archive import load_paths
-    from agent.profile.selection import select
+    from agent.profile.selection import Selection, select
 
     options = Options(**{name: rest.pop(name) for name in Options.__annotations__})
-    format_name = choose_format(format_name, output, _FORMAT_NAMES)
-    if _report_trace(sources, format_name, output, options, filtered=any(rest.values())):
+    format_name = choose_format(output, format_name, _FORMAT_NAMES)
+    about_stacks = any([*rest.values(), elves, symbols, debug_dirs, jitdump])
+    if _report_trace(sources, format_name, output, options, about_stacks):
         return
     _check_tables(format_name, options)
-    profile, selection = load_paths(sources, selection_from(**rest))
+    profile, selection = load_paths(sources, Selection(**rest))
     if elves or symbols or debug_dirs:
         from agent.profile.images import name_anew
 
@@ -80,30 +76,41 @@ def command(
 
         profile = name_jitted(profile, jitdump)
     profile = select(profile, selection)
-    with open_output(output, sources, FORMATS[format_name].binary) as stream:
+    with open_output(output, sources) as stream:
         FORMATS[format_name].write(profile, stream, options)
+    _say_what_the_format_cannot(profile, format_name, options)
+
+
+def _say_what_the_format_cannot(profile: "Profile", format_name: str, options: Options) -> None:
+    from agent.formats.text import why_empty
+
     if format_name in ("folded", "speedscope", "perf"):
-        # These formats have no room for them.
         for note in profile.notes:
             say(f"Note: {note}")
+    shown = (context for context, _, _ in profile.by_context() if options.idle or not context.idle)
+    if format_name != "text" and not any(shown):
+        say(why_empty(profile))
 
 
 def _report_trace(
     sources: tuple[Path, ...],
     format_name: str,
-    output: str | None,
+    output: str,
     options: Options,
-    filtered: bool,
+    about_stacks: bool,
 ) -> bool:
     """True if the source was an Lwt trace, which is now reported."""
     from agent.importers import lwt_trace
 
-    if len(sources) == 1 and sources[0].is_file() and lwt_trace.is_trace(sources[0]):
-        if filtered:
-            raise AgentError("filters such as --since and --focus do not apply to an Lwt trace")
-        # Before the output is opened, so that a refusal leaves an existing file alone.
-        trace = lwt_trace.load(sources[0], format_name)
-        with open_output(output, sources, binary=False) as stream:
+    if trace_file := next(filter(lwt_trace.is_trace, sources), None):
+        if len(sources) > 1:
+            raise AgentError(f"{trace_file} is an Lwt trace, which cannot be merged. Name it alone")
+        if about_stacks or options != Options(limit=options.limit):
+            raise AgentError(
+                "options other than -o, --format and --limit do not apply to an Lwt trace"
+            )
+        trace = lwt_trace.load(trace_file, format_name)
+        with open_output(output, sources) as stream:
             lwt_trace.write(trace, stream, format_name, options.limit)
         return True
     if format_name == "perfetto":

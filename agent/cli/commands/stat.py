@@ -2,7 +2,7 @@
 
 import click
 
-from agent.cli.params import DURATION
+from agent.cli.params import DURATION, seed_option
 from agent.cli.selection import simulate_option
 from agent.units import MILLISECOND, SECOND
 
@@ -32,7 +32,7 @@ _SIMULATED_DURATION = 2 * SECOND
 @click.option("-I", "--interval", type=DURATION, help="Print this often, in steps of 100ms.")
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each table.")
 @simulate_option
-@click.option("--seed", type=int, default=0, help="The simulation's seed.  [default: 0]")
+@seed_option
 def command(
     domains: tuple[str, ...],
     events: tuple[str, ...],

@@ -2,7 +2,7 @@
 
 import click
 
-from agent.cli.params import DURATION
+from agent.cli.params import DURATION, sort_option
 from agent.cli.selection import Selection, frequency_option, with_selection
 
 
@@ -13,9 +13,7 @@ from agent.cli.selection import Selection, frequency_option, with_selection
 @click.option(
     "--window", type=DURATION, default="10s", show_default=True, help="The time that shares cover."
 )
-@click.option(
-    "--sort", type=click.Choice(["self", "total"]), default="self", help="The order of rows."
-)
+@sort_option
 def command(selection: Selection, freq: int, duration: int | None, window: int, sort: str) -> None:
     """Watch where the CPU time goes, live.
 

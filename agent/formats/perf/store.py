@@ -5,7 +5,7 @@ import re
 from pathlib import Path, PurePath
 
 from agent.errors import AgentError
-from agent.files import create_private
+from agent.files import replacing
 from agent.folders import make_exclusive
 from agent.formats.perf.elf import Elf
 
@@ -30,10 +30,8 @@ def keep(elf: Elf) -> PurePath:
     path = _store() / relative_path(elf)
     _make_folder(path.parent)
     if not _holds(path, elf.content):
-        partial = path.with_name(f".{os.getpid()}.partial")
-        with create_private(partial, overwrite=True) as file:
+        with replacing(path) as file:
             file.write(elf.content)
-        partial.rename(path)
     return path
 
 

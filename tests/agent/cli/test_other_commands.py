@@ -73,7 +73,15 @@ def test_help_loads_nothing_heavy():
 
 @pytest.mark.parametrize(
     ("text", "seconds"),
-    [("30", 30), ("30s", 30), (" 5 M ", 300), ("1.5h", 5400), ("250ms", 0.25), ("7d", 604800)],
+    [
+        ("30", 30),
+        ("30s", 30),
+        (" 5 M ", 300),
+        ("1.5h", 5400),
+        ("250ms", 0.25),
+        ("7d", 604800),
+        ("2 hours", 7200),
+    ],
 )
 def test_durations_are_read_as_people_type_them(text, seconds):
     assert units.parse_duration(text) == seconds * units.SECOND

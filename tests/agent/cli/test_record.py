@@ -55,6 +55,15 @@ def test_a_named_output_is_the_only_file(agent, name):
     assert files() == ["x-2.unikprof", name]
 
 
+def test_a_rendering_that_fails_says_where_the_run_is(agent, monkeypatch):
+    Path("file").touch()
+    monkeypatch.delenv("SUDO_UID", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", "file")
+    result = agent(*SHORT, "-o", "x.data")
+    assert result.errors.endswith("The run is saved in x.unikprof\n")
+    assert (result.status, files()) == (1, ["file", "x.unikprof"])
+
+
 def test_standard_output_holds_the_data_and_nothing_else(agent):
     result = agent(*SHORT, "-o", "-")
     assert "Shares of CPU time" in result.errors
@@ -62,6 +71,14 @@ def test_standard_output_holds_the_data_and_nothing_else(agent):
     Path("piped.unikprof").write_bytes(result.data)
     folded = agent("report", "piped.unikprof", "--format", "folded").output
     assert folded == agent(*SHORT, "-o", "-", "--format", "folded").output
+
+
+@pytest.mark.parametrize("output", ["-", "/dev/stdout"])
+def test_a_recording_is_kept_off_a_terminal(agent, monkeypatch, output):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    result = agent(*SHORT, "-o", output)
+    assert (result.status, result.data) == (1, b"")
+    assert "not for a terminal" in result.errors
 
 
 def test_a_descriptor_that_the_shell_opened_is_appended_to(agent):

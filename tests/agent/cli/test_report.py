@@ -1,7 +1,9 @@
 """`report` and `diff`, from their arguments to their output."""
 
 import json
+import os
 import shutil
+import signal
 import stat
 import subprocess
 import sys
@@ -16,6 +18,7 @@ from agent.units import SECOND
 from symbolize.image import open_image
 from symbolize.unwind.end import End
 from tests import guests
+from tests.agent.importers import traces
 from tests.agent.recordings import STARTED, Stack, make_recording
 
 HOUR = 3600 * SECOND
@@ -66,8 +69,11 @@ def report(*arguments):
         ("--focus par.e --domain 7 --event cpu-time", {"m;parse;copy": 100}),
         ("--focus copy --ignore parse --domain w*", {"m;reply;copy": 300}),
         ("--focus (", {}),
+        ("--focus a{99999999999} --focus [[a]b", {}),
+        ("-D web -e cpu-time,cpu-time --until now --vcpu 0", {"m;parse;copy": 100}),
     ],
 )
+@pytest.mark.filterwarnings("error")
 def test_filters(save, arguments, expected):
     assert folded("a.unikprof", *arguments.split()) == expected
 
@@ -93,6 +99,12 @@ def test_merging_keeps_domains_apart(save):
     assert folded("a.unikprof", "b.unikprof")["m;parse;copy"] == 101
     assert folded("a.unikprof", "c.unikprof")["[domain dns];m"] == 1
     assert folded("a.unikprof", "c.unikprof", "--domain", "dns") == {"m": 1}
+
+
+def test_a_function_that_moved_between_merged_builds_has_one_row(save):
+    save("b.unikprof", ["new;m;copy"], started=STARTED + HOUR)
+    rows = report("a.unikprof", "b.unikprof")["events"][0]["rows"]
+    assert [row["self_samples"] for row in rows if row["name"] == "copy"] == [401]
 
 
 def test_a_directory_is_searched_by_domain_and_time_of_day(save, tmp_path):
@@ -135,8 +147,14 @@ def test_the_ending_picks_the_format_and_the_file_is_private(save, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("-o out.xyz", "names no format"),
-        ("-o a.unikprof --format text", "also an input"),
+        ("-o out.xyz", "cannot tell the format of out.xyz"),
+        ("-o b.unikprof", "cannot tell the format"),
+        ("-o a.unikprof --format text", "is for recordings"),
+        ("-o new/ --format text", "is a folder"),
+        ("-o nowhere/x.html", "folder does not exist"),
+        ("--output=", "-o is empty"),
+        ("--until 1960-01-01", "nothing was recorded in that range"),
+        ("--since 9999-12-31T23:59 --until 03:00", "nothing was recorded in that range"),
         ("--vcpu 5", "There is: 0, 1"),
         ("--event cycles", "There is: cpu-time"),
         ("--domain dns", "There is: web"),
@@ -153,8 +171,93 @@ def test_mistakes_are_explained_and_cost_nothing(save, arguments, message):
     assert sum(folded("a.unikprof").values()) == 400
 
 
-def test_a_bad_time_is_a_usage_error(save):
-    assert "is not a time" in run("report", "a.unikprof", "--since", "25:00", status=2).stderr
+@pytest.mark.parametrize("text", ["25:00", "0x"])
+def test_a_bad_time_is_a_usage_error(save, text):
+    errors = run("report", "a.unikprof", "--until", text, status=2).stderr
+    assert f"'--until': '{text}' is not a time" in errors
+
+
+def test_an_input_is_not_overwritten(save):
+    save("b.txt", ["m"])
+    with pytest.raises(AgentError, match="also an input"):
+        run("report", "b.txt", "-o", "b.txt")
+    assert folded("b.txt") == {"m": 1}
+
+
+def test_a_recording_that_is_reached_twice_counts_once(save, tmp_path):
+    save("store/b.unikprof", ["m"])
+    (tmp_path / "store/latest.unikprof").symlink_to("b.unikprof")
+    assert folded("store", tmp_path / "store") == {"m": 1}
+    assert folded("store/b.unikprof", tmp_path / "store/b.unikprof") == {"m": 1}
+
+
+def test_filters_see_a_file_that_is_named_beside_a_directory(save):
+    save("store/b.unikprof", [Stack("later", 9)], name="dns", started=STARTED + HOUR)
+    both = ("a.unikprof", "store")
+    assert folded(*both, "--domain", "web") == folded("a.unikprof")
+    assert folded(*both, "--until", "5ms") == {"m;parse;copy": 5}
+
+
+def test_an_empty_export_says_why(save):
+    save("idle.unikprof", [Stack("", 5, idle=True)])
+    assert "idle in every sample" in run("report", "idle.unikprof", "-f", "folded").stderr
+    assert "passes the filters" in run("report", "a.unikprof", "--focus=z", "-o", "x.svg").stderr
+    assert run("report", "idle.unikprof", "-f", "folded", "--idle").stderr == ""
+
+
+def test_a_named_pipe_gets_the_format_of_its_ending(save):
+    os.mkfifo("pipe.folded")
+    with os.fdopen(os.open("pipe.folded", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+        run("report", "a.unikprof", "--vcpu", 0, "-o", "pipe.folded")
+        assert pipe.read() == "m;parse;copy 100\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("a.unikprof", "cannot be merged"),
+        ("--by line", "do not apply"),
+        ("--vcpu 0", "do not apply"),
+    ],
+)
+def test_an_lwt_trace_refuses_what_is_for_stacks(save, tmp_path, arguments, message):
+    (tmp_path / "t.ctf").write_bytes(traces.packet(0, traces.SERVER))
+    with pytest.raises(AgentError, match=message):
+        run("report", "t.ctf", *arguments.split())
+
+
+def test_a_stack_too_deep_for_perf_is_refused(save):
+    save("deep.unikprof", [Stack(["f"] * 8192)])
+    with pytest.raises(AgentError, match="perf holds stacks of up to"):
+        run("report", "deep.unikprof", "-o", "deep.tar.gz")
+
+
+def in_shell(line, **streams):
+    """`agent` in the line stands for the program."""
+    script = f'agent() {{ "$0" -m agent "$@"; }}; {line}'
+    command = ["bash", "-c", script, sys.executable]
+    return subprocess.run(command, stderr=subprocess.PIPE, text=True, check=False, **streams)
+
+
+def test_a_write_that_fails_leaves_the_old_file(save, tmp_path):
+    (tmp_path / "x.html").write_text("old")
+    done = in_shell("ulimit -f 4; agent report a.unikprof -o x.html")
+    assert "cannot create x.html: File too large" in done.stderr
+    assert (tmp_path / "x.html").read_text() == "old"
+    assert {path.name for path in tmp_path.iterdir()} == {"a.unikprof", "x.html"}
+
+
+def test_a_closed_pipe_is_no_error(save):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing, "w") as pipe:
+        done = in_shell("agent report a.unikprof", stdout=pipe)
+    assert (done.returncode, done.stderr) == (128 + signal.SIGPIPE, "")
+
+
+def test_standard_streams_may_be_closed(save):
+    done = in_shell("agent report a.unikprof >&- && agent report - <&-")
+    assert done.stderr.startswith("unikprof-agent: the input is not a unikprof recording")
 
 
 def test_diff_marks_real_changes_and_gates_on_them(save):

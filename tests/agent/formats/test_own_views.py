@@ -125,5 +125,5 @@ def test_a_stack_of_2000_frames_comes_out_whole():
 
 def test_the_longest_ending_picks_the_format():
     names = ["a.json", "a.speedscope.json", "perf.data", "A.HTML", "a.pb.gz", "a.unikprof", "json"]
-    found = ["json", "speedscope", "perf", "html", "pprof", None, None]
+    found = ["json", "speedscope", "perf", "html", "pprof", "unikprof", None]
     assert list(map(format_for, names)) == found
