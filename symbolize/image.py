@@ -79,6 +79,9 @@ class Image:
                 f"{self.path} holds no code; if it is a debug file, name the image itself "
                 "and keep this file beside it"
             )
+        elf.refuse_overlap("segments", (segment.file_size for segment in self.segments))
+        if any(segment.address + segment.memory_size > 2**64 for segment in self.segments):
+            raise ImageError(f"{self.path} has a segment past the last address; build it again")
 
     def _find_text(self) -> list[tuple[int, int]]:
         """Sorted (start, end) pairs. Sections are finer: a segment may mix code and data."""
@@ -157,6 +160,8 @@ def open_image(path: Path, debug_dirs: Sequence[Path] = ()) -> Image:
         image.debug_file, image.rejected_debug_files = find_debug_file(image.elf, debug_dirs, fits)
     if not image.position_independent and sum(s.file_size for s in image.segments) <= _COPY_LIMIT:
         _ = image.symbols, [segment.data for segment in image.segments]
+        if image.has_section(".debug_frame"):  # which is in no segment
+            _ = image.bounds.starts
     return image
 
 

@@ -110,9 +110,10 @@ def _find_frame_section(window: _Window, pc: int) -> tuple[range, range] | None:
             if not window.reach(len(window.data) + 1):
                 return None
             continue
-        offset, searched = cie.span()
         candidates += 1
-        frames = range(window.start + offset, window.start + _section_end(window, offset))
+        # The CIEs further on in this section start no other, and each would be followed to its end.
+        searched = max(cie.end(), end := _section_end(window, cie.start()))
+        frames = range(window.start + cie.start(), window.start + end)
         code = _described_code(window, frames)
         # An ELF file embedded as data has a frame section too, but about code elsewhere.
         if code and code.start - _ENTRY_CODE_PAGES * PAGE_SIZE <= pc < code.stop + PAGE_SIZE:

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from symbolize.elf.file import SHF_ALLOC, SHF_EXECINSTR, ElfFile, string_at
+from symbolize.elf.file import SHF_ALLOC, SHF_EXECINSTR, ElfFile
 from symbolize.elf.source import open_source
 from symbolize.elf.symbols import SymbolTable
 from symbolize.errors import ImageError
@@ -43,9 +43,8 @@ def find_debug_file(image: ElfFile, debug_dirs: Sequence[Path], fits: FitsCode) 
 
 def expected_name(image: ElfFile) -> str:
     """The name under which the debug file is most likely to exist."""
-    link = _debug_link(image)
-    if link:
-        return link[0]
+    if image.debug_link:
+        return image.debug_link.name
     name = _plain_name(image.path)
     if image.path.parent.name == "mirage-firewall":
         return "qubes-firewall.xen.debug"
@@ -54,15 +53,6 @@ def expected_name(image: ElfFile) -> str:
 
 def _plain_name(path: Path) -> str:
     return path.stem if path.suffix in _PACKED else path.name
-
-
-def _debug_link(image: ElfFile) -> tuple[str, int] | None:
-    section = image.section(".gnu_debuglink")
-    if section is None:
-        return None
-    content = image.content(section)
-    # Only the last component: the image does not get to choose which directory root reads.
-    return Path(string_at(content, 0)).name, int.from_bytes(content[-4:], "little")
 
 
 def _named_candidates(image: ElfFile, debug_dirs: Sequence[Path]) -> Iterator[Path]:
@@ -106,8 +96,8 @@ def _belongs_to(image: ElfFile, candidate: ElfFile, fits: FitsCode) -> bool:
     twins = [(section, twin) for section in code if (twin := candidate.section(section.name))]
     if twins:
         return all(image.content(section) == candidate.content(twin) for section, twin in twins)
-    if link := _debug_link(image):
-        return link[1] == _checksum(candidate)
+    if image.debug_link:
+        return image.debug_link.checksum == _checksum(candidate)
     return fits(SymbolTable.of(candidate))
 
 

@@ -6,7 +6,9 @@ must be done before the first sample.
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 from symbolize.elf.source import MAX_INFLATED_SIZE, Source
@@ -57,12 +59,15 @@ class SectionHeader(NamedTuple):
     entry_size: int
 
 
-def string_at(table: bytes, offset: int) -> str:
-    """The NUL-terminated text at `offset`, cut at MAX_NAME_LENGTH bytes."""
-    end = table.find(0, offset, offset + MAX_NAME_LENGTH)
-    return table[offset : end if end >= 0 else offset + MAX_NAME_LENGTH].decode(
-        errors="backslashreplace"
-    )
+class DebugLink(NamedTuple):
+    name: str
+    checksum: int
+
+
+def string_at(table: bytes, offset: int, limit: int = MAX_NAME_LENGTH) -> str:
+    """The NUL-terminated text at `offset`, cut at `limit` bytes."""
+    end = table.find(0, offset, offset + limit)
+    return table[offset : end if end >= 0 else offset + limit].decode(errors="backslashreplace")
 
 
 class ElfFile:
@@ -103,9 +108,20 @@ class ElfFile:
         if names_index >= len(rows):
             return []
         names = self.source.read(rows[names_index][4], rows[names_index][5], "section names")
-        return [
-            SectionHeader(string_at(names, row[0])[:_MAX_SECTION_NAME], *row[1:]) for row in rows
-        ]
+        sections = [SectionHeader(string_at(names, at, _MAX_SECTION_NAME), *r) for at, *r in rows]
+        self.refuse_overlap("sections", (s.size for s in sections if s.type != SHT_NOBITS))
+        return sections
+
+    def refuse_overlap(self, what: str, sizes: Iterable[int]) -> None:
+        """Parts that shared their bytes would make a small file as costly as a huge one.
+
+        Tools that patch a file may leave some overlap, so only twice the size is too much.
+        """
+        if (total := sum(sizes)) > 2 * self.source.size:
+            raise ImageError(
+                f"{self.path} is cut short or damaged: its {what} hold {total} bytes, and the "
+                f"file only {self.source.size}; copy or build it again"
+            )
 
     def section(self, name: str) -> SectionHeader | None:
         """The named section, if this file holds its content."""
@@ -133,7 +149,16 @@ class ElfFile:
         except (struct.error, zlib.error, zstandard.ZstdError) as error:
             raise ImageError(f"cannot unpack {section.name} of {self.path}: {error}") from error
 
-    @property
+    @cached_property
+    def debug_link(self) -> DebugLink | None:
+        section = self.section(".gnu_debuglink")
+        if section is None:
+            return None
+        content = self.content(section)
+        # Only the last component: the image does not get to choose which directory root reads.
+        return DebugLink(Path(string_at(content, 0)).name, int.from_bytes(content[-4:], "little"))
+
+    @cached_property
     def build_id(self) -> bytes | None:
         wanted = (b"GNU\0", _NT_GNU_BUILD_ID)
         return next((text for *key, text in self._notes() if tuple(key) == wanted and text), None)

@@ -48,13 +48,10 @@ class FileSource(Source):
     """Holds the file open, so deleting or replacing it is harmless; writing into it is noticed."""
 
     def __init__(self, path: Path) -> None:
-        # O_NONBLOCK, because opening a FIFO would otherwise wait for a writer.
-        self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        self._descriptor = _open_regular(path)
         weakref.finalize(self, os.close, self._descriptor)
         self._opened = os.fstat(self._descriptor)
         super().__init__(path, self._opened.st_size)
-        if not stat.S_ISREG(self._opened.st_mode):
-            raise ImageError(f"{path} is not a regular file; name the file itself")
         if self.size > MAX_FILE_SIZE:
             raise ImageError(f"{path} is larger than the limit of {MAX_FILE_SIZE >> 30} GiB")
 
@@ -71,11 +68,24 @@ class FileSource(Source):
         return content
 
 
-def open_source(path: Path) -> Source:
-    """Opens a plain, gzip or xz file."""
+def _open_regular(path: Path) -> int:
+    """Looks before it opens: a link beside an image may lead to a device such as /dev/watchdog,
+    which acts on being opened."""
+    place = os.open(path, os.O_PATH)
+    try:
+        if not stat.S_ISREG(os.fstat(place).st_mode):
+            raise ImageError(f"{path} is not a regular file; name the file itself")
+        return os.open(f"/proc/self/fd/{place}", os.O_RDONLY | os.O_NONBLOCK)
+    finally:
+        os.close(place)
+
+
+def open_source(path: Path, in_proc: bool = False) -> Source:
+    """Opens a plain, gzip or xz file. Set `in_proc` only for a path that the user gave, since some
+    files in /proc never end."""
     try:
         source: Source = FileSource(path)
-        if not source.size:
+        if in_proc and not source.size:
             # A file in /proc, such as kallsyms, has no size and can only be read to its end.
             with path.open("rb") as stream:
                 source = BytesSource(path, stream.read(MAX_INFLATED_SIZE))

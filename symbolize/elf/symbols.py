@@ -1,8 +1,10 @@
 """An ELF symbol table, kept as the file has it and unpacked an entry at a time."""
 
 import struct
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 from symbolize.elf.file import SHF_EXECINSTR, SHT_DYNSYM, SHT_SYMTAB, ElfFile, string_at
@@ -12,6 +14,7 @@ _KINDS = ("label", "object", "function")
 _BINDINGS = ("local", "global", "weak")
 _STT_FUNC, _STT_FILE, _STT_GNU_IFUNC = 2, 4, 10
 _MAX_SEARCHES = 64
+_MAX_STRETCHES = 4  # a file's code is sorted into cold, start-up, hot and the rest
 
 
 class Symbol(NamedTuple):
@@ -97,7 +100,21 @@ class SymbolTable:
     def source_file(self, index: int) -> str:
         """The file of a local symbol, which the table lists ahead of that file's symbols."""
         file = self._infos.rfind(_STT_FILE, 0, index)
-        return self[file].name if file >= 0 and self[index].binding == "local" else ""
+        known = file >= 0 and self[index].binding == "local" and file not in self._scattered_files
+        return self[file].name if known else ""
+
+    @cached_property
+    def _scattered_files(self) -> set[int]:
+        """Symbols that objcopy has made local, as most of Solo5's are, follow the last file
+        whichever they came from. Its functions then seem to lie all over the text."""
+        file, placed = -1, []
+        for index, info in enumerate(self._infos):
+            if info == _STT_FILE:
+                file = index
+            elif info == _STT_FUNC:  # the binding "local" is 0
+                placed.append((self.addresses[index], file))
+        stretches = Counter(file for file, _ in groupby(file for _, file in sorted(placed)))
+        return {file for file, count in stretches.items() if count > _MAX_STRETCHES}
 
     def in_code(self) -> list[int]:
         """The indexes of the symbols that lie in executable sections."""

@@ -12,6 +12,7 @@ cdef class EntryReader(Reader):
     cdef Cursor shapes
     cdef dict shape_offsets
     cdef uint64_t next_shape
+    cdef object spend
 
     cdef bint _seek_shape(self, uint64_t code) except -1
     cdef bint _read_attributes(self, dict into) except -1

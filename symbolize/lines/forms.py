@@ -1,6 +1,8 @@
 # cython: language_level=3
 """Reads DWARF's debugging information entries and their attribute values, versions 2 to 5."""
 
+from collections.abc import Callable
+
 import cython
 from cython.cimports.libc.stdint import uint64_t
 
@@ -87,10 +89,11 @@ class Reader:
 
 
 class EntryReader(Reader):
-    """Reads the entries of one unit of .debug_info."""
+    """Reads the entries of one unit of .debug_info. `spend` hears of abbreviation bytes read."""
 
-    def __init__(self, info: bytes, abbreviations: bytes) -> None:
+    def __init__(self, info: bytes, abbreviations: bytes, spend: Callable[[int], None]) -> None:
         super().__init__(info)
+        self.spend = spend
         self.shapes = Cursor(abbreviations, 0)
         self.shape_offsets = {}  # type: dict[int, int]
         self.next_shape = 0
@@ -101,11 +104,12 @@ class EntryReader(Reader):
     def _seek_shape(self, code: uint64_t) -> cython.bint:
         """Puts `shapes` on the abbreviation's tag, reading the table only as far as needed."""
         shapes: Cursor = self.shapes
+        start: uint64_t = self.next_shape
         while code not in self.shape_offsets:
             shapes.seek(self.next_shape, shapes.size)
             found: uint64_t = shapes.uleb()
             if not found:
-                return False
+                break
             self.shape_offsets[found] = shapes.position
             shapes.uleb()
             shapes.skip(1)
@@ -114,7 +118,12 @@ class EntryReader(Reader):
                     shapes.uleb()
             shapes.skip(1)
             self.next_shape = shapes.position
-        shapes.seek(self.shape_offsets[code], shapes.size)
+        if self.next_shape != start:
+            self.spend(self.next_shape - start)
+        offset = self.shape_offsets.get(code)
+        if offset is None:
+            return False
+        shapes.seek(offset, shapes.size)
         return True
 
     def _read_attributes(self, into: dict | None) -> cython.bint:  # type: ignore[type-arg]

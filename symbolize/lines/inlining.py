@@ -25,8 +25,13 @@ class Scope(NamedTuple):
 
 def within(addresses: Sequence[int], spans: Iterable[Span]) -> list[int]:
     """Those of the sorted addresses that the spans cover, in order."""
-    runs = (addresses[bisect_left(addresses, a) : bisect_left(addresses, b)] for a, b in spans)
-    return sorted({address for run in runs for address in run})
+    covered: list[int] = []
+    done = 0
+    for start, end in sorted(spans):
+        first = bisect_left(addresses, start, done)
+        done = bisect_left(addresses, end, first)
+        covered += addresses[first:done]
+    return covered
 
 
 def scopes_around(unit: Unit, addresses: Sequence[int]) -> dict[int, list[Scope]]:
@@ -41,6 +46,7 @@ def scopes_around(unit: Unit, addresses: Sequence[int]) -> dict[int, list[Scope]
         entry = unit.attributes(offset)
         spans = unit.spans(entry)
         covered = within(enclosing[-1] if inlined else addresses, spans)
+        unit.dwarf.spend(len(covered))
         if not inlined and any(start == 0 for start, _ in spans):  # perhaps discarded
             covered = [address for address in covered if address not in chains]
         enclosing.append(covered)

@@ -18,29 +18,33 @@ def resolve(image: Image, addresses: Iterable[int], names: Names | None = None) 
     which is called what `names` calls it."""
     wanted = sorted({address for address in addresses if image.is_text(address)})
     chains: dict[int, Chain] = {}
-    for unit, share in _share_out(Dwarf(image), wanted):
+    for unit, share in _share_out(Dwarf(image), wanted, image.is_text(0)):
         chains.update(_from_unit(unit, share))
     chains.update(_from_frame_table(image, [a for a in wanted if a not in chains]))
     names = names or Names(image)
     return {address: _named(chain, names, address) for address, chain in chains.items()}
 
 
-def _share_out(dwarf: Dwarf, wanted: list[int]) -> Iterator[tuple[Unit, list[int]]]:
+def _share_out(
+    dwarf: Dwarf, wanted: list[int], text_at_zero: bool
+) -> Iterator[tuple[Unit, list[int]]]:
     """Gives each address to one unit.
 
-    Discarded code is said to lie at 0, where Mini-OS and Unikraft have real code. So spans from 0
-    get only what no other claims, the longest first, and none if they run into another.
+    Discarded code is said to lie at 0, where Mini-OS and Unikraft have real code. There the real
+    span is taken to be the longest from 0 that runs into no other.
     """
     units = [(unit, unit.spans(unit.root)) for unit in dwarf.units if AT_STMT_LIST in unit.root]
     lowest = min((a for _, spans in units for a, b in spans if 0 < a < b), default=2**64)
     from_zero = [
         (b, unit.offset) for unit, spans in units for a, b in spans if not a and b <= lowest
     ]
-    real_end, real_unit = max(from_zero, default=(0, 0))
+    real_end, real_unit = max(from_zero) if from_zero and text_at_zero else (0, 0)
     taken: set[int] = set()
     for unit, spans in units:
         real = [(a, b) for a, b in spans if a or (b, unit.offset) == (real_end, real_unit)]
-        if share := [address for address in within(wanted, real) if address not in taken]:
+        covered = within(wanted, real)
+        dwarf.spend(len(covered))
+        if share := [address for address in covered if address not in taken]:
             taken.update(share)
             yield unit, share
 

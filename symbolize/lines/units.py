@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 
 from symbolize.elf.file import string_at
+from symbolize.errors import ImageError
 from symbolize.image import Image
 from symbolize.lines.forms import Attributes, EntryReader, Reader
 
@@ -17,7 +18,10 @@ _LOCAL_REFERENCES = range(0x11, 0x16)
 _UNITS_WITH_ID = (4, 5)  # skeleton, split
 _TYPE_UNITS = (2, 6)
 _NEW_BASE = 2**64 - 1
-_MAX_RANGES = 1 << 20
+# Reading a byte of a table costs 1. The other costs follow the memory that each thing takes.
+_ALLOWANCE, _ALLOWANCE_A_BYTE = 8 << 20, 4
+_UNIT_COST, _RANGE_COST = 128, 16
+_CHARACTERS_A_COST = 8
 
 Span = tuple[int, int]
 
@@ -28,7 +32,19 @@ class Dwarf:
     def __init__(self, image: Image) -> None:
         self._image = image
         self._sections: dict[str, bytes] = {}
+        stored = sum(elf.source.size for elf in (image.elf, image.debug_file) if elf)
+        self._allowance = _ALLOWANCE + _ALLOWANCE_A_BYTE * stored
         self.units = list(self._read_units())
+
+    def spend(self, work: int) -> None:
+        """Any number of entries can point at one table, so a small file could ask for endless
+        time and memory."""
+        self._allowance -= work
+        if self._allowance < 0:
+            raise ImageError(
+                f"the DWARF of {self._image.path} takes more work than any sound file of its size; "
+                "build it again, or remove the DWARF with objcopy --strip-debug"
+            )
 
     def section(self, name: str) -> bytes:
         if name not in self._sections:
@@ -42,6 +58,7 @@ class Dwarf:
     def _read_units(self) -> Iterator["Unit"]:
         offset = 0
         while offset < len(self.section(".debug_info")):
+            self.spend(_UNIT_COST)
             unit = Unit(self, offset)
             if unit.root:
                 yield unit
@@ -55,7 +72,8 @@ class Unit:
     def __init__(self, dwarf: Dwarf, offset: int) -> None:
         self.dwarf = dwarf
         self.offset = offset
-        self._entries = EntryReader(dwarf.section(".debug_info"), dwarf.section(".debug_abbrev"))
+        info, abbreviations = dwarf.section(".debug_info"), dwarf.section(".debug_abbrev")
+        self._entries = EntryReader(info, abbreviations, dwarf.spend)
         self.end = self._entries.enter(offset)
         usable = self._read_header(self._entries)
         self._first = self._entries.position
@@ -87,11 +105,13 @@ class Unit:
 
     def text(self, form: int, value: int, home: str = ".debug_info") -> str:
         """A string attribute. `home` is the section that the value was read from."""
-        if form in _INDEXED_STRINGS:
-            value = self._indexed(".debug_str_offsets", AT_STR_OFFSETS_BASE, value)
-            return string_at(self.dwarf.section(".debug_str"), value)
         section = home if form == _FORM_STRING else _STRING_SECTIONS.get(form)
-        return string_at(self.dwarf.section(section), value) if section else ""
+        if form in _INDEXED_STRINGS:
+            section = ".debug_str"
+            value = self._indexed(".debug_str_offsets", AT_STR_OFFSETS_BASE, value)
+        text = string_at(self.dwarf.section(section), value) if section else ""
+        self.dwarf.spend(len(text) // _CHARACTERS_A_COST)
+        return text
 
     def _table_start(self, attribute: int) -> int:
         return self.root.get(attribute, (0, 0))[1]
@@ -127,7 +147,8 @@ class Unit:
 
     def _ranges(self, offset: int) -> Iterator[Span]:
         reader, base = self._reader(".debug_ranges", offset), self._base
-        for _ in range(_MAX_RANGES):
+        while True:
+            self.dwarf.spend(_RANGE_COST)
             start, end = reader.fixed(8), reader.fixed(8)
             if not (start or end):
                 return
@@ -137,12 +158,10 @@ class Unit:
                 yield base + start, base + end
 
     def _range_list(self, offset: int) -> Iterator[Span]:
-        reader, base, listed = (
-            self._reader(".debug_rnglists", offset),
-            self._base,
-            self._listed_address,
-        )
-        for _ in range(_MAX_RANGES):
+        reader, base = self._reader(".debug_rnglists", offset), self._base
+        listed = self._listed_address
+        while True:
+            self.dwarf.spend(_RANGE_COST)
             match reader.fixed(1):
                 case 1:  # base_addressx
                     base = listed(reader.uleb())

@@ -12,6 +12,9 @@ from symbolize.ocaml import mangling
 from symbolize.ocaml.definitions import Definitions
 from symbolize.ocaml.mangling import ANONYMOUS, Demangled
 
+_MAX_REUSE = 8  # of the string table, on average, by symbols that share a name or its tail
+_SMALL_TABLE = 1 << 17
+
 
 class SymbolFunctions:
     def __init__(self, extents: Extents, definitions: Definitions | None) -> None:
@@ -33,17 +36,28 @@ class SymbolFunctions:
         hashes, addresses = self._families
         wanted = _family_hash(own.symbol.name)
         members = addresses[bisect_left(hashes, wanted) : bisect_right(hashes, wanted)]
-        extents = map(self._extents.starting_at, dict.fromkeys(members))
-        return [
-            self._describe(extent)
+        extents = map(self._extents.starting_at, dict.fromkeys([*members, start]))
+        described = [
+            (self._describe(extent), extent.symbol.binding == "local")
             for extent in extents
             if extent and _family_hash(extent.symbol.name) == wanted
         ]
+        # The `memcpy` that a program calls keeps its plain name, ahead of Solo5's private one.
+        described.sort(key=lambda pair: pair[1] and pair[0].language == "c")
+        return [function for function, _ in described]
 
     @cached_property
     def _families(self) -> "tuple[array[int], array[int]]":
-        """Hashes in order, and the address of each symbol: far smaller than a dict of names."""
-        hashes = array("q", map(_family_hash, self._table.names(self._extents.order)))
+        """Hashes in order, and the address of each symbol: far smaller than a dict of names.
+
+        Empty for a table crafted to give one long name to countless symbols.
+        """
+        hashes, room = array("q"), _MAX_REUSE * max(len(self._table.strings), _SMALL_TABLE)
+        for name in self._table.names(self._extents.order):
+            room -= len(name)
+            if room < 0:
+                return array("q"), array("Q")
+            hashes.append(_family_hash(name))
         order = sorted(range(len(hashes)), key=hashes.__getitem__)
         return (
             array("q", map(hashes.__getitem__, order)),
@@ -94,4 +108,5 @@ def _qualified(demangled: Demangled, definition: str) -> str:
 
 
 def _family_hash(symbol: str) -> int:
-    return hash(mangling.family_of(symbol) or native.demangle(symbol)[0])
+    family = mangling.family_of(symbol) or native.without_copy_numbers(native.demangle(symbol)[0])
+    return hash(family)

@@ -19,7 +19,7 @@ def demangle(symbol: str) -> tuple[str, str]:
     import multi_demangle
 
     name = multi_demangle.demangle_symbol(symbol, multi_demangle.DemangleOptions.name_only())
-    if name == symbol:
+    if name in (symbol, ""):
         return symbol, "c"
     return name, "rust" if multi_demangle.detect_language(symbol) == "rust" else "c++"
 
@@ -38,4 +38,4 @@ def _unversioned(symbol: str) -> str:
 
 
 def without_copy_numbers(name: str) -> str:
-    return _COPY_NUMBER.sub("", name)
+    return _COPY_NUMBER.sub("", name) if "." in name else name

@@ -21,7 +21,7 @@ _NO_ADDRESS = "aAnNuU?-"
 
 
 def read_symbol_file(path: Path) -> SymbolTable:
-    source = open_source(path)
+    source = open_source(path, in_proc=True)
     if source.size > MAX_SYMBOL_FILE_SIZE:
         raise ImageError(f"{path} is over the limit of {MAX_SYMBOL_FILE_SIZE >> 20} MiB of symbols")
     content = source.read(0, source.size, "content")

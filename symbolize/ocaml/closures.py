@@ -30,6 +30,7 @@ _ADDRESS = re.compile(
 _JUMP_SIZES = {b"\xeb": 2, b"\xe9": 5}
 _CODE_POINTERS_SIZE = 48  # bytes after a header within which the code pointers are loaded
 _BYTES_A_FIELD = 32
+_MAX_YOUNG_FIELDS = 256  # the compiler allocates no more at once
 
 
 class Closure(NamedTuple):
@@ -40,7 +41,9 @@ class Closure(NamedTuple):
 def closures_made(image: Image, frames: FrameTable, index: int) -> Iterator[Closure]:
     """The closures among the blocks that this descriptor's code allocates."""
     blocks = frames.block_sizes(index)
-    resume = _jump_target(image, frames.return_addresses[index]) if blocks else None
+    if not 0 < sum(blocks) <= _MAX_YOUNG_FIELDS:
+        return
+    resume = _jump_target(image, frames.return_addresses[index])
     if resume is None:
         return
     code = image.read(resume, _CODE_POINTERS_SIZE + _BYTES_A_FIELD * sum(blocks))

@@ -18,6 +18,7 @@ _HAS_DEBUG_INFO, _ALLOCATES = 1, 2
 _NAME_OFFSET_MASK = 0x3FF_FFFC
 _WIDE_RECORD = 1 << 31
 _MAX_INLINING = 64
+_MAX_TEXT = 512  # any number of functions can point at one name, and each gets a copy
 _MAX_MODULES_POLLED = 200
 
 
@@ -144,7 +145,8 @@ class FrameTable:
 
     def _read_texts(self, block: int, name: int) -> tuple[str, str]:
         (file_distance,) = struct.unpack_from("<i", self._data, block)
-        return string_at(self._data, name), string_at(self._data, max(block + file_distance, 0))
+        file = max(block + file_distance, 0)
+        return string_at(self._data, name, _MAX_TEXT), string_at(self._data, file, _MAX_TEXT)
 
     @cached_property
     def _packs_ranges(self) -> bool:

@@ -78,6 +78,16 @@ def test_rewriting_the_file_changes_nothing_that_was_opened(tmp_path):
         image.section(".debug_line")
 
 
+def test_rewriting_the_file_loses_neither_the_advice_nor_bounds_from_debug_frame(tmp_path):
+    full = kernel("-fno-asynchronous-unwind-tables")
+    link = f"--add-gnu-debuglink={full}"
+    path = strip(full, tmp_path / "k", "--strip-all", "--keep-section=.debug_frame", link)
+    image, work = open_image(path), open_image(full).symbols.find("work").address
+    path.write_bytes(b"")
+    assert Names(image).function_at(work).start == work
+    assert "put kernel from" in Names(image).advice
+
+
 def test_a_deleted_library_stays_readable(tmp_path):
     path = shutil.copy(library(), tmp_path / "lib.so")
     image = open_image(path)

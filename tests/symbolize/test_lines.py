@@ -4,6 +4,7 @@ from symbolize.image import open_image
 from symbolize.lines import resolve
 from symbolize.names import Names
 from tests import guests
+from tests.cache import run_tool
 from tests.symbolize.oracle import disagreements, random_addresses
 from tests.symbolize.programs import kernel, library, shop, strip
 
@@ -47,6 +48,20 @@ def test_discarded_code_does_not_claim_the_text_at_zero(version):
     assert {(f.function, f.file[-8:]) for chain in chains.values() for f in chain} == {
         ("_start", "layout.S")
     }
+
+
+def test_discarded_code_claims_nothing_where_the_text_is_not_at_zero(tmp_path):
+    (tmp_path / "gone.c").write_text('void gone(void) { asm(".fill 4100, 1, 0x90"); }\nint kept;\n')
+    (tmp_path / "bare.c").write_text("extern int kept;\nint work(void) { return kept; }\n")
+    compile_ = ("gcc", "-c", "-fPIC", "-fvisibility=hidden", "-ffunction-sections")
+    run_tool(*compile_, "-g", "gone.c", cwd=tmp_path)
+    run_tool(*compile_, "bare.c", cwd=tmp_path)
+    run_tool("ld", "-pie", "--gc-sections", "--entry=work", "bare.o", "gone.o", cwd=tmp_path)
+    image = open_image(tmp_path / "a.out")
+    work = function_named(image, "work")
+    assert work.start < 4100
+    assert image.has_section(".debug_line")
+    assert resolve(image, work) == {}
 
 
 def test_a_stripped_ocaml_image_has_lines_at_its_calls(tmp_path):

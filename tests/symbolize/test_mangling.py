@@ -89,6 +89,7 @@ def test_definitions_read_as_in_source():
         ("_ZN3net6Socket4sendEPKvm", "net::Socket::send", "c++"),
         ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write", "rust"),
         ("_RNvCs1234_7mycrate4main", "mycrate::main", "rust"),
+        ("_ZN17h0123456789abcdefE", "_ZN17h0123456789abcdefE", "c"),
         ("_Zebra", "_Zebra", "c"),
         ("memcpy@@GLIBC_2.14", "memcpy", "c"),
         ("memcpy@plt", "memcpy@plt", "c"),

@@ -68,6 +68,19 @@ def test_static_functions_of_one_name_are_told_apart_by_file():
     assert {"helper (work.c)", "helper (other.c)"} <= names_of(kernel()).keys()
 
 
+def test_functions_that_objcopy_made_local_are_not_given_the_last_file(tmp_path):
+    """As Solo5 builds its bindings."""
+    for n in range(8):
+        code = f"static void own{n}(void) {{}}\nvoid shared{n}(void) {{ own{n}(); }}\n"
+        (tmp_path / f"{n}.c").write_text(code)
+    run_tool("gcc", "-r", *(f"{n}.c" for n in range(8)), "-o", "all.o", cwd=tmp_path)
+    run_tool("objcopy", "--keep-global-symbol=shared0", "all.o", cwd=tmp_path)
+    run_tool("ld", "--entry=shared0", "all.o", "-o", "linked", cwd=tmp_path)
+    found = names_of(tmp_path / "linked")
+    assert [found[f"own{n}"].file for n in range(5)] == [f"{n}.c" for n in range(5)]
+    assert {found[f"shared{n}"].file for n in range(8)} == {""}
+
+
 def test_ocaml_functions_are_named_after_what_encloses_them():
     found = {name for name in names_of(shop()) if name.startswith("Shop.")}
     (without_calls,) = found - SHOP

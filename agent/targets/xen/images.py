@@ -36,10 +36,11 @@ def choose_image(xen: Xen, domain: Domain, options: ImageOptions) -> Choice:
         for path in kernels.candidates(kernel) if kernel else ():
             try:
                 image = open_image(path, options.debug_dirs)
+                difference = mismatch(image, memory.read)
             except ImageError as error:
                 trouble = f"The kernel file cannot be used ({error})"
                 continue
-            if not (difference := mismatch(image, memory.read)):
+            if not difference:
                 return Choice(image)
             trouble = (
                 "The kernel file was rebuilt since the guest booted, or the guest has changed its "

@@ -30,7 +30,8 @@ def candidates(kernel: str) -> list[Path]:
     """The files that `kernel` may mean. The caller must check them against the guest."""
     folders = [Path("/")] if Path(kernel).is_absolute() else _likely_folders()
     paths = dict.fromkeys((folder / kernel).absolute() for folder in folders)
-    return [path for path in paths if path.is_file()]
+    # Path.is_file raises for a name that is too long, as a word of xl's command line may be.
+    return [path for path in paths if os.path.isfile(path)]  # noqa: PTH113
 
 
 def describe_kernel(xen: Xen, domain: Domain) -> str:
