@@ -11,24 +11,21 @@ from symbolize.ocaml.mangling import ANONYMOUS
 def tell_apart(family: list[Function]) -> list[Function]:
     """Completes `name` and `key`. Both depend on the family alone, not on what was sampled."""
     namesakes = defaultdict(list)
-    for function in family:
+    for function in sorted(family, key=lambda function: (function.file, function.line)):
         namesakes[function.base_name].append(function)
-    return [function for group in namesakes.values() for function in _separate(group)]
+    named = [function for name in sorted(namesakes) for function in _separate(namesakes[name])]
+    # `f.part.0` and `f.part.1` are no namesakes, but their keys have lost the numbers.
+    keys = _numbered([function.key or function.base_name for function in named])
+    return [function._replace(key=key) for function, key in zip(named, keys, strict=True)]
 
 
 def _separate(group: list[Function]) -> list[Function]:
-    group.sort(key=lambda function: (function.file, function.line, function.start))
     if len(group) == 1 and not group[0].base_name.endswith(ANONYMOUS):
-        return [group[0]._replace(key=group[0].key or group[0].base_name)]
-    names = [function.name for function in group]
-    keys = [function.key or function.base_name for function in group]
+        return group
     if group[0].language == "c++":
-        names = keys = [signature(function.symbol) for function in group]
-    names = [name + _position(function) for name, function in zip(names, group, strict=True)]
-    return [
-        function._replace(name=name, key=key)
-        for function, name, key in zip(group, _numbered(names), _numbered(keys), strict=True)
-    ]
+        group = [f._replace(name=(whole := signature(f.symbol)), key=whole) for f in group]
+    names = _numbered([function.name + _position(function) for function in group])
+    return [function._replace(name=name) for function, name in zip(group, names, strict=True)]
 
 
 def _position(function: Function) -> str:

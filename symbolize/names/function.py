@@ -29,6 +29,7 @@ class FunctionSource(Protocol):
         """The start of the function that holds `address`."""
 
     def family(self, start: int) -> list[Function]:
-        """The function at `start`, with all those that might have the same name."""
+        """The function at `start`, with all those that might have the same name, in the order in
+        which they are to be numbered if nothing else sets them apart."""
 
     def starts(self) -> Iterable[int]: ...

@@ -20,6 +20,9 @@ from symbolize.names.symbol_file import read_symbol_file
 from symbolize.ocaml.definitions import Definitions
 from symbolize.ocaml.frametable import FrameTable, read_frame_table
 
+# A recording cuts names at 2,000 characters, which must not take off what sets one apart.
+_MAX_SHOWN = 1900
+
 
 class Names:
     """Names link-time addresses. Creating one is cheap: the work is done address by address."""
@@ -36,6 +39,7 @@ class Names:
         self._generated = CodeMap()
         self._functions: dict[tuple[int, int], Function] = {}
         self._starts_by_name: dict[str, int] = {}
+        self._starts_by_key: dict[str, int] = {}
         self.add_generated(generated)
 
     def _read_list(self, path: Path) -> SymbolTable:
@@ -121,9 +125,17 @@ class Names:
 
     def _unique(self, function: Function) -> Function:
         """Families catch nearly all namesakes; this catches those from different modules."""
-        if self._starts_by_name.setdefault(function.name, function.start) == function.start:
-            return function
-        return self._unique(function._replace(name=f"{function.name} at {function.start:#x}"))
+        return function._replace(
+            name=_claim(self._starts_by_name, function.name, function.start),
+            key=_claim(self._starts_by_key, function.key, function.start),
+        )
+
+
+def _claim(owners: dict[str, int], text: str, start: int) -> str:
+    text = text[:_MAX_SHOWN]
+    while owners.setdefault(text, start) != start:
+        text += f" at {start:#x}"
+    return text
 
 
 def _generated_function(code: GeneratedCode) -> Function:

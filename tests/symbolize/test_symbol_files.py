@@ -2,6 +2,7 @@ import gzip
 
 import pytest
 
+from agent.recording.modules import MAX_TEXT
 from symbolize.errors import ImageError
 from symbolize.image import open_image
 from symbolize.names import Names
@@ -64,10 +65,39 @@ def test_the_last_symbol_does_not_swallow_the_address_space(tmp_path):
 def test_overloads_and_instances_stay_apart(tmp_path):
     symbols = ["_Z4sendi", "_Z4sendPKc", "_Z4openv"]
     symbols += [f"_ZN4core4drop17h{digit * 16}E" for digit in "01"]
-    text = "".join(f"{16 * (i + 1):x} 10 {symbol}\n" for i, symbol in enumerate(symbols))
-    assert [function.name for function in names_from(tmp_path, text.encode()).functions()] == [
+    assert [function.name for function in functions_of(tmp_path, symbols)] == [
         *("send(int)", "send(char const*)", "open", "core::drop", "core::drop #2")
     ]
+
+
+def functions_of(tmp_path, symbols):
+    text = "".join(f"{16 * (i + 1):x} 10 {symbol}\n" for i, symbol in enumerate(symbols))
+    return list(names_from(tmp_path, text.encode()).functions())
+
+
+def test_functions_that_differ_only_in_a_number_have_keys_of_their_own(tmp_path):
+    symbols = ["f.part.0", "f.part.1", "runtime.gc.func1", "runtime.gc.func1.1"]
+    assert [(f.name, f.key) for f in functions_of(tmp_path, symbols)] == [
+        ("f.part.0", "f.part"),
+        ("f.part.1", "f.part #2"),
+        ("runtime.gc.func1", "runtime.gc.func1"),
+        ("runtime.gc.func1.1", "runtime.gc.func1 #2"),
+    ]
+
+
+def test_a_global_c_function_keeps_its_plain_name(tmp_path):
+    names = names_from(tmp_path, b"10 t memcpy\n20 T memcpy\n")
+    assert [function.name for function in names.functions()] == ["memcpy #2", "memcpy"]
+
+
+@pytest.mark.parametrize(
+    "symbols",
+    [["camlMain.run_1", "camlDune__exe__Main.run_2"], ["f" * 3000 + "a", "f" * 3000 + "b"]],
+)
+def test_chance_namesakes_stay_apart_in_what_a_recording_keeps(symbols, tmp_path):
+    first, second = functions_of(tmp_path, symbols)
+    assert first.name[:MAX_TEXT] != second.name[:MAX_TEXT]
+    assert first.key[:MAX_TEXT] != second.key[:MAX_TEXT]
 
 
 def test_a_list_restores_the_names_of_a_stripped_image(tmp_path):
