@@ -11,7 +11,9 @@ cdef class GuestMemory:
     cdef list _regions
     cdef int _sample_budget
     cdef object _lifetime_budget
-    cdef set _ever_mapped
+    cdef set _charged
+    cdef int _kept
+    cdef bint _maps_runs
     cdef unsigned long long _root
     cdef int _levels
     cdef Slot[8192] _slots
@@ -21,6 +23,6 @@ cdef class GuestMemory:
     cdef const unsigned char* page(self, unsigned long long address) noexcept
     cdef long long _translate(self, unsigned long long address) noexcept
     cdef const unsigned char* _frame(self, unsigned long long frame) noexcept
-    cdef const unsigned char* _map(self, unsigned long long frame) noexcept
-    cdef bint _is_affordable(self, unsigned long long frame) noexcept
+    cdef Slot* _slot(self, unsigned long long frame) noexcept
+    cdef bint _map(self, unsigned long long first, int count) noexcept
     cdef bint is_full(self) noexcept

@@ -5,6 +5,7 @@ The entries of those tables hold guest frame numbers under HVM and PVH, and mach
 under PV. Either kind is what the foreign-mapping call takes, so one walk serves both.
 """
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import cython
@@ -15,14 +16,20 @@ from hypercall.layouts import PAGE_SIZE
 from hypercall.transport import Region, Transport
 from hypercall.xen import Xen
 
-MAPPINGS_PER_SAMPLE = 64
-MAPPINGS_KEPT = 4096
-_RESERVE_SHARE = 16
+if TYPE_CHECKING:
+    from cython.cimports.hypercall.guest_memory import Slot
 
-_PER_SAMPLE = cython.declare(cython.int, MAPPINGS_PER_SAMPLE)
-_KEPT = cython.declare(cython.int, MAPPINGS_KEPT)
-# The table in the .pxd has twice as many slots as it has mappings, so a search always ends.
-_SLOT_MASK = cython.declare(cython.ulonglong, 2 * MAPPINGS_KEPT - 1)
+_RESERVE_SHARE = 16
+_BLANK_PAGE = bytes(PAGE_SIZE)
+
+# Attempts to map in one sample, and frames mapped at once.
+_PER_SAMPLE = cython.declare(cython.int, 64)
+_KEPT = cython.declare(cython.int, 4096)
+# Mapping this many frames holds the guest hardly longer than mapping one, and stacks that grow or
+# are made anew lie close together. Runs fill only half of `_KEPT`, for guests that scatter theirs.
+_RUN = cython.declare(cython.int, 32)
+# The table in the .pxd has twice as many slots as there are frames, so a search always ends.
+_SLOT_MASK = cython.declare(cython.ulonglong, 2 * _KEPT - 1)
 _FRAME_BITS = cython.declare(cython.ulonglong, 0x000F_FFFF_FFFF_F000)
 _PRESENT = cython.declare(cython.ulonglong, 1 << 0)
 _LARGE_PAGE = cython.declare(cython.ulonglong, 1 << 7)
@@ -50,7 +57,10 @@ class GuestMemory:
         self._hvm = hvm
         self._regions: list[Region] = []
         self._lifetime_budget = lifetime_budget
-        self._ever_mapped: set[int] = set()
+        self._charged: set[int] = set()
+        self._kept = 0
+        # A PV guest's neighbouring machine frames are seldom its own.
+        self._maps_runs = hvm and lifetime_budget is None
         self._levels = _OTHER_PAGING
 
     def enter(self, cr0: cython.ulonglong, cr3: cython.ulonglong, cr4: cython.ulonglong) -> None:
@@ -67,7 +77,7 @@ class GuestMemory:
 
     def renew_budget(self) -> None:
         """Allow one more sample's worth of new mappings."""
-        self._sample_budget = min(_PER_SAMPLE, _KEPT - len(self._regions))
+        self._sample_budget = _PER_SAMPLE
 
     def page(self, address: cython.ulonglong) -> cython.p_const_uchar:
         """The start of the page that holds `address`, or NULL."""
@@ -85,20 +95,27 @@ class GuestMemory:
             frames.append(self._translate(page_address))
             if frames[len(frames) - 1] < 0:
                 return None
+        if not self._can_afford(frames):
+            return None
         try:
             region = self._transport.map_frames(self._domain_id, frames)
         except OSError:
             return None
-        data = bytes(region.view[start : start + size])
+        data = bytes(region.view)
         region.close()
-        return data
+        # A page that was populated just now is blank, so the others cost nothing.
+        self._charge(
+            [frame for i, frame in enumerate(frames) if data.startswith(_BLANK_PAGE, i * PAGE_SIZE)]
+        )
+        return data[start : start + size]
 
     def is_full(self) -> cython.bint:
-        return len(self._regions) + _PER_SAMPLE > _KEPT
+        return self._kept + _PER_SAMPLE > _KEPT
 
     def unmap(self) -> None:
         """Let go of every frame. A mapping keeps a destroyed domain alive as a zombie."""
         memset(self._slots, 0, cython.sizeof(self._slots))
+        self._kept = 0
         while self._regions:
             self._regions.pop().close()
 
@@ -127,34 +144,46 @@ class GuestMemory:
         return frame
 
     def _frame(self, frame: cython.ulonglong) -> cython.p_const_uchar:
-        key: cython.ulonglong = frame + 1
+        if not self._slot(frame).key:
+            in_runs: cython.bint = self._maps_runs and self._kept < _KEPT // 2
+            if not (in_runs and self._map(frame - frame % _RUN, _RUN)):
+                self._map(frame, 1)
+        return self._slot(frame).page
+
+    def _slot(self, frame: cython.ulonglong) -> cython.pointer[Slot]:
+        """The frame's slot, or the empty one that it would get."""
         index: cython.ulonglong = (frame ^ (frame >> 13)) & _SLOT_MASK
-        while self._slots[index].key != key:
-            if self._slots[index].key == 0:
-                self._slots[index].page = self._map(frame)
-                if self._slots[index].page != cython.NULL:
-                    self._slots[index].key = key
-                break
+        while self._slots[index].key not in (0, frame + 1):
             index = (index + 1) & _SLOT_MASK
-        return self._slots[index].page
+        return cython.address(self._slots[index])
 
-    def _is_affordable(self, frame: cython.ulonglong) -> cython.bint:
-        if self._lifetime_budget is None:
-            return True
-        if len(self._ever_mapped) < self._lifetime_budget:
-            self._ever_mapped.add(frame)
-        return frame in self._ever_mapped
-
-    def _map(self, frame: cython.ulonglong) -> cython.p_const_uchar:
-        if self._sample_budget <= 0 or not self._is_affordable(frame):
-            return cython.NULL
+    def _map(self, first: cython.ulonglong, count: cython.int) -> cython.bint:
+        if self._sample_budget <= 0 or self._kept + count > _KEPT:
+            return False
+        frames = range(first, first + count)
+        if not self._can_afford(frames):
+            return False
+        self._charge(frames)
         self._sample_budget -= 1
         try:
-            region = self._transport.map_frames(self._domain_id, [frame])
+            region = self._transport.map_frames(self._domain_id, frames)
         except OSError:
-            return cython.NULL
+            return False
         self._regions.append(region)
-        return cython.cast(cython.p_const_uchar, cython.cast(cython.size_t, region.address))
+        self._kept += count
+        start = cython.cast(cython.p_const_uchar, cython.cast(cython.size_t, region.address))
+        offset: cython.int
+        for offset in range(count):
+            self._slot(first + offset)[0] = Slot(first + offset + 1, start + (offset << 12))
+        return True
+
+    def _can_afford(self, frames: Iterable[int]) -> bool:
+        budget = self._lifetime_budget
+        return budget is None or len(self._charged) + len(set(frames) - self._charged) <= budget
+
+    def _charge(self, frames: Iterable[int]) -> None:
+        if self._lifetime_budget is not None:
+            self._charged.update(frames)
 
 
 def open_memory(xen: Xen, domain: Domain) -> GuestMemory:

@@ -44,7 +44,9 @@ def test_dump_shows_a_deep_stack_whole(agent):
 def test_top_prints_tables_away_from_a_terminal(agent):
     output = agent("top", "--simulate", "-d", 0.25, "-F", 999, "--sort", "total").output
     assert output.startswith("mirage-web (simulated)")
-    assert re.search(r"Function *\n +0\.0% +100\.0% ", output)
+    totals = [float(total) for total in re.findall(r"(?m)^ *[\d.]+% +([\d.]+)% ", output)]
+    assert totals[0] == 100 > totals[-1]
+    assert totals == sorted(totals, reverse=True)
 
 
 @pytest.mark.slow
