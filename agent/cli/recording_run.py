@@ -13,7 +13,6 @@ from agent.errors import AgentError
 from agent.formats import FORMATS, Options
 from agent.profile.figures import percent
 from agent.profile.model import Profile
-from agent.profile.summary import totals
 from agent.recording.facts import Batch
 from agent.recording.modules import Module
 from agent.sampling.source import Sink, Source
@@ -21,8 +20,6 @@ from agent.sampling.source import Sink, Source
 _TOP_FUNCTIONS = 10
 _TOLERABLE_PAUSED_SHARE = 0.10
 _GENTLE_PAUSED_SHARE = 0.05
-_CONTENDED_RATE = 150
-_NOTABLE_WAITING = 0.4
 _TITLES = {RECORDING: "Recording", "html": "Flame graph"}
 
 
@@ -85,21 +82,6 @@ def summarise(profile: Profile, outputs: Outputs, idle: bool, shares_terminal: b
             f"sampling held the target for {percent(tally.paused_share)} of the time. "
             f"Try --freq {rate}, which would make that about {_GENTLE_PAUSED_SHARE:.0%}."
         )
-    elif tally.rate > _CONTENDED_RATE and (waiting := _waiting_share(profile)) > _NOTABLE_WAITING:
-        warn(
-            f"the guest was neither running nor idle for {percent(waiting)} of the time. If it "
-            "shares its CPU, each pause gives that CPU away, and a lower --freq slows it less."
-        )
-
-
-def _waiting_share(profile: Profile) -> float:
-    tally = profile.tally
-    if profile.header.kind != "domain":
-        return 0.0
-    whole = sum(run.header.vcpus for run in profile.runs) * tally.duration / len(profile.runs)
-    # Only the ticks that were taken saw idle time.
-    idle = totals(profile).idle_time * (tally.ticks + tally.missed_ticks) / tally.ticks
-    return 1 - (tally.cpu_time + idle + tally.paused_time) / whole
 
 
 def _write_failure(error: OSError, kept: Sequence[tuple[str, Path]]) -> str:

@@ -9,7 +9,7 @@ RECORD = struct.Struct("<qIBBH")
 
 class Kind(IntEnum):
     PERIOD = 0
-    """value: the nanoseconds between ticks, from here on."""
+    """value: the nanoseconds between ticks from here on. number: 1 if contention widened that."""
     START = 1
     """A sampler's first survey, which takes no sample. value: the time."""
     TICK = 2

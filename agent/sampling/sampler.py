@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from cython.cimports.agent.sampling.sampler import Record
     from cython.cimports.agent.targets.target import Look
 
+# Xen lets a rival that gets a paused vCPU's CPU keep it for a millisecond. At this rate the vCPU
+# has three more to win that time back before the next pause.
+CONTENDED_RATE = 249
+
 _TICK = cython.declare(cython.int, Kind.TICK)
 _PAUSE = cython.declare(cython.int, Kind.PAUSE)
 _LARGEST_LOOK = cython.declare(cython.size_t, RECORD.size + 8 * MAX_DEPTH)
@@ -41,9 +45,11 @@ class Sampler:
         free(self._buffer)
 
     def set_frequency(self, frequency: int) -> None:
-        self.schedule.set_period(SECOND // frequency)
+        """Called several times a second, which is also how the rate follows contention."""
+        eased = self._target.contended and frequency > CONTENDED_RATE
+        self.schedule.set_period(SECOND // (CONTENDED_RATE if eased else frequency))
         self._reserve(RECORD.size)
-        self._add(Kind.PERIOD, self.schedule.period, 0)
+        self._add(Kind.PERIOD, self.schedule.period, eased)
 
     def run(self, until: cython.longlong) -> None:
         """Take each tick that is due before `until`, and return at about that time."""

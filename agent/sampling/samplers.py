@@ -9,13 +9,17 @@ from collections.abc import Collection
 
 from agent.recording.facts import Batch
 from agent.sampling.guardian import Guardian
-from agent.sampling.sampler import Sampler
+from agent.sampling.sampler import CONTENDED_RATE, Sampler
 from agent.sampling.weights import Weigher
 from agent.sampling.worker import SLICE, Worker
 from agent.targets.target import Target
 from agent.units import SECOND
 from hypercall.clock import Clock
 
+_EASED = (
+    f"The guest competed for a CPU, which each pause gives away, so its rate was {CONTENDED_RATE} "
+    "Hz while it did. Weights allow for that. To sample it faster, give it a CPU of its own."
+)
 _FOREVER = 2**63 - 1
 _LARGEST_CPU_SHARE = 2 / 3
 
@@ -36,6 +40,11 @@ class Sampling:
     def take(self) -> Batch:
         """What was sampled since the call before. Never waits."""
         raise NotImplementedError
+
+    def take_notes(self) -> list[str]:
+        """What a reader should know of the batches since the call before."""
+        eased, self._weigher.was_eased = self._weigher.was_eased, False
+        return [_EASED] * eased
 
     def stop(self) -> None:
         """Release the target for good. One more `take` returns the rest."""

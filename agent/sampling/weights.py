@@ -36,6 +36,8 @@ class Weigher:
     """Sample times count from `origin`. A stack whose leaf is an idle address counts as idle."""
 
     def __init__(self, origin: int, idle_addresses: Collection[int] = ()) -> None:
+        self.was_eased = False
+        """Whether contention for a CPU has lowered the rate. The reader may clear it."""
         self._origin = origin
         self._idle_leaves = {address.to_bytes(8, "little") for address in idle_addresses}
         self._accounts: dict[int, _Account] = {}
@@ -62,6 +64,7 @@ class Weigher:
                 self._tally.add_pause(value)
             elif kind == Kind.PERIOD:
                 self._period = value
+                self.was_eased |= bool(number)
             else:
                 self._add_survey(kind, value, number)
 

@@ -10,6 +10,7 @@ cdef struct Look:
 
 cdef class Target:
     cdef readonly Clock clock
+    cdef readonly bint contended
     cdef Memory memory
     cdef Walker walker
     cdef Look* looks

@@ -27,6 +27,8 @@ class Target:
 
     def __init__(self, clock: Clock, memory: Memory, walker: Walker) -> None:
         self.clock = clock
+        # Whether it competes for a CPU, which each hold would then give away.
+        self.contended = False
         self.memory = memory
         self.walker = walker
         self.looks = cython.NULL

@@ -36,6 +36,7 @@ class DomainSubject:
         self.xen = xen
         self.domain = domain
         self._every_vcpu = every_vcpu
+        self._told: set[str] = set()
         require_64_bits(xen, domain)
         self.image, self.notes = choose_image(xen, domain, options)
         self._walker = Walker([(build_table(self.image), 0)] if self.image else [])
@@ -67,6 +68,9 @@ class DomainSubject:
 
     def deliver(self, sink: Sink, batch: Batch, sampling: Sampling) -> None:
         sink.add(batch)
+        for note in set(sampling.take_notes()) - self._told:
+            sink.add_facts("note", note)
+            self._told.add(note)
 
 
 def is_built(xen: Xen, domain: Domain) -> bool:

@@ -17,8 +17,10 @@ cdef class DomainTarget(Target):
     cdef bint _every_vcpu
     cdef long long _unmapped_at
     cdef int[::1] _tickets
+    cdef double[::1] _waiting
 
     cdef int survey(self) except -2
+    cdef void _watch_contention(self) noexcept
     cdef bint hold(self) except -1
     cdef bint registers(self, int index, unsigned long long* registers) noexcept
     cdef bint release(self) except -1

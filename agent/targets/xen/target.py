@@ -13,6 +13,7 @@ from agent.targets.target import Target
 from agent.units import SECOND
 from hypercall.domains import Domain, describe_end
 from hypercall.guest_memory import GuestMemory, open_memory
+from hypercall.layouts import DomainFlag
 from hypercall.window import PauseWindow
 from hypercall.xen import Xen
 from symbolize.unwind.memory import Memory
@@ -29,6 +30,12 @@ _WAITING = cython.declare(cython.int, Kind.WAITING)
 _IDLE = cython.declare(cython.int, Kind.IDLE)
 # A frame that the guest has ballooned out stays readable but stale, so no mapping lives long.
 _MAPPINGS_LAST = 10 * SECOND
+_PAUSED = cython.declare(cython.uint, DomainFlag.PAUSED)
+# Sampling cannot cost a vCPU more than the share of time that it waits for a CPU. Contention
+# begins and ends at different shares, since a lower rate lowers the share too.
+_CONTENDED_ABOVE = cython.declare(cython.double, 0.2)
+_CALM_BELOW = cython.declare(cython.double, 0.1)
+_WEIGHT_OF_A_SURVEY = cython.declare(cython.double, 1 / 128)
 
 
 class _DomainMemory(Memory):
@@ -58,6 +65,7 @@ class DomainTarget(Target):
         self._idle_addresses = idle_addresses
         self._every_vcpu = every_vcpu
         self._tickets = array("i", [0] * domain.vcpus)
+        self._waiting = array("d", [0] * domain.vcpus)
         self._unmapped_at = self.clock.now()
         self.reserve(domain.vcpus)
         for index in range(domain.vcpus):
@@ -81,7 +89,19 @@ class DomainTarget(Target):
                 look.state = _IDLE if vcpu.blocked else _ON_CPU if ran else _WAITING
             look.cpu_time = max(look.cpu_time, vcpu.cpu_time)
             look.wanted = look.state == _ON_CPU or (self._every_vcpu and vcpu.online)
+        if not self._window.flags & _PAUSED:
+            self._watch_contention()
         return self._window.vcpus
+
+    def _watch_contention(self) -> None:
+        index: cython.int
+        worst: cython.double = 0
+        for index in range(self._window.vcpus):
+            vcpu: Vcpu = self._window.vcpu(index)
+            waits: cython.double = vcpu.online and not (vcpu.blocked or vcpu.running)
+            self._waiting[index] += (waits - self._waiting[index]) * _WEIGHT_OF_A_SURVEY
+            worst = max(worst, self._waiting[index])
+        self.contended = worst > (_CALM_BELOW if self.contended else _CONTENDED_ABOVE)
 
     def hold(self) -> cython.bint:
         index: cython.int

@@ -1,11 +1,13 @@
 """Sampling a domain, against the simulator's exact truth."""
 
 import shutil
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
 
 from agent.recording.facts import Tally
+from agent.sampling.sampler import CONTENDED_RATE
 from agent.sampling.samplers import InlineSamplers
 from agent.sampling.source import TimerSource
 from agent.targets.image_options import ImageOptions
@@ -13,6 +15,7 @@ from agent.targets.xen.idling import idle_addresses
 from agent.targets.xen.subject import DomainSubject, wait_for_domain
 from agent.units import MILLISECOND, SECOND
 from hypercall.domains import find_domain
+from hypercall.guest_memory import open_memory
 from hypercall.xen import Xen
 from sim.host import SimulatedHost
 from symbolize.unwind.end import End
@@ -21,10 +24,13 @@ from tests import guests
 
 class Collector:
     def __init__(self):
-        self.samples, self.tally = [], Tally()
+        self.samples, self.tally, self.facts = [], Tally(), []
 
     def add_module(self, module):
         pass
+
+    def add_facts(self, kind, value):
+        self.facts.append((kind, value))
 
     def add(self, batch):
         self.samples += [sample for sample in batch.samples if not sample.idle]
@@ -58,6 +64,30 @@ def test_waiting_behind_another_guest_carries_no_weight(host):
     weight = sum(sample.weight for sample in run.samples)
     assert weight == pytest.approx(run.tally.cpu_time, rel=0.02)
     assert weight < run.tally.duration / 2
+
+
+def test_the_rate_is_lower_only_while_the_guest_competes_for_its_cpu(host):
+    create(host, "c-split", speed=1)
+    rivals = []
+    host.xl.at(SECOND, lambda: rivals.append(create(host, "c-deep", "rival", speed=1)))
+    host.xl.at(3 * SECOND, lambda: host.xl.destroy(rivals[0]))
+    run = sample(host, 6 * SECOND)
+    by_second = Counter(sample.time // SECOND for sample in run.samples)
+    assert by_second[2] < 1.1 * CONTENDED_RATE
+    assert min(by_second[0], by_second[5]) > 950
+    assert run.tally.missed_ticks == 0
+    assert run.tally.unsampled_time < 0.02 * run.tally.cpu_time
+    [(kind, note)] = run.facts
+    assert (kind, f"{CONTENDED_RATE} Hz" in note) == ("note", True)
+
+
+@pytest.mark.parametrize("guest", ["c-split", "c-bursts"])
+def test_sleeping_or_being_paused_is_not_competing(host, guest):
+    domain = create(host, guest, speed=100 if guest == "c-bursts" else 1)
+    host.xl.at(SECOND // 4, lambda: host.xl.pause(domain))
+    run = sample(host, SECOND)
+    assert run.facts == []
+    assert run.tally.rate > 950
 
 
 def test_an_idle_guest_is_never_paused(host):
@@ -110,6 +140,27 @@ def test_a_stack_in_unbacked_memory_is_truncated(host):
     domain = create(host, "c-split")
     domain.unbacked.add(Xen(host).vcpu_context(domain.id, 0).user_regs__rsp >> 12)
     assert {sample.end for sample in sample(host).samples} == {End.UNREADABLE}
+
+
+def test_a_deep_stack_takes_few_mappings_and_a_hole_beside_it_does_no_harm(host):
+    domain = create(host, "c-abyss", head_start=200_000)
+    counts = []
+    host.xl.at(100 * MILLISECOND, lambda: counts.append(host.mappings))
+    assert {sample.end for sample in sample(host).samples} == {End.ROOT}
+    assert counts[0] <= 4
+    leaf = Xen(host).vcpu_context(domain.id, 0).user_regs__rsp >> 12
+    domain.unbacked.update(range(leaf - 32, leaf - 1))
+    assert {sample.end for sample in sample(host).samples} == {End.ROOT}
+
+
+def test_searching_memory_for_an_image_spares_a_small_reserve(host):
+    domain = create(host, "c-split", on_demand_pages=1000, on_demand_cache=160)
+    xen, untouched = Xen(host), domain.machine.ram.frames.stop
+    memory = open_memory(xen, find_domain(xen, "web"))
+    memory.enter(0, 0, 0)
+    pages = [memory.read((untouched + index) << 12, 4096) for index in range(200)]
+    assert pages == [bytes(4096)] * 10 + [None] * 190
+    assert not domain.fault
 
 
 def test_a_guest_with_little_reserve_is_not_mapped_to_death(host):
