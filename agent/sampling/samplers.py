@@ -2,12 +2,13 @@
 
 import heapq
 import itertools
-import mmap
+import os
 import threading
 import time
 from collections.abc import Collection
 
 from agent.recording.facts import Batch
+from agent.sampling.allowance import CpuAllowance, shared_integer
 from agent.sampling.guardian import Guardian
 from agent.sampling.sampler import CONTENDED_RATE, Sampler
 from agent.sampling.weights import Weigher
@@ -21,7 +22,6 @@ _EASED = (
     "Hz while it did. Weights allow for that. To sample it faster, give it a CPU of its own."
 )
 _FOREVER = 2**63 - 1
-_LARGEST_CPU_SHARE = 2 / 3
 
 
 class Sampling:
@@ -63,9 +63,11 @@ class Samplers:
 class GuardedSamplers(Samplers):
     def __init__(self) -> None:
         self._one_finished = threading.Event()
+        self._allowance = CpuAllowance(len(os.sched_getaffinity(0)))
 
     def start(self, target: Target, frequency: int, duration: int | None = None) -> Sampling:
-        return GuardedSampling(target, frequency, duration, self._one_finished)
+        worker = _SamplerWorker(target, duration, self._allowance)
+        return GuardedSampling(target, frequency, worker, self._one_finished)
 
     def wait(self, duration: int) -> None:
         self._one_finished.wait(duration / SECOND)
@@ -74,10 +76,10 @@ class GuardedSamplers(Samplers):
 
 class GuardedSampling(Sampling):
     def __init__(
-        self, target: Target, frequency: int, duration: int | None, finished: threading.Event
+        self, target: Target, frequency: int, worker: Worker, finished: threading.Event
     ) -> None:
         super().__init__(target, frequency)
-        self.guardian = Guardian(_SamplerWorker(target, duration), frequency, finished)
+        self.guardian = Guardian(worker, frequency, finished)
         self._stopped = False
 
     def take(self) -> Batch:
@@ -96,12 +98,13 @@ class GuardedSampling(Sampling):
 
 
 class _SamplerWorker(Worker):
-    def __init__(self, target: Target, duration: int | None) -> None:
+    def __init__(self, target: Target, duration: int | None, allowance: CpuAllowance) -> None:
         self._target = target
+        self._allowance = allowance
         self._duration = duration
         self._sampler: Sampler | None = None
         # Shared, so that a sampler which replaces a dead one stops at the same time.
-        self._stop_at = memoryview(mmap.mmap(-1, 8)).cast("q")
+        self._stop_at = shared_integer()
 
     def descriptors(self) -> Collection[int]:
         return self._target.descriptors()
@@ -119,9 +122,8 @@ class _SamplerWorker(Worker):
         self._sampler.set_frequency(order)
         started, cpu_time = clock.now(), time.thread_time_ns()
         self._sampler.run(min(started + SLICE, stop_at))
-        # With real-time priority, a rate that cannot be kept would leave dom0 no CPU at all.
-        busy = min(time.thread_time_ns() - cpu_time, SLICE)
-        if (rested := min(started + round(busy / _LARGEST_CPU_SHARE), stop_at)) > clock.now():
+        paid_at = self._allowance.charge(started, time.thread_time_ns() - cpu_time)
+        if (rested := min(paid_at, stop_at)) > clock.now():
             clock.sleep_until(rested)
         if self._sampler.ended:
             self.ending = self._target.ending()
