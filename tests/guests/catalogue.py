@@ -57,6 +57,7 @@ def _ocaml(version: int, *sources: str, **facts) -> Guest:
 
 GUESTS = {
     "c-split": _pvh(),
+    "c-slow": _pvh("-DSTEPS=2200000"),  # a round takes about 40 ms in the lab
     "c-deep": _deep(30),
     "c-deep-fp": _deep(30, *_FRAME_POINTERS),
     "c-abyss": _deep(2100),

@@ -8,24 +8,19 @@ import pytest
 
 from tests.agent.targets.xen import runs
 
+# On dom0's one vCPU, nothing of the agent runs between our look at the guest and the kills.
 _KILL_BOTH_IN_A_PAUSE = """
-import os, signal, sys, time
+import os, random, sys, time
 from agent.hosts import open_xen
 from hypercall.domains import get_domain
 import psutil
 xen, parent = open_xen(), psutil.Process(int(sys.argv[1]))
+both = [parent, *parent.children()]
 os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(2))
-while True:
-    both = [parent, *parent.children()]
-    for process in both:
-        process.suspend()
-    time.sleep(0.02)
-    held = get_domain(xen, int(sys.argv[2])).paused
-    for process in both:
-        process.kill() if held else process.resume()
-    if held:
-        break
-    time.sleep(0.05)
+while not get_domain(xen, int(sys.argv[2])).paused:
+    time.sleep(random.uniform(0.002, 0.01))
+for process in both:
+    os.kill(process.pid, 9)
 """
 
 
