@@ -11,7 +11,7 @@ import re
 import struct
 from collections.abc import Callable
 
-from symbolize.elf.writer import Piece, write_elf
+from symbolize.elf.writer import Section, write_elf
 from symbolize.image import GUEST_MEMORY, Image, parse_image
 
 Reader = Callable[[int, int], bytes | None]
@@ -65,6 +65,9 @@ class _Window:
         self.data = bytearray().join(reversed(chunks))
         return self.start <= address
 
+    def part(self, addresses: range) -> bytes:
+        return bytes(self.data[addresses.start - self.start : addresses.stop - self.start])
+
     def _fetch(self, address: int, pages: int) -> bytes:
         size = pages * PAGE_SIZE
         spent = self._blank_pages >= _MAX_BLANK_PAGES or len(self.data) + size > MAX_IMAGE_SIZE
@@ -93,11 +96,13 @@ def image_from_memory(read: Reader, pc: int) -> Image | None:
         if not any(window.data[:PAGE_SIZE]) or not window.reach_down(window.start - PAGE_SIZE):
             break
     text = range(window.start, min(code.stop + -code.stop % PAGE_SIZE, frames.start))
-    pieces = [Piece(".text", text, executable=True), Piece(".eh_frame", frames)]
-    pieces.append(
-        Piece(".data", range(frames.stop, window.start + len(window.data)), writable=True)
-    )
-    return parse_image(write_elf(window.start, window.data, pieces), GUEST_MEMORY)
+    data = range(frames.stop, window.start + len(window.data))
+    sections = [
+        Section(".text", window.part(text), addresses=text, executable=True),
+        Section(".eh_frame", window.part(frames), addresses=frames),
+        Section(".data", window.part(data), addresses=data, writable=True),
+    ]
+    return parse_image(write_elf(sections), GUEST_MEMORY)
 
 
 def _find_frame_section(window: _Window, pc: int) -> tuple[range, range] | None:
@@ -139,8 +144,7 @@ def _section_end(window: _Window, offset: int) -> int:
 def _described_code(window: _Window, frames: range) -> range | None:
     from symbolize.unwind.entries import Entries
 
-    content = bytes(window.data[frames.start - window.start : frames.stop - window.start])
-    functions = Entries(content, frames.start, True).functions()
+    functions = Entries(window.part(frames), frames.start, True).functions()
     below = [(start, end) for start, end, _ in functions if end <= frames.start]
     return range(below[0][0], max(end for _, end in below)) if below else None
 

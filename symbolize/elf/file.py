@@ -28,7 +28,7 @@ SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_NOTE, SHT_NOBITS = 1, 2, 3, 7, 8
 SHT_DYNSYM = 11
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR, SHF_COMPRESSED = 1, 2, 4, 0x800
 _ELFCOMPRESS_ZLIB = 1
-_NT_GNU_BUILD_ID = 3
+NT_GNU_BUILD_ID = 3
 _MAX_SEGMENTS = 256
 _MAX_SECTION_NAME = 128
 _MAX_NOTES_SIZE = 1 << 16
@@ -160,7 +160,7 @@ class ElfFile:
 
     @cached_property
     def build_id(self) -> bytes | None:
-        wanted = (b"GNU\0", _NT_GNU_BUILD_ID)
+        wanted = (b"GNU\0", NT_GNU_BUILD_ID)
         return next((text for *key, text in self._notes() if tuple(key) == wanted and text), None)
 
     def _notes(self) -> Iterator[tuple[bytes, int, bytes]]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from symbolize.elf.file import SHF_EXECINSTR, SHT_DYNSYM, SHT_SYMTAB, ElfFile, string_at
 
-_ENTRY = struct.Struct("<IBBHQQ")
+SYMBOL_ENTRY = struct.Struct("<IBBHQQ")
 _KINDS = ("label", "object", "function")
 _BINDINGS = ("local", "global", "weak")
 _STT_FUNC, _STT_FILE, _STT_GNU_IFUNC = 2, 4, 10
@@ -32,7 +32,7 @@ class SymbolTable:
         strings: bytes = b"",
         code_sections: frozenset[int] = frozenset(),
     ) -> None:
-        self._entries = entries[: len(entries) - len(entries) % _ENTRY.size]
+        self._entries = entries[: len(entries) - len(entries) % SYMBOL_ENTRY.size]
         self.strings = strings
         self._code_sections = code_sections
 
@@ -51,15 +51,17 @@ class SymbolTable:
         entries, strings = bytearray(), bytearray(1)
         for name, address, size, kind, binding in symbols:
             info = _BINDINGS.index(binding) << 4 | _KINDS.index(kind)
-            entries += _ENTRY.pack(len(strings), info, 0, 1, address, size)
+            entries += SYMBOL_ENTRY.pack(len(strings), info, 0, 1, address, size)
             strings += name.encode() + b"\0"
         return cls(bytes(entries), bytes(strings), frozenset({1}))
 
     def __len__(self) -> int:
-        return len(self._entries) // _ENTRY.size
+        return len(self._entries) // SYMBOL_ENTRY.size
 
     def __getitem__(self, index: int) -> Symbol:
-        name, info, _, _, address, size = _ENTRY.unpack_from(self._entries, index * _ENTRY.size)
+        name, info, _, _, address, size = SYMBOL_ENTRY.unpack_from(
+            self._entries, index * SYMBOL_ENTRY.size
+        )
         binding = _BINDINGS[info >> 4] if info >> 4 < len(_BINDINGS) else "global"
         code = _STT_FUNC if info & 15 == _STT_GNU_IFUNC else info & 15
         kind = _KINDS[code] if code < len(_KINDS) else "other"
@@ -71,7 +73,7 @@ class SymbolTable:
 
     def _column(self, code: str, start: int) -> memoryview:
         view = memoryview(self._entries).cast(code)  # type: ignore[call-overload]
-        return view[start // view.itemsize :: _ENTRY.size // view.itemsize]
+        return view[start // view.itemsize :: SYMBOL_ENTRY.size // view.itemsize]
 
     @cached_property
     def _sections(self) -> memoryview:

@@ -6,21 +6,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from agent.text import printable
+from symbolize.elf.file import (
+    NT_GNU_BUILD_ID,
+    SHT_NOBITS,
+    SHT_NOTE,
+    SHT_PROGBITS,
+    SHT_STRTAB,
+    SHT_SYMTAB,
+)
+from symbolize.elf.symbols import SYMBOL_ENTRY
+from symbolize.elf.writer import Section, write_elf
 
-# Where the code starts in the file.
-TEXT_OFFSET = 0x1000
-
-_FILE_HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
-_PROGRAM_HEADER = struct.Struct("<IIQQQQQQ")
-_SECTION_HEADER = struct.Struct("<IIQQQQIIQQ")
-_SYMBOL = struct.Struct("<IBBHQQ")
-
-_IDENTITY = b"\x7fELF\x02\x01\x01"
-_ET_EXEC, _EM_X86_64, _PT_LOAD, _READ_EXECUTE = 2, 62, 1, 5
-_PROGBITS, _SYMTAB, _STRTAB, _NOTE, _NOBITS = 1, 2, 3, 7, 8
-_ALLOC_EXECUTE = 6
 _GLOBAL_FUNCTION = 0x12
-_NT_GNU_BUILD_ID = 3
 _TEXT_INDEX, _STRTAB_INDEX = 1, 3
 
 
@@ -40,15 +37,6 @@ class Elf(NamedTuple):
     content: bytes
 
 
-class _Section(NamedTuple):
-    name: str
-    type: int
-    data: bytes
-    link: int = 0
-    info: int = 0
-    entry_size: int = 0
-
-
 def build_elf(
     name: str,
     span: range,
@@ -59,25 +47,27 @@ def build_elf(
     """`code` fills `span`, or is empty: then the file has names but nothing to disassemble."""
     table, names = _symbol_table(symbols, span)
     sections = [
-        _Section(".text", _PROGBITS if code else _NOBITS, code),
-        _Section(".symtab", _SYMTAB, table, _STRTAB_INDEX, 1, _SYMBOL.size),
-        _Section(".strtab", _STRTAB, names),
-        *(_Section(title, _PROGBITS, data) for title, data in (debug_sections or {}).items()),
+        Section(".text", code, SHT_PROGBITS if code else SHT_NOBITS, span, executable=True),
+        Section(
+            ".symtab", table, SHT_SYMTAB, link=_STRTAB_INDEX, info=1, entry_size=SYMBOL_ENTRY.size
+        ),
+        Section(".strtab", names, SHT_STRTAB),
+        *(Section(title, data) for title, data in (debug_sections or {}).items()),
     ]
     # perf compares this id, so it never names samples from a file that has since changed.
     digest = hashlib.sha256(repr(span).encode())
     for section in sections:
         digest.update(section.data)
     build_id = digest.digest()[:20]
-    note = struct.pack("<III4s", 4, len(build_id), _NT_GNU_BUILD_ID, b"GNU") + build_id
-    sections.append(_Section(".note.gnu.build-id", _NOTE, note))
-    return Elf(name, span.start, span.stop - span.start, build_id, _link(sections, span))
+    note = struct.pack("<III4s", 4, len(build_id), NT_GNU_BUILD_ID, b"GNU") + build_id
+    sections.append(Section(".note.gnu.build-id", note, SHT_NOTE))
+    return Elf(name, span.start, span.stop - span.start, build_id, write_elf(sections, span.start))
 
 
 def _symbol_table(symbols: Iterable[Symbol], span: range) -> tuple[bytes, bytes]:
-    table, names = bytearray(_SYMBOL.size), bytearray(1)
+    table, names = bytearray(SYMBOL_ENTRY.size), bytearray(1)
     for start, end, name in _without_overlaps(symbols, span):
-        table += _SYMBOL.pack(len(names), _GLOBAL_FUNCTION, 0, _TEXT_INDEX, start, end - start)
+        table += SYMBOL_ENTRY.pack(len(names), _GLOBAL_FUNCTION, 0, _TEXT_INDEX, start, end - start)
         # perf and objdump print names to the terminal as they are.
         names += printable(name).encode() + b"\0"
     return bytes(table), bytes(names)
@@ -98,34 +88,3 @@ def _without_overlaps(symbols: Iterable[Symbol], span: range) -> Iterator[tuple[
                 open_symbols.pop()
         position = max(position, limit)
         open_symbols.append((address + max(size, 1), name))
-
-
-def _link(sections: list[_Section], span: range) -> bytes:
-    titles = "".join(f"\0{section.name}" for section in sections).encode() + b"\0.shstrtab\0"
-    content, headers = bytearray(TEXT_OFFSET), [bytes(_SECTION_HEADER.size)]
-    text_size = span.stop - span.start
-    for name, kind, data, link, info, entry_size in (
-        *sections,
-        _Section(".shstrtab", _STRTAB, titles),
-    ):
-        if name == ".text":
-            place, alignment = (_ALLOC_EXECUTE, span.start, TEXT_OFFSET, text_size), 1
-        else:
-            place, alignment = (0, 0, len(content), len(data)), 4
-        title = titles.index(f"\0{name}\0".encode()) + 1
-        headers.append(_SECTION_HEADER.pack(title, kind, *place, link, info, alignment, entry_size))
-        content += data + bytes(-len(data) % 8)
-    _FILE_HEADER.pack_into(
-        content,
-        0,
-        *(_IDENTITY, _ET_EXEC, _EM_X86_64, 1, span.start, _FILE_HEADER.size, len(content), 0),
-        *(_FILE_HEADER.size, _PROGRAM_HEADER.size, 1),
-        *(_SECTION_HEADER.size, len(headers), len(headers) - 1),
-    )
-    _PROGRAM_HEADER.pack_into(
-        content,
-        _FILE_HEADER.size,
-        *(_PT_LOAD, _READ_EXECUTE, TEXT_OFFSET, span.start, span.start),
-        *(len(sections[0].data), text_size, 1),
-    )
-    return b"".join([content, *headers])

@@ -5,9 +5,10 @@ import struct
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from agent.formats.perf.elf import TEXT_OFFSET, Elf
+from agent.formats.perf.elf import Elf
 from agent.recording.facts import CPU_TIME, Header
 from agent.text import printable
+from symbolize.elf.writer import FIRST_OFFSET
 
 ATTR_SIZE = 128
 
@@ -87,7 +88,7 @@ def comm(pid: int, tid: int, name: str) -> bytes:
 
 def mmap(pid: int, time: int, start: int, elf: Elf, path: PurePath) -> bytes:
     """Maps the code of a generated ELF file."""
-    place = struct.pack("<IIQQQ", pid, pid, start, elf.size, TEXT_OFFSET)
+    place = struct.pack("<IIQQQ", pid, pid, start, elf.size, FIRST_OFFSET)
     file = struct.pack("<B3x20sII", len(elf.build_id), elf.build_id, _READ_EXECUTE, _MAP_PRIVATE)
     body = place + file + _padded(os.fsencode(path)) + _trailer(pid, pid, time)
     return _record(_MMAP2, _USER | _HAS_BUILD_ID, body)
