@@ -22,8 +22,12 @@ def warn(message: str) -> None:
     say(f"Warning: {message}", "yellow")
 
 
+def say_ending(name: str, ending: str) -> None:
+    say(f"'{name}' {'was' if ending == 'destroyed' else 'has'} {ending}.")
+
+
 def say_endings(headers: Sequence["Header"], endings: Sequence[str]) -> None:
     """Tell of each target that ended before we did."""
     for header, ending in zip(headers, endings, strict=True):
         if ending:
-            say(f"'{header.name}' {'was' if ending == 'destroyed' else 'has'} {ending}.")
+            say_ending(header.name, ending)

@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from agent.cli.messages import say, say_endings, warn
-from agent.cli.outputs import RECORDING, Outputs
+from agent.cli.outputs import Outputs
 from agent.cli.status import StatusLine
 from agent.errors import AgentError
-from agent.formats import FORMATS, Options
+from agent.formats import FORMATS, RECORDING, Options
 from agent.profile.figures import percent
 from agent.profile.model import Profile
 from agent.recording.facts import Batch

@@ -1,12 +1,14 @@
 """Writes out the stacks of a single tick, as a debugger would."""
 
 from array import array
+from collections import ChainMap, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from agent.recording.code import Line
 from agent.recording.facts import Batch, Header, Sample
 from agent.recording.modules import Module, module_at
+from agent.recording.source_lines import Lines, resolve_apart
 from agent.text import printable
 from symbolize.unwind.end import End
 
@@ -37,12 +39,14 @@ class StackDump:
         header = self._header
         lines = [f"{header.name} ({header.kind} {header.id}{', simulated' * header.simulated})"]
         lines += [f"Note: {note}" for note in self._notes]
+        sources, failure = self._sources() if with_lines else ({}, "")
+        lines += [f"Note: Some source lines are missing: {failure}."] * bool(failure)
         threads = range(header.vcpus) if header.kind == "domain" else sorted(self._samples)
         for thread in threads:
-            lines += ["", *self._thread_lines(thread, with_lines)]
+            lines += ["", *self._thread_lines(thread, sources)]
         return [printable(line) for line in lines]
 
-    def _thread_lines(self, thread: int, with_lines: bool) -> Iterator[str]:
+    def _thread_lines(self, thread: int, sources: Lines) -> Iterator[str]:
         who = f"{'vCPU' if self._header.kind == 'domain' else 'Thread'} {thread}"
         if name := self._thread_names.get(str(thread)):
             who += f" ({name})"
@@ -51,9 +55,7 @@ class StackDump:
             yield f"{who}: offline, or its registers could not be read"
             return
         yield f"{who}: {'idle' if sample.idle else 'busy'}"
-        addresses = array("Q", sample.stack)
-        sources = self._sources(addresses) if with_lines else {}
-        for depth, address in enumerate(addresses):
+        for depth, address in enumerate(array("Q", sample.stack)):
             for words in self._describe(address, sources.get(address, ())):
                 yield f"  #{depth:<3} {address:#010x}  {words}".rstrip()
         if sample.end != End.ROOT:
@@ -70,12 +72,15 @@ class StackDump:
         place = (sources[-1].file, sources[-1].line) if sources else module.line_at(address)
         yield f"{function.name}+{address - module.bias - function.start:#x}{_at(*place)}"
 
-    def _sources(self, addresses: "array[int]") -> dict[int, tuple[Line, ...]]:
-        found: dict[int, tuple[Line, ...]] = {}
-        for module in self._modules:
-            if own := {a for a in addresses if module_at(self._modules, a) is module}:
-                found |= module.lines_of(own)
-        return found
+    def _sources(self) -> tuple[Lines, str]:
+        """The lines of every address in the stacks, and why some are missing, if they are."""
+        wanted = defaultdict(set)
+        for sample in self._samples.values():
+            for address in array("Q", sample.stack):
+                if module := module_at(self._modules, address):
+                    wanted[module].add(address)
+        found, failure = resolve_apart(wanted)
+        return dict(ChainMap(*found.values())), failure
 
 
 def _at(file: str, line: int) -> str:

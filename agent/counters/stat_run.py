@@ -8,7 +8,7 @@ from contextlib import closing
 import click
 
 from agent.cli.interrupts import Interrupts
-from agent.cli.messages import say, warn
+from agent.cli.messages import say, say_ending, warn
 from agent.counters.counting import start_counting
 from agent.counters.events import Event
 from agent.counters.plan import make_plan
@@ -79,6 +79,5 @@ def _announced(reports: Iterable[Report], domains: Sequence[Domain]) -> Iterator
                 told.add(note)
                 warn(note)
         for domain_id in report.endings.keys() & names.keys():
-            ending = report.endings[domain_id]
-            say(f"'{names.pop(domain_id)}' {'was' if ending == 'destroyed' else 'has'} {ending}.")
+            say_ending(names.pop(domain_id), report.endings[domain_id])
         yield report

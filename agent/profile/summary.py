@@ -199,4 +199,6 @@ def _cpu_time(profile: Profile) -> str:
         length_of_time, (totals(profile).sampled_time, tally.unsampled_time, tally.cpu_time)
     )
     host = "Xen" if profile.header.kind == "domain" else "Linux"
-    return f"{sampled} sampled and {unsampled} unsampled; {host} counted {counted_by_host}"
+    line = f"{sampled} sampled and {unsampled} unsampled; {host} counted {counted_by_host}"
+    has_event_runs = any(CPU_TIME not in run.header.events for run in profile.runs)
+    return line + ", the rest of it in recordings of events" * has_event_runs

@@ -104,7 +104,8 @@ class TimerFeed:
         try:
             batch = timer.sampling.take()
             share = timer.budget.review(batch.tally)
-            guest.add(Piece(batch, timer.sampling.origin, _steer(guest, timer, share)))
+            notes = [*_steer(guest, timer, share), *timer.sampling.take_notes()]
+            guest.add(Piece(batch, timer.sampling.origin, [("note", note) for note in notes]))
             guest.ending = timer.sampling.ending
         except Exception as error:
             guest.fail(error)
@@ -114,7 +115,7 @@ class TimerFeed:
             log.warning("The sampler of %s died or stalled, and was replaced", guest)
 
 
-def _steer(guest: Guest, timer: _Timer, share: float | None) -> list[tuple[str, object]]:
+def _steer(guest: Guest, timer: _Timer, share: float | None) -> list[str]:
     """Pass on a new rate, from the budget or a reload. Returns what the window should say of it."""
     wanted, limit = guest.settings.freq, guest.settings.budget
     if (wanted, limit) != (timer.budget.wanted, timer.budget.limit):
@@ -132,4 +133,4 @@ def _steer(guest: Guest, timer: _Timer, share: float | None) -> list[tuple[str, 
         log.warning(message + "from %d to %d Hz", guest, percent(share), limit * 100, old, new)
     else:
         log.info("The rate of %s goes from %d to %d Hz", guest, old, new)
-    return [("note", note) for note in notes]
+    return notes

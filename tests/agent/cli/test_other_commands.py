@@ -8,6 +8,7 @@ import pytest
 
 from agent import units
 from tests import guests
+from tests.cache import run_tool
 
 
 def test_list_shows_each_domain_with_its_image(agent):
@@ -34,6 +35,16 @@ def test_dump_walks_an_idle_guest(agent):
         r"simulated\)\n\nvCPU 0: idle\n +#0 .* guest_main\+0x\w+ +at .*split\.c", output
     )
     assert "truncated" not in output
+
+
+def test_dump_keeps_its_stacks_when_the_dwarf_is_damaged(agent, tmp_path):
+    junk, image = tmp_path / "junk", tmp_path / "guest.xen"
+    junk.write_bytes(bytes(1 << 20))
+    run_tool("objcopy", f"--update-section=.debug_info={junk}", guests.build("c-idle"), image)
+    result = agent("dump", "--simulate", "--elf", image, "--lines")
+    assert result.status == 0
+    assert "Some source lines are missing" in result.output
+    assert "guest_main+0x" in result.output
 
 
 def test_dump_shows_a_deep_stack_whole(agent):

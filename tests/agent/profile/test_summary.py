@@ -41,6 +41,12 @@ def test_the_honesty_line_has_every_figure():
     assert facts["CPU time"] == "700 ms sampled and 100 ms unsampled; Xen counted 800 ms"
 
 
+def test_cpu_time_in_recordings_of_events_is_not_left_unexplained():
+    timed, counted = make_recording([Stack("a", 5)]), make_recording([], events=("cycles",))
+    profile = load_profile([io.BytesIO(timed), io.BytesIO(counted)])
+    assert dict(summary.describe(profile))["CPU time"].endswith("in recordings of events")
+
+
 def test_one_broken_stack_is_never_rounded_away():
     profile = make_profile([Stack("a", 4000), Stack("a", end=End.UNREADABLE)])
     assert ">99.9% of stacks complete" in summary.honesty_line(profile)
