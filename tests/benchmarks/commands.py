@@ -7,6 +7,8 @@ import time
 from pathlib import Path
 from statistics import median
 
+from agent.formats import FORMATS
+
 ROUNDS = 7
 AGENT = str(Path(sys.executable).with_name("unikprof-agent"))
 COMMANDS = (
@@ -16,9 +18,9 @@ COMMANDS = (
     "dump --simulate",
     "top --simulate --duration 1ms",
     "stat --simulate --duration 1",
+    "--duration 1ms -o true.unikprof -- true",
     "--simulate --freq 999 --duration 10 -o run.unikprof",
-    "report run.unikprof",
-    "report run.unikprof -o run.html",
+    *(f"report run.unikprof -o run{entry.endings[0]}" for entry in FORMATS.values()),
     "diff run.unikprof run.unikprof",
 )
 

@@ -109,7 +109,8 @@ def main():
         "stacks": stacks,
     }
     with tempfile.TemporaryDirectory() as folder:
-        for part in sys.argv[1:] or ("slowdown", "stacks"):
+        for part in sys.argv[1:] or parts:
+            print(f"-- {part}")
             parts[part](Path(folder))
 
 

@@ -1,9 +1,8 @@
 """Times the recorder and every view on a million samples of about 50 frames, beside the peer.
 
-python -m tests.benchmarks.report [--samples N] [--peer-samples N] [--keep DIRECTORY]
+python -m tests.benchmarks.report [--samples N] [--keep DIRECTORY]
 
-The peer is `perf script`, a stack collapser and flamegraph.pl. It takes minutes on a million
-samples, so by default both it and we are also run on fewer.
+The peer is `perf script`, a stack collapser and flamegraph.pl, on all the samples and on a tenth.
 """
 
 import itertools
@@ -19,6 +18,7 @@ from pathlib import Path
 import click
 from playwright.sync_api import sync_playwright
 
+from agent.formats import FORMATS
 from agent.recording.facts import Sample
 from agent.recording.recorder import Recorder
 from agent.units import SECOND
@@ -184,9 +184,8 @@ def time_windows(program, directory):
 
 @click.command()
 @click.option("--samples", default=1_000_000)
-@click.option("--peer-samples", default=100_000)
 @click.option("--keep", type=click.Path(exists=True, path_type=Path))
-def main(samples, peer_samples, keep):
+def main(samples, keep):
     with tempfile.TemporaryDirectory() as temporary:
         directory, program = (keep or Path(temporary)).absolute(), Program()
         os.environ["XDG_CACHE_HOME"] = str(directory / "cache")
@@ -194,13 +193,14 @@ def main(samples, peer_samples, keep):
         spent = program.record(recording, samples)
         size = recording.stat().st_size / samples
         print(f"recording: {1e6 * spent / samples:.1f} µs and {size:.1f} bytes a sample")
-        show(f"html, {samples:,} samples", "report", recording, "-o", page)
-        for name in ("svg", "text", "folded"):
-            show(name, "report", recording, "--format", name)
+        for name, entry in FORMATS.items():
+            output = directory / f"large{entry.endings[0]}"
+            show(f"{name}, {samples:,} samples", "report", recording, "-o", output)
         show("diff", "diff", recording, recording)
         time_page(page)
         time_windows(program, directory / "windows")
-        time_peer(program, directory, peer_samples)
+        for count in (samples // 10, samples):
+            time_peer(program, directory, count)
 
 
 if __name__ == "__main__":

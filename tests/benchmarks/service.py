@@ -1,7 +1,7 @@
 """The daemon's figures: `python -m tests.benchmarks.service [cost report crowd flat soak]`.
 
-With no argument, it measures `cost` and `report`. `crowd` and `flat` take some minutes, nearly all
-of it in the simulator, and `soak` needs the lab.
+With no argument, it measures all. `crowd` and `flat` take some minutes, nearly all of it in the
+simulator, and `soak` needs the lab.
 """
 
 import resource
@@ -209,5 +209,5 @@ def soak(cycles=50):
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (cost, report, crowd, flat, soak)}
-    for name in sys.argv[1:] or ("cost", "report"):
+    for name in sys.argv[1:] or parts:
         parts[name]()

@@ -8,6 +8,7 @@ Stolen time is wall time minus the guest's `cpu_time`, for each sample. Runs are
 import json
 import sys
 import time
+from functools import partial
 from statistics import median
 
 from tests.agent.targets.xen import runs
@@ -23,6 +24,20 @@ _OWN_MEMORY = """
 import psutil, sys
 parent = psutil.Process(int(sys.argv[1]))
 print(sum(process.memory_full_info().pss for process in (parent, *parent.children())))
+"""
+
+
+# Runs a command beside a busy guest, and prints its seconds and those that the guest lost.
+_TIME_A_COMMAND = """
+import subprocess, sys, time
+from agent.hosts import open_xen
+from hypercall.domains import get_domain
+xen = open_xen()
+def read(): return time.monotonic_ns(), get_domain(xen, int(sys.argv[1])).cpu_time
+before = read()
+subprocess.run(sys.argv[2], shell=True, check=True, capture_output=True)
+wall, ran = (late - early for late, early in zip(read(), before))
+print(wall / 1e9, (wall - ran) / 1e9)
 """
 
 
@@ -51,6 +66,53 @@ def compare(lab, guest):
     domain.destroy()
 
 
+def compete(lab):
+    """The share of its CPU that a guest gets beside a busy rival, with and without sampling."""
+    floor = install_floor(lab)
+    domain, rival = lab.create_guest("c-split"), lab.create_guest("c-deep")
+
+    def beside_floor(frequency):
+        result = json.loads(lab.run(floor, domain.id, frequency, SECONDS).stdout)
+        return result["cpu_ns"] / result["wall_ns"]
+
+    def beside_agent(frequency):
+        lab.run(*runs.command(domain, "--freq", frequency, "--duration", SECONDS))
+        report = runs.report(lab)
+        return report["sampling"]["cpu_time_ns"] / report["duration_ns"]
+
+    cases = {
+        "the floor at 1 Hz": partial(beside_floor, 1),
+        f"the floor at {FREQUENCY} Hz": partial(beside_floor, FREQUENCY),
+        "unikprof at 99 Hz": partial(beside_agent, 99),
+        f"unikprof at {FREQUENCY} Hz": partial(beside_agent, FREQUENCY),
+    }
+    rounds = [[share() for share in cases.values()] for _ in range(3)]
+    for name, shares in zip(cases, zip(*rounds, strict=True), strict=True):
+        print(f"Xen {lab.version}, beside a rival, under {name}: {median(shares):.1%} of the CPU")
+    domain.destroy()
+    rival.destroy()
+
+
+def time_commands(lab):
+    """`dump` beside Xen's own xenctx, which needs frame pointers, and the other live commands."""
+    domain = lab.create_guest("c-deep-fp")
+    commands = (
+        "sleep 2",
+        f"xenctx --frame-pointers --stack-trace {domain.id}",
+        f"unikprof-agent dump --domain {domain.id}",
+        f"unikprof-agent top --domain {domain.id} --duration 2",
+        f"unikprof-agent stat --domain {domain.id} --duration 2",
+    )
+    rounds = [
+        [lab.run("python3", "-c", _TIME_A_COMMAND, domain.id, c).stdout.split() for c in commands]
+        for _ in range(3)
+    ]
+    for command, results in zip(commands, zip(*rounds, strict=True), strict=True):
+        wall, lost = (median(map(float, column)) for column in zip(*results, strict=True))
+        print(f"Xen {lab.version}, {command}: takes {wall:.2f} s, steals {1000 * lost:.1f} ms")
+    domain.destroy()
+
+
 def watch_memory(lab, guest):
     agent = runs.start(lab, lab.create_guest(guest), "--freq", FREQUENCY)
     sizes = []
@@ -67,4 +129,6 @@ if __name__ == "__main__":
         with open_steady_lab(version) as running:
             for name in "c-deep", "ocaml5-split", "ocaml5-torture":
                 compare(running, name)
+            compete(running)
+            time_commands(running)
             watch_memory(running, "ocaml5-split")
