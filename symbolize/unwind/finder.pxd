@@ -31,4 +31,5 @@ cdef class Finder:
 
     cdef const Rule* find(self, Memory memory, uint64_t pc, bint exact) noexcept
     cdef bint _resolve(self, Memory memory, uint64_t pc, bint exact, Rule* rule) noexcept
+    cdef bint follows_call(self, Memory memory, uint64_t pc) noexcept
     cdef const Module* module_at(self, uint64_t address) noexcept

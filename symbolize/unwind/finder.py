@@ -63,22 +63,24 @@ class Finder:
         """Fills in the rule, and says whether it will hold in later walks."""
         address: uint64_t = pc if exact else pc - 1
         module: cython.pointer[cython.const[Module]] = self.module_at(address)
-        plausible: cython.bint = exact
         rule.kind = NONE
         if module:
-            offset: uint64_t = address - module.start
-            rule[0] = _look_up(module, offset)[0]
-            # The kernel makes a signal handler return to its trampoline, with no call.
-            plausible |= rule.kind == INTERRUPT
-            plausible = plausible or _ends_with_call(module.text + offset + 1, offset + 1)
-        elif not exact and self.generated_code and self.lookahead.fetch(memory, pc - 16):
-            plausible = _ends_with_call(self.lookahead.code + 16, 16)
-        if not plausible:
+            rule[0] = _look_up(module, address - module.start)[0]
+        # The kernel makes a signal handler return to its trampoline, with no call.
+        if not (exact or rule.kind == INTERRUPT or self.follows_call(memory, pc)):
             rule.kind = IMPLAUSIBLE
         elif rule.kind == NONE:
             self.lookahead.infer(memory, pc, exact, rule)
             return module != cython.NULL and not self.lookahead.hindered
         return module != cython.NULL
+
+    def follows_call(self, memory: Memory, pc: uint64_t) -> cython.bint:
+        module: cython.pointer[cython.const[Module]] = self.module_at(pc - 1)
+        if module:
+            return _ends_with_call(module.text + (pc - module.start), pc - module.start)
+        if self.generated_code and self.lookahead.fetch(memory, pc - 16):
+            return _ends_with_call(self.lookahead.code + 16, 16)
+        return False
 
     def module_at(self, address: uint64_t) -> cython.pointer[cython.const[Module]]:
         low: cython.int = 0

@@ -1,10 +1,13 @@
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
-from symbolize.unwind.instruction cimport Instruction
 from symbolize.unwind.memory cimport Memory
-from symbolize.unwind.path cimport MOST_BRANCHES, MOST_FORKS, Path
+from symbolize.unwind.path cimport Path
 from symbolize.unwind.rule cimport Rule
+
+cdef enum:
+    MOST_FORKS = 16
+    MOST_BRANCHES = 96
 
 @cython.final
 cdef class Lookahead:
@@ -18,8 +21,15 @@ cdef class Lookahead:
     cdef int forks_made, forks_taken, branch_count
 
     cdef void begin_walk(self) noexcept
+    cdef bint spend(self) noexcept
     cdef bint fetch(self, Memory memory, uint64_t address) noexcept
     cdef void infer(self, Memory memory, uint64_t pc, bint exact, Rule* rule) noexcept
-    cdef int _step(self, Path* path, const Instruction* instruction, Rule* rule) noexcept
+    cdef void _use_frame_pointer(self, Memory memory, Path* call, Rule* rule) noexcept
+    cdef bint _come_from_prologue(self, Memory memory, uint64_t site, Path* path) noexcept
+    cdef uint64_t _prologue_before(self, Memory memory, uint64_t site) noexcept
+    cdef bint _read(self, Memory memory, uint64_t address) noexcept
+    cdef void _start(self, Path* path, uint64_t pc) noexcept
+    cdef int _step(self, Memory memory, Path* path) noexcept
+    cdef bint _go_on(self, Path* path, int outcome) noexcept
     cdef bint _postpone(self, const Path* path, int64_t distance) noexcept
     cdef bint _first_visit(self, uint64_t address) noexcept

@@ -1,4 +1,4 @@
-# cython: language_level=3
+# cython: language_level=3, cdivision=True
 # mypy: disable-error-code="attr-defined, has-type"
 """Finds the rule for code without CFI, by reading ahead to where it returns.
 
@@ -6,24 +6,24 @@ Following rbp blindly drops the caller whenever the sample falls in a prologue, 
 function that sets up no frame. Adding up what the code will do to rsp before its `ret` or `iretq`
 is exact with or without frame pointers, and needs no symbols. It serves C built without unwind
 tables, interrupt stubs, generated code and the hypercall page. The code is read from the target,
-since Xen writes that page at boot. A frame pointer is presumed only in code that never returns.
+since Xen writes that page at boot. Where no return is found, rbp is followed only with evidence
+that it is this function's frame pointer, and not that of one further out.
 """
 
 import cython
 from cython.cimports.libc.stdint import int64_t, uint64_t
-from cython.cimports.libc.string import memcpy, memset
+from cython.cimports.libc.string import memcmp, memcpy, memset
 from cython.cimports.symbolize.unwind.instruction import Instruction, decode
-from cython.cimports.symbolize.unwind.path import MOST_BRANCHES, MOST_FORKS, Path
+from cython.cimports.symbolize.unwind.lookahead import MOST_BRANCHES, MOST_FORKS
+from cython.cimports.symbolize.unwind.memory import copy_out
+from cython.cimports.symbolize.unwind.path import Path, leave, make_rule, move_stack, note_call
 from cython.cimports.symbolize.unwind.rows import reset_rule
 from cython.cimports.symbolize.unwind.rule import (
-    AT_CFA,
     CALL,
+    CALLEE_SAVED,
     GUESS,
     INTERRUPT,
-    LOST,
     NONE,
-    PLACE_REACH,
-    PLACE_TAG,
     RBP,
     RSP,
     Rule,
@@ -31,19 +31,21 @@ from cython.cimports.symbolize.unwind.rule import (
 
 from symbolize.unwind.memory import Memory
 
-# Instructions read for one address, and in one walk.
+# Reads, mostly of one instruction, in one search and in one walk.
 _REACH = cython.declare(cython.int, 600)
 _WALK_BUDGET = cython.declare(cython.int, 6000)
-_HIGHEST = cython.declare(int64_t, 1 << 24)
 
+_PROLOGUE_REACH = cython.declare(uint64_t, 4096)  # bytes
+_PUSH_RBP = cython.declare(cython.uchar, 0x55)
+_SET_RBP = cython.declare(cython.p_const_char, b"\x48\x89\xe5")  # mov %rsp, %rbp
+_NOWHERE = cython.declare(uint64_t, 2**64 - 1)  # 0 is an address in a PV guest
+
+# What an instruction does to a path.
 _GOES_ON = cython.declare(cython.int, 0)
 _DEAD_END = cython.declare(cython.int, 1)
-_RETURNS = cython.declare(cython.int, 2)
-
-# Instructions number the registers differently from DWARF.
-_SP = cython.declare(cython.int, 4)
-_BP = cython.declare(cython.int, 5)
-_DWARF = cython.declare(cython.p_const_char, b"\0\2\1\3\7\6\4\5\10\11\12\13\14\15\16\17")
+_CALLS = cython.declare(cython.int, 2)
+_RETURNS = cython.declare(cython.int, 3)
+_ENDS_INTERRUPT = cython.declare(cython.int, 4)
 
 
 class Lookahead:
@@ -51,75 +53,128 @@ class Lookahead:
         self.budget = _WALK_BUDGET
         self.page = cython.NULL
 
+    def spend(self) -> cython.bint:
+        """Counts one read of what may be code. False once this walk has made too many."""
+        self.budget -= 1
+        return self.budget >= 0
+
     def fetch(self, memory: Memory, address: uint64_t) -> cython.bint:
         """Copies 16 bytes to `code`. Those on a following page that is not mapped are zero."""
         inside: uint64_t = address & 4095
+        if inside > 4096 - 16:
+            return copy_out(memory, address, self.code, 16)
         if not self.page or self.page_address != address - inside:
             self.page_address = address - inside
             self.page = memory.page(address)
-        if not self.page:
-            return False
-        count: uint64_t = 16 if inside < 4080 else 4096 - inside
-        memset(self.code, 0, 16)
-        memcpy(self.code, self.page + inside, count)
-        if count < 16:
-            following: cython.p_const_uchar = memory.page(address + count)
-            if following:
-                memcpy(self.code + count, following, 16 - count)
-        return True
+        if self.page:
+            memcpy(self.code, self.page + inside, 16)
+        return self.page != cython.NULL
 
     def infer(
         self, memory: Memory, pc: uint64_t, exact: cython.bint, rule: cython.pointer[Rule]
     ) -> cython.void:
         """Fills in the rule at `pc`. Sets `hindered` if another walk might find a better one."""
-        instruction = cython.declare(Instruction)
-        path = cython.declare(Path)
-        memset(cython.address(path), 0, cython.sizeof(Path))
+        storage = cython.declare(Path)
+        path: cython.pointer[Path] = cython.address(storage)
+        reset_rule(rule, NONE, 0)
+        self.hindered = False
+        self._start(path, pc)
+        if not exact:
+            note_call(path)
+        first_call: Path = path[0]
+        called: cython.bint = not exact
+        for _ in range(_REACH):
+            start: uint64_t = path.pc
+            outcome: cython.int = self._step(memory, path)
+            if outcome == _CALLS and not called:
+                first_call, called = path[0], True
+            elif outcome in (_RETURNS, _ENDS_INTERRUPT) and not _has_strayed(path, start):
+                kind: cython.int = CALL if outcome == _RETURNS else INTERRUPT
+                if make_rule(path, kind, rule):
+                    return
+            if not self._go_on(path, outcome):
+                break
+        if called and not self.hindered:
+            self._use_frame_pointer(memory, cython.address(first_call), rule)
+
+    def _use_frame_pointer(
+        self, memory: Memory, call: cython.pointer[Path], rule: cython.pointer[Rule]
+    ) -> cython.void:
+        """A frame pointer, if there is one, is in place at any call. This path ends with one."""
+        entry = cython.declare(Path)
+        reached: cython.bint = self._come_from_prologue(memory, call.pc, cython.address(entry))
+        # After a stop the prologue may be another function's, and only the frame's size can tell.
+        # There is no doubt either if the sample itself has the prologue still ahead.
+        certain: cython.bint = reached and (call.framed or not entry.stops)
+        measured: cython.bint = reached and not (entry.adrift or call.adrift or call.loads)
+        size: int64_t = call.height + 8 - entry.height if measured and call.base == RSP else 0
+        if not call.framed:
+            call.lost |= CALLEE_SAVED & ~(1 << RSP)  # no epilogue shows where they are
+        leave(call)
+        if make_rule(call, CALL if certain else GUESS, rule) and not rule.loads:
+            rule.first = size
+
+    def _come_from_prologue(
+        self, memory: Memory, site: uint64_t, path: cython.pointer[Path]
+    ) -> cython.bint:
+        """Finds a path to `site` that starts by making rbp a frame pointer."""
+        self._start(path, self._prologue_before(memory, site))
+        if path.pc == _NOWHERE:
+            return False
+        for _ in range(_REACH):
+            outcome: cython.int = self._step(memory, path)
+            if path.pc == site and path.framed and path.frame == -8:
+                path.stops -= outcome == _CALLS  # the call at the site itself is not passed
+                return True
+            if not self._go_on(path, outcome):
+                break
+        return False
+
+    def _prologue_before(self, memory: Memory, site: uint64_t) -> uint64_t:
+        """The `push %rbp` before the nearest `mov %rsp, %rbp`. Other code may stand between."""
+        sets_rbp: cython.bint = False
+        chunk: uint64_t = site & ~7
+        count: cython.int = site & 7
+        while site - chunk < _PROLOGUE_REACH and chunk <= site and self._read(memory, chunk):
+            index: cython.int
+            for index in range(count - 1, -1, -1):
+                if sets_rbp and self.code[index] == _PUSH_RBP:
+                    return chunk + index
+                sets_rbp |= not memcmp(self.code + index, _SET_RBP, 3)
+            chunk -= 8
+            count = 8
+        return _NOWHERE
+
+    def _read(self, memory: Memory, address: uint64_t) -> cython.bint:
+        self.hindered |= not self.spend() or not self.fetch(memory, address)
+        return not self.hindered
+
+    def _start(self, path: cython.pointer[Path], pc: uint64_t) -> cython.void:
+        memset(path, 0, cython.sizeof(Path))
         path.pc = pc
         path.base = RSP
-        reset_rule(rule, NONE, 0)
-        if not exact:
-            _call(cython.address(path), rule)
-        self.hindered = False
         self.forks_made = self.forks_taken = self.branch_count = 0
-        for _ in range(_REACH):
-            self.budget -= 1
-            if self.budget < 0 or not self.fetch(memory, path.pc):
-                self.hindered = True
-                rule.kind = NONE
-                return
-            outcome: cython.int = _DEAD_END
-            if decode(self.code, cython.address(instruction)):
-                path.pc += instruction.length
-                outcome = self._step(cython.address(path), cython.address(instruction), rule)
-            if outcome == _GOES_ON:
-                continue
-            if outcome == _RETURNS or self.forks_taken == self.forks_made:
-                return
-            path = self.forks[self.forks_taken % MOST_FORKS]
-            self.forks_taken += 1
 
-    def _step(
-        self,
-        path: cython.pointer[Path],
-        instruction: cython.pointer[cython.const[Instruction]],
-        rule: cython.pointer[Rule],
-    ) -> cython.int:
+    def _step(self, memory: Memory, path: cython.pointer[Path]) -> cython.int:
+        """Takes the path over one instruction."""
+        instruction = cython.declare(Instruction)
+        start: uint64_t = path.pc
+        if not self._read(memory, start) or not decode(self.code, cython.address(instruction)):
+            return _DEAD_END
+        path.pc += instruction.length
         opcode: cython.int = instruction.opcode
         operation: cython.int = instruction.reg & 7 if opcode == 0xFF else -1
-        start: uint64_t = path.pc - instruction.length
         if opcode in (0xC2, 0xC3):
-            return _return(path, start, CALL, rule)
+            return _RETURNS
         if opcode == 0xCF:
-            return _return(path, start, INTERRUPT, rule)
+            return _ENDS_INTERRUPT
         if operation == 4:  # a tail call, if through the GOT or after the epilogue; else a switch
-            leaves: cython.bint = instruction.base == -2 or path.popped >> RBP & 1
-            return _return(path, start, CALL, rule) if leaves else _DEAD_END
+            return _RETURNS if instruction.base == -2 or path.popped >> RBP & 1 else _DEAD_END
         if opcode in (0xCA, 0xCB, 0xCC, 0x0F07, 0x0F0B) or operation == 5:
             return _DEAD_END
         if opcode == 0xE8 or operation == 2:
-            _call(path, rule)  # it may never return, so other ways are tried first
-            return _DEAD_END if self._postpone(path, 0) else _GOES_ON
+            note_call(path)
+            return _CALLS
         if opcode in (0xE9, 0xEB):
             path.pc += instruction.immediate
             return _GOES_ON if self._first_visit(start) else _DEAD_END
@@ -128,8 +183,19 @@ class Lookahead:
                 return _DEAD_END
             self._postpone(path, instruction.immediate)
         else:
-            _move_stack(path, instruction)
+            move_stack(path, cython.address(instruction))
         return _GOES_ON
+
+    def _go_on(self, path: cython.pointer[Path], outcome: cython.int) -> cython.bint:
+        """Keeps the path, or swaps it for one that was put off. False if none is left."""
+        # A call may never return, so other ways are tried first.
+        if outcome == _GOES_ON or (outcome == _CALLS and not self._postpone(path, 0)):
+            return True
+        if self.hindered or self.forks_taken == self.forks_made:
+            return False
+        path[0] = self.forks[self.forks_taken % MOST_FORKS]
+        self.forks_taken += 1
+        return True
 
     def _postpone(self, path: cython.pointer[cython.const[Path]], distance: int64_t) -> cython.bint:
         if self.forks_made - self.forks_taken == MOST_FORKS:
@@ -154,146 +220,9 @@ class Lookahead:
 
 @cython.cfunc
 @cython.exceptval(check=False)
-def _move_stack(
-    path: cython.pointer[Path], instruction: cython.pointer[cython.const[Instruction]]
-) -> cython.void:
-    opcode: cython.int = instruction.opcode
-    operation: cython.int = instruction.reg & 7
-    to_operand: cython.bint = instruction.direct and instruction.base == _SP
-    if opcode >> 3 == 0xA or opcode in (0x68, 0x6A, 0x9C) or (opcode == 0xFF and operation == 6):
-        path.height -= 8
-    elif opcode >> 3 == 0xB:
-        _pop(path, _DWARF[instruction.base])
-    elif opcode in (0x8F, 0x9D):
-        path.height += 8
-    elif opcode == 0xC9:
-        _leave(path)
-    elif not instruction.wide:
-        return
-    elif opcode in (0x81, 0x83) and to_operand and operation in (0, 5):  # add, sub
-        path.height += instruction.immediate if operation == 0 else -instruction.immediate
-    elif opcode == 0x89 and instruction.direct:
-        _copy(path, instruction.reg, instruction.base, 0)
-    elif (opcode == 0x8B and instruction.direct) or (opcode == 0x8D and not instruction.indexed):
-        _copy(path, instruction.base, instruction.reg, instruction.displacement)
-    elif opcode in (0x81, 0x83, 0x01, 0x09, 0x21, 0x29, 0x31, 0xC7):
-        path.adrift |= to_operand and not (opcode in (0x81, 0x83) and operation == 7)  # cmp
-    elif opcode in (0x03, 0x23, 0x2B, 0x8B, 0x8D, 0x87) or opcode >> 4 == 0xF4:
-        path.adrift |= instruction.reg == _SP or (opcode == 0x87 and to_operand)
-    elif opcode in (0x94, 0xBC):  # xchg and movabs name their register in the opcode
-        path.adrift |= instruction.base == _SP
+def _has_strayed(path: cython.pointer[cython.const[Path]], start: uint64_t) -> cython.bint:
+    """Whether the return at `start` is the next function's, after a call that never returns.
 
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _copy(
-    path: cython.pointer[Path], source: cython.int, target: cython.int, displacement: int64_t
-) -> cython.void:
-    if target == _BP and source == _SP and not path.adrift:
-        path.framed = True
-        path.frame = path.height + displacement
-    elif target == _SP and source == _SP:
-        path.height += displacement
-    elif target == _SP and source == _BP:
-        _unwind_to_frame(path, displacement)
-    elif target == _SP:
-        path.adrift = True
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _unwind_to_frame(path: cython.pointer[Path], displacement: int64_t) -> cython.void:
-    """rsp = rbp + displacement."""
-    if path.framed:
-        path.height = path.frame + displacement
-        path.adrift = False
-    else:
-        path.adrift = path.popped >> RBP & 1  # then rbp is no longer the sampled value
-        _rebase(path, displacement)
-        path.base = RBP
-        path.loads = path.first = 0
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _rebase(path: cython.pointer[Path], height: int64_t) -> cython.void:
-    """Heights get a new origin, so the earlier ones say nothing any more."""
-    path.height = path.peak = height
-    path.lost |= path.popped
-    path.popped = 0
-    path.called = path.framed = False
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _leave(path: cython.pointer[Path]) -> cython.void:
-    _unwind_to_frame(path, 0)
-    _pop(path, RBP)
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _pop(path: cython.pointer[Path], number: cython.int) -> cython.void:
-    sampled: cython.bint = path.height >= path.peak and not path.adrift
-    if number == RSP:  # Mini-OS leaves its interrupt stack this way
-        path.adrift = not sampled or path.loads
-        path.loads = 1
-        path.first = path.height
-        _rebase(path, 0)
-        return
-    if sampled:
-        path.popped |= 1 << number
-        path.slots[number] = path.height
-        path.peak = path.height + 8
-    path.framed &= number != RBP
-    path.height += 8
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _call(path: cython.pointer[Path], rule: cython.pointer[Rule]) -> cython.void:
-    """A frame pointer, if there is one, is in place by the first call: keep that as a guess."""
-    if rule.kind == NONE:
-        leaving: Path = path[0]
-        _leave(cython.address(leaving))
-        _make_rule(cython.address(leaving), GUESS, rule)
-    if not path.adrift and (not path.called or path.height >= path.call_height):
-        path.called = True
-        path.call_height = path.height
-        path.call_end = path.pc
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _return(
-    path: cython.pointer[Path], start: uint64_t, kind: cython.int, rule: cython.pointer[Rule]
-) -> cython.int:
-    # Calls are made with rsp below the return address. If not so here, the call never returns
-    # and the path has run on into the next function.
-    if path.called and path.height <= path.call_height and start != path.call_end:
-        return _DEAD_END
-    return _RETURNS if _make_rule(path, kind, rule) else _DEAD_END
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _make_rule(
-    path: cython.pointer[Path], kind: cython.int, rule: cython.pointer[Rule]
-) -> cython.bint:
-    """The rule for a path whose rsp now points at the caller's rip."""
-    if path.adrift or not path.peak <= path.height < _HIGHEST or abs(path.first) > _HIGHEST:
-        return False
-    reset_rule(rule, kind, path.height + 8)
-    rule.base = path.base
-    rule.loads = path.loads
-    rule.first = path.first
-    rule.changed = path.popped | path.lost
-    number: cython.int
-    for number in range(16):
-        offset: int64_t = path.slots[number] - rule.offset
-        usable: cython.bint = offset >= -PLACE_REACH and not offset & PLACE_TAG
-        rule.places[number] = offset | AT_CFA if usable and path.popped >> number & 1 else LOST
-    if kind == INTERRUPT:  # the CPU pushed ss, rsp, rflags, cs and rip
-        rule.changed |= 1 << RSP
-        rule.places[RSP] = 16 | AT_CFA
-    return True
+    A function makes its calls with rsp below its return address.
+    """
+    return path.called and path.height <= path.call_height and start != path.call_end

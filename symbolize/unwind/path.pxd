@@ -1,8 +1,7 @@
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
-cdef enum:
-    MOST_FORKS = 16
-    MOST_BRANCHES = 96
+from symbolize.unwind.instruction cimport Instruction
+from symbolize.unwind.rule cimport Rule
 
 # What is known of the stack along one way through the code. Heights count bytes above an origin:
 # the `base` register at the sampled instruction, or after `pop %rsp` the word at base + `first`.
@@ -12,6 +11,7 @@ cdef struct Path:
     int64_t first
     int64_t height       # of rsp
     bint adrift          # rsp is unknown
+    int stops            # calls and halts: if one never returns, what follows is another function
     int64_t peak         # words below this height were pushed on the way, or popped already
     bint framed          # rbp was set on the way, to the height `frame`
     int64_t frame
@@ -21,3 +21,8 @@ cdef struct Path:
     uint32_t popped      # a bit for each register that is restored from the height in `slots`
     uint32_t lost
     int64_t slots[16]
+
+cdef void move_stack(Path* path, const Instruction* instruction) noexcept
+cdef void note_call(Path* path) noexcept
+cdef void leave(Path* path) noexcept
+cdef bint make_rule(Path* path, int kind, Rule* rule) noexcept

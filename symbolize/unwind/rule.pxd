@@ -15,13 +15,14 @@ cdef enum:
     R14 = 14
     RIP = 16
     REGISTERS = 17
+    CALLEE_SAVED = 0b1111_0000_1100_1000  # r15 to r12, rsp, rbp, rbx
 
 cdef enum:
     # The kinds of rule.
     NONE = 0
     CALL = 1         # the caller's rip is a return address
     PLT = 2          # as CALL, with 8 more once rip % 16 reaches `first`
-    GUESS = 3        # as CALL, but rbp is only presumed to be a frame pointer
+    GUESS = 3        # as CALL, if rbp proves to be this frame's: see `Walker._is_one_frame`
     INTERRUPT = 4    # the caller's rip is exact
     JUMP = 5         # the frame is already discarded, and the rule leads to where execution lands
     LOST_RAISE = 6   # as CALL, but the return address must be searched for: see raise_site.py

@@ -11,10 +11,8 @@ from symbolize.unwind.rows import Layer
 # With None the CFI stands.
 Step = tuple[str, Frame | None]
 
-
-_MOST_SPANS = (
-    1 << 19
-)  # far more than real code has; it bounds the memory that a hostile image takes
+# Far more than real code has. It bounds the memory that a hostile image takes.
+_MOST_SPANS = 1 << 19
 
 
 class Stub:

@@ -28,6 +28,7 @@ cdef class Walker:
     cdef inline uint64_t _frame_address(self, Memory memory, const Rule* rule) noexcept
     cdef inline uint64_t _value(self, Memory memory, int place, uint64_t cfa, uint64_t anchor) noexcept
     cdef void _restore(self, Memory memory, const Rule* rule, uint64_t cfa, uint64_t anchor) noexcept
+    cdef bint _is_one_frame(self, Memory memory, const Rule* rule, uint64_t cfa) noexcept
     cdef uint64_t _switch_stack(self, Memory memory, const Rule* rule, uint64_t base) noexcept
     cdef uint64_t _raise_site(self, Memory memory, const Rule* rule, uint64_t cfa) noexcept
     cdef inline uint64_t _register(self, Memory memory, int number) noexcept

@@ -19,6 +19,7 @@ from cython.cimports.symbolize.unwind.rule import (
     AT_ANCHOR,
     AT_CFA,
     CALL,
+    CALLEE_SAVED,
     GUESS,
     IMPLAUSIBLE,
     IN_REGISTER,
@@ -55,9 +56,9 @@ _NO_PROGRESS = cython.declare(cython.int, End.NO_PROGRESS)
 _UNSUPPORTED_RULE = cython.declare(cython.int, End.UNSUPPORTED_RULE)
 _LEAF_ONLY = cython.declare(cython.int, End.LEAF_ONLY)
 
-_CALLEE_SAVED = cython.declare(uint32_t, 0b1111_0000_1100_1000)  # r15 to r12, rsp, rbp, rbx
 _MOST_SEARCHES = cython.declare(cython.int, 32)  # for hidden parents, in one walk
-_LARGEST_GUESS = cython.declare(uint64_t, 1 << 20)  # bytes in a frame that rbp alone vouches for
+_LARGEST_GUESS = cython.declare(uint64_t, 16 << 10)  # bytes
+_CALL_REACH = cython.declare(uint64_t, 1 << 31)  # a JIT keeps its code this close together
 
 
 class Walker:
@@ -155,7 +156,7 @@ class Walker:
         if rule.changed:
             self._restore(memory, rule, cfa, anchor)
         if rule.kind not in (INTERRUPT, JUMP):
-            self.known &= _CALLEE_SAVED
+            self.known &= CALLEE_SAVED
         self.values[RSP] = sp
         return not self.failed
 
@@ -167,9 +168,37 @@ class Walker:
         if rule.kind != CALL:
             if rule.kind == PLT and cython.cast(cython.int, self.values[RIP] & 15) >= rule.first:
                 address += 8
-            elif rule.kind == GUESS and address - self.values[RSP] - 1 >= _LARGEST_GUESS:
+            elif rule.kind == GUESS and not self._is_one_frame(memory, rule, address):
                 self._stop(_NO_RULE)
         return address
+
+    def _is_one_frame(
+        self, memory: Memory, rule: cython.pointer[cython.const[Rule]], cfa: uint64_t
+    ) -> cython.bint:
+        """Whether all from rsp to a guessed CFA is one frame, so that no caller is skipped.
+
+        It is if it has the size in `first`, which a prologue gave. A JIT's frames vary in size, so
+        there it is enough that no return address lies inside.
+        """
+        slot: uint64_t = self.values[RSP]
+        if rule.first and cfa == slot + rule.first:
+            return True
+        if not self.generated_code or cfa - slot - 1 >= _LARGEST_GUESS:
+            return False
+        caller: uint64_t = self._word(memory, cfa - 8)
+        while cfa - slot > 16 and not self.failed:
+            word: uint64_t = self._word(memory, slot)
+            may_be_code: cython.bint = (
+                self.finder.module_at(word) != cython.NULL
+                or word - self.values[RIP] + _CALL_REACH < 2 * _CALL_REACH
+                or word - caller + _CALL_REACH < 2 * _CALL_REACH
+            )
+            if not self.finder.lookahead.spend():
+                return False
+            if may_be_code and self.finder.follows_call(memory, word):
+                return False
+            slot += 8
+        return True
 
     def _switch_stack(
         self, memory: Memory, rule: cython.pointer[cython.const[Rule]], base: uint64_t
@@ -232,10 +261,13 @@ class Walker:
         pc: uint64_t = self.values[RIP]
         module: cython.pointer[cython.const[Module]] = self.finder.module_at(pc - 1)
         backtrace: uint64_t = self._register(memory, R14) + rule.second
-        if self.failed or not module or not self.searches_left:
-            return 0
-        self.searches_left = 0  # the search is long, and a true stack needs it once
-        return find_raise_site(memory, module, pc + rule.first, self.sampled, cfa, backtrace)
+        site: uint64_t = 0
+        if module != cython.NULL and self.searches_left and not self.failed:
+            self.searches_left = 0  # the search is long, and a true stack needs it once
+            site = find_raise_site(memory, module, pc + rule.first, self.sampled, cfa, backtrace)
+        if not site:  # which must not pass for the 0 that ends a Unikraft thread's stack
+            self._stop(_BAD_RETURN)
+        return site
 
     def _register(self, memory: Memory, number: cython.int) -> uint64_t:
         if not self.known >> number & 1:

@@ -132,10 +132,12 @@ def test_code_far_from_the_rest_does_not_swell_the_table():
     assert read_sources(image).text == b"\x90\xc3"
 
 
-def test_a_walk_searches_for_a_lost_return_address_only_once():
+@pytest.mark.parametrize("zero_is_root", [False, True])
+def test_a_walk_searches_for_a_lost_return_address_only_once(zero_is_root):
     """The search can take a thousand reads, and a guest could fill its stack with such frames."""
     image = open_image(guests.build("ocaml4-torture"))
-    walker = Walker([(table_from(real_sources("ocaml4-torture")), 0)])
+    table = table_from(real_sources("ocaml4-torture"))._replace(zero_is_root=zero_is_root)
+    walker = Walker([(table, 0)])
     stash = image.symbols.find("caml_stash_backtrace").address
     in_raise = image.symbols.find("caml_raise_exn").address + 0x29
     raiser = symbol_for(image, "camlTorture__reraise_")
