@@ -3,6 +3,7 @@
 import os
 import pickle
 import socket
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -81,18 +82,26 @@ class Wire:
     def __init__(self) -> None:
         self._receiver, self.sender = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._receiver.setblocking(False)
+        self._kept: deque[News] = deque()
+
+    def keep(self, news: News) -> None:
+        """For the parent's own news, with which it could fill the socket and wait for itself."""
+        self._kept.append(news)
 
     def send(self, news: News) -> None:
-        """In several messages if need be, with all files ahead of the placements."""
+        """Sends all files ahead of the placements, and closes them."""
         for files in _chunks(list(news.files)):
             message = pickle.dumps((news.time, [], files))
             socket.send_fds(self.sender, [message], [news.files[file] for file in files])
         for placements in _chunks(news.placements):
             self.sender.send(pickle.dumps((news.time, placements, [])))
+        close_files(news)
 
     def receive(self) -> Iterator[News]:
         """All that has arrived."""
         while True:
+            while self._kept:
+                yield self._kept.popleft()
             try:
                 message, descriptors, _, _ = socket.recv_fds(
                     self._receiver, _LARGEST_MESSAGE, _ITEMS_A_MESSAGE
@@ -103,6 +112,8 @@ class Wire:
             yield News(time, placements, dict(zip(files, descriptors, strict=False)))
 
     def close(self) -> None:
+        while self._kept:
+            close_files(self._kept.popleft())
         self._receiver.close()
         self.sender.close()
 

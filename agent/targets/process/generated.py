@@ -50,19 +50,18 @@ class Generated:
         self._generates |= placement.path != "[vsyscall]"
         # A runtime maps its jitdump as executable for the very purpose of being found.
         if _JITDUMP.search(placement.path) and placement.path not in self._dumps:
-            paths = (Path(placement.path), Path(f"/proc/{self._pid}/root{placement.path}"))
-            self._dumps[placement.path] = next((JitDump(p) for p in paths if p.is_file()), None)
+            self._dumps[placement.path] = open_jitdump(placement.path, f"/proc/{self._pid}/root")
 
     def refresh(self, written_after: int) -> None:
         """Takes in what is new. A perf map has no times, so its lines get `written_after`."""
+        dumps = {path: dump for path, dump in self._dumps.items() if dump}
         mapped = self._map.read() if self._generates else []
-        news = [(written_after, code) for code in mapped if not any(self._dumps.values())]
-        for path, dump in self._dumps.items():
+        news = [] if dumps else [(written_after, code) for code in mapped]
+        for path, dump in dumps.items():
             try:
-                with contextlib.suppress(OSError):
-                    news += (
-                        [(code.time, _describe(code)) for code in dump.refresh()] if dump else []
-                    )
+                news += [(code.time, _describe(code)) for code in dump.refresh()]
+            except OSError:
+                continue
             except AgentError as error:
                 self.notes.append(f"Some generated code has no names: {error}.")
                 self._dumps[path] = None
@@ -138,6 +137,21 @@ class _PerfMap:
                     return descriptor
                 os.close(descriptor)
         return None
+
+
+def open_jitdump(path: str, root: str) -> JitDump | None:
+    """The file that a process with this root calls `path`.
+
+    Our own path to it is better, since that outlasts the process, but beside a container it may
+    lead to another run's file.
+    """
+    ours, theirs = Path(path), Path(f"{root}{path}")
+    # Unlike Path.is_file, this does not raise for a folder that we may not enter.
+    found = [candidate for candidate in (ours, theirs) if os.path.isfile(candidate)]  # noqa: PTH113
+    with contextlib.suppress(OSError):
+        if len(found) == 2 and not ours.samefile(theirs):
+            return JitDump(theirs)
+    return JitDump(found[0]) if found else None
 
 
 def _describe(code: JitCode) -> GeneratedCode:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from agent.targets.process.code import Code, FileId, News, Placement, Wire, close_files
+from agent.targets.process.code import Code, FileId, News, Placement, Wire
 from agent.targets.process.landmarks import MARK_BYTES, Landmarks
 from agent.targets.process.maps import VDSO, Mapping, code_mappings, locate
 from agent.targets.process.memory import read_memory
@@ -43,7 +43,7 @@ class Layout:
     def prepare(self, thread: int) -> list[Placement]:
         """Build the tables for what a process has mapped now, so that no sampler need wait."""
         placements = list(self._survey(thread))
-        self._announce([])
+        self._wire.keep(self._news([]))
         return placements
 
     def prepare_files(self, paths: Iterable[Path]) -> None:
@@ -52,13 +52,13 @@ class Layout:
             with contextlib.suppress(OSError):
                 status = path.stat()
                 self._load(FileId(str(path.resolve()), status.st_ino, status.st_mtime_ns), path)
-        self._announce([])
+        self._wire.keep(self._news([]))
 
     def refresh(self, threads: Iterable[int]) -> bool:
         """Catch up with the process that has these threads. Returns whether its images changed."""
         surveys = (list(self._survey(thread)) for thread in threads)
         old, new = self._placements, next(filter(None, surveys), [])
-        self._announce(list(set(new) - set(old)))
+        self._wire.send(self._news(list(set(new) - set(old))))
         if not new:
             return False
         self._placements = new
@@ -77,11 +77,9 @@ class Layout:
         for file in [file for file in self._codes if file not in in_use][:-_SPARE_TABLES]:
             del self._codes[file]
 
-    def _announce(self, placements: list[Placement]) -> None:
-        news = News(time.monotonic_ns(), placements, self._opened)
-        self._opened = {}
-        self._wire.send(news)
-        close_files(news)
+    def _news(self, placements: list[Placement]) -> News:
+        opened, self._opened = self._opened, {}
+        return News(time.monotonic_ns(), placements, opened)
 
     def _stretch(self, placement: Placement) -> tuple[int, int, int, bytes]:
         code = self._codes[placement.file] if placement.file else None

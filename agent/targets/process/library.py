@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agent.importers.jitdump import JIT_LABEL
 from agent.recording.code import Function, ModuleInfo
-from agent.recording.modules import Module
+from agent.recording.modules import Module, module_at
 from agent.sampling.source import Sink
 from agent.targets.image_options import ImageOptions
 from agent.targets.process.code import FileId, News, Placement, close_files
@@ -95,7 +95,7 @@ class Library:
                 self._told.add(module)
 
     def is_generated(self, address: int) -> bool:
-        module = next((m for m in self._modules if m.start <= address < m.end), None)
+        module = module_at(self._modules, address)
         return module is not None and module.label == JIT_LABEL
 
     def _open(self, file: FileId, descriptor: int) -> None:

@@ -184,7 +184,7 @@ def open_process(
             if isinstance(process, Command):
                 relay = Relay(process.pid)
                 _require_permission(process.pid, f"'{process.name}'")
-            subject = ProcessSubject(process, images, idle, stack.enter_context(closing(Wire())))
+            subject = _make_subject(process, images, idle, stack.enter_context(closing(Wire())))
             subject.relay = relay
             yield subject
         finally:
@@ -200,6 +200,15 @@ def _attach(pid: int) -> Process:
         return Process(pid)
     except OSError as error:
         raise AgentError(f"cannot sample process {pid}: {error.strerror}") from error
+
+
+def _make_subject(process: Process, images: ImageOptions, idle: bool, wire: Wire) -> ProcessSubject:
+    try:
+        return ProcessSubject(process, images, idle, wire)
+    except (psutil.Error, OSError) as error:
+        if not process.has_ended():
+            raise
+        raise AgentError(f"cannot sample '{process.name}': it has exited") from error
 
 
 def _see_out(command: Command, relay: Relay | None) -> int:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import cython
 from cython.cimports.libc.errno import EPERM, errno
 from cython.cimports.libc.string import memcpy, memset
+from cython.cimports.symbolize.unwind.rule import RIP, RSP
 
 from agent.sampling.records import Kind
 from agent.targets.process.escort import Escort
@@ -39,7 +40,6 @@ _WAITING = cython.declare(cython.int, Kind.WAITING)
 _IDLE = cython.declare(cython.int, Kind.IDLE)
 _ROOT = cython.declare(cython.int, End.ROOT)
 _MAX_DEPTH = cython.declare(cython.int, MAX_DEPTH)
-_RSP, _RIP = 7, 16
 _PATIENCE = cython.declare(cython.longlong, MILLISECOND // 10)
 # For a tick that has no successor to report late stacks, and well short of a stall.
 _LONG_PATIENCE = cython.declare(cython.longlong, 300 * MILLISECOND)
@@ -256,8 +256,8 @@ class ProcessTarget(Target):
     def _walk_asleep(self, thread: Thread, bed: Bed) -> "Stack | None":
         runs: cython.longlong = thread.runs
         memset(self._registers, 0, cython.sizeof(self._registers))
-        self._registers[_RSP] = bed.sp
-        self._registers[_RIP] = bed.pc
+        self._registers[RSP] = bed.sp
+        self._registers[RIP] = bed.pc
         depth: cython.int = self._walk(thread)
         if not thread.poll(self._surveyed) or thread.runs != runs:
             return None

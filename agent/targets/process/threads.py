@@ -11,11 +11,13 @@ from cython.cimports.libc.stdlib import strtoll
 from cython.cimports.posix.stat import fstat, struct_stat
 from cython.cimports.posix.unistd import close, pread
 
+from agent.units import SECOND
+
 # Time of threads that came and went unseen waits for a young one, up to this many ticks' worth.
 _UNSEEN_TICKS = 12
 _YOUNG_TICKS = cython.declare(cython.int, 4)
 _SCHEDULER_CLOCK = 2
-_DORMANT_AFTER = cython.declare(cython.longlong, 2_000_000_000)
+_DORMANT_AFTER = cython.declare(cython.longlong, 2 * SECOND)
 # Dormant threads take turns, so that thousands of them do not use up the time between ticks.
 _DORMANT_POLLS = cython.declare(cython.int, 32)
 

@@ -27,11 +27,12 @@ from cython.cimports.posix.signal import sigaddset, sigemptyset, siginfo_t, sigs
 from cython.cimports.posix.time import timespec
 from cython.cimports.posix.wait import P_ALL, P_PID, WEXITED, WNOHANG, WNOWAIT, WSTOPPED, waitid
 
+from agent.units import SECOND
 from hypercall.clock import Clock
 
 _LONGEST_SPIN = cython.declare(cython.longlong, 40_000)
 _LONGEST_WATCH_INTERVAL = cython.declare(cython.int, 127)
-_SECOND = cython.declare(cython.longlong, 1_000_000_000)
+_SECOND = cython.declare(cython.longlong, SECOND)
 # The kernel's ERESTARTNOHAND: restart the call, unless a handler runs, and then fail with EINTR.
 _RESTART_UNLESS_HANDLED = cython.declare(cython.long, -514)
 _LARGEST_SIGNAL = cython.declare(cython.int, 0xFF)

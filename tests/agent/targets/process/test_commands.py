@@ -10,16 +10,11 @@ import sys
 import pytest
 
 from tests.agent.targets.process import builds
-from tests.agent.targets.process.runs import (
-    agent_argv,
-    run,
-    started,
-)
+from tests.agent.targets.process.runs import AGENT, agent_argv, run, started
 
 slow = pytest.mark.slow
 
 _SHOW_STATE = """
-import json
 import os
 status = open("/proc/self/status").read().splitlines()
 print([line for line in status if line.startswith(("SigBlk", "Cpus_allowed:", "Umask"))])
@@ -136,10 +131,8 @@ def test_a_wrong_image_is_refused(tmp_path):
     assert "does not have the code of" in message
 
 
-@pytest.mark.slow
+@slow
 def test_a_commands_output_stays_out_of_our_data(tmp_path):
-    done = run(
-        tmp_path, [sys.executable, "-m", "agent", "-f", "json", "-o", "-", "--", "echo", "hi"]
-    )
+    done = run(tmp_path, [*AGENT, "-f", "json", "-o", "-", "--", "echo", "hi"])
     assert json.loads(done.stdout)["version"] == 1
     assert done.stderr.startswith("hi\n")

@@ -15,10 +15,14 @@ import psutil
 import pytest
 
 import agent.cli.attach
+import agent.cli.commands.record
 import agent.cli.recording_run
 import agent.targets.process.subject  # noqa: F401 (so that each forked agent starts at once)
 from agent.cli.main import main
 from agent.sampling.worker import PROCESS_NAME
+from agent.targets.process.maps import code_mappings
+from symbolize.image import open_image
+from symbolize.unwind.table import build_table
 from tests.agent.targets.process import builds
 from tests.agent.targets.process.runs import agent_argv, eventually, record, started
 
@@ -72,9 +76,10 @@ def test_job_control_stops_and_continues_the_target(tmp_path):
 
 
 @slow
-def test_random_kills_leave_the_target_running_and_lose_no_signal(tmp_path):
+def test_random_kills_leave_the_target_running_and_lose_no_signal(tmp_path, monkeypatch):
     chance = random.Random(6)
     with started(tmp_path, [builds.witness(), "storm"]) as process:
+        _build_tables_once(monkeypatch, process.pid)
         for _ in range(KILLS):
             parent = _fork_agent(tmp_path, process.pid)
             sampler = eventually(lambda parent=parent: _sampler_of(parent.pid))
@@ -103,6 +108,16 @@ def test_a_stopped_sampler_does_not_keep_the_target(tmp_path):
         _assert_no_signal_was_lost(process)
         parent.join()
         assert parent.exitcode == 0
+
+
+def _build_tables_once(monkeypatch, pid):
+    """Each forked agent would spend most of its short life on the table of libc."""
+    paths = {mapping.path for mapping in code_mappings(pid) if mapping.inode}
+    tables = {path: build_table(open_image(Path(path))) for path in paths}
+    monkeypatch.setattr(
+        "agent.targets.process.code.build_table",
+        lambda image: tables.get(str(image.path)) or build_table(image),
+    )
 
 
 def _fork_agent(folder, pid):

@@ -1,0 +1,61 @@
+"""What the parent learns of a process's code before and between samplers."""
+
+import os
+import shutil
+from contextlib import closing
+
+import pytest
+
+from agent.errors import AgentError
+from agent.targets.image_options import ImageOptions
+from agent.targets.process import subject
+from agent.targets.process.code import Wire, close_files
+from agent.targets.process.generated import open_jitdump
+from agent.targets.process.layout import Layout
+from tests.agent.targets.process import builds
+from tests.agent.targets.process.runs import started
+
+
+def test_more_libraries_than_a_socket_holds_can_be_prepared(tmp_path):
+    folder = tmp_path.joinpath(*["x" * 250] * 14)
+    folder.mkdir(parents=True)
+    paths = [folder / f"{number}.so" for number in range(200)]
+    for path in paths:
+        shutil.copy(builds.plugin("alpha"), path)
+    with closing(Wire()) as wire:
+        wire.sender.settimeout(5)  # nobody else reads, so a full socket would block for ever
+        Layout(wire, None).prepare_files(paths)
+        news = list(wire.receive())
+
+    inodes = {file.path: os.fstat(fd).st_ino for n in news for file, fd in n.files.items()}
+    for item in news:
+        close_files(item)
+    assert inodes == {str(path): path.stat().st_ino for path in paths}
+
+
+def test_a_process_that_exits_while_we_attach_is_said_to_have(tmp_path, monkeypatch):
+    with started(tmp_path, [builds.witness(), "timeout", 1000]) as process:
+
+        def exit_then_prepare(*arguments):
+            process.kill()
+            process.wait()
+            return Layout(*arguments)
+
+        monkeypatch.setattr(subject, "Layout", exit_then_prepare)
+        with (
+            pytest.raises(AgentError, match="it has exited"),
+            subject.open_process(process.pid, (), ImageOptions(), idle=False),
+        ):
+            pass
+
+
+def test_a_jitdump_in_a_container_is_not_mistaken_for_one_outside(tmp_path):
+    outside, root = tmp_path / "jit-1.dump", tmp_path / "container"
+    inside = root / outside.relative_to("/")
+    inside.parent.mkdir(parents=True)
+    outside.touch()
+    assert open_jitdump(str(outside), root).path == outside, "once the process has ended"
+    inside.touch()
+    assert open_jitdump(str(outside), root).path == inside
+    own_root = f"/proc/{os.getpid()}/root"
+    assert open_jitdump(str(outside), own_root).path == outside, "it outlasts the process"
