@@ -14,7 +14,7 @@ _SAME_FILE = b"\xff"
 
 # V8 adds the size of the ELF header that `perf inject` puts before the code.
 _V8_SHIFT = 64
-_V8_NAME = re.compile(r"\S* (.+):\d+:\d+")
+_V8_NAME = re.compile(r"\S* (.+?):\d+(:\d+)?")
 
 
 class JitLine(NamedTuple):
@@ -28,7 +28,10 @@ def read_lines(record: bytes, name: str, size: int, from_v8: bool) -> tuple[JitL
     """The lines in order, or none at all if any lies outside the function."""
     if not from_v8:
         return _entries(record, size, 0)
-    return _entries(record, size, _V8_SHIFT) or _entries(_mend(record, name), size, _V8_SHIFT)
+    lines = _entries(record, size, _V8_SHIFT)
+    if lines and all(line.file.isprintable() and "\\x" not in line.file for line in lines):
+        return lines
+    return _entries(_mend(record, name), size, _V8_SHIFT)
 
 
 def _entries(record: bytes, size: int, shift: int) -> tuple[JitLine, ...]:
@@ -50,17 +53,12 @@ def _entries(record: bytes, size: int, shift: int) -> tuple[JitLine, ...]:
 
 
 def _mend(record: bytes, name: str) -> bytes:
-    """Node.js 20 writes stray bytes, zeros among them, for the file name of a user's script.
+    """Node.js 18 and 20 write stray bytes, zeros among them, for the file name of a user's script.
 
     They are as long as the real name, which is also a part of the function's name.
     """
-    match = _V8_NAME.fullmatch(name)
-    if not match:
+    if not (match := _V8_NAME.fullmatch(name)):
         return b""
     file, first = match[1].encode(), _HEADER.size + _ENTRY.size
-    mended = bytearray(record)
-    for position in range(first, len(record) - len(file), _ENTRY.size + len(file) + 1):
-        if record[position : position + len(file)] != record[first : first + len(file)]:
-            return b""
-        mended[position : position + len(file)] = file
-    return bytes(mended)
+    stray = record[first : first + len(file)]
+    return record[:first] + record[first:].replace(stray + b"\0", file + b"\0")

@@ -3,8 +3,8 @@
 import struct
 
 
-def header(magic=0x4A695444, machine=62, flags=0):
-    return struct.pack("<IIIIIIQQ", magic, 1, 40, machine, 0, 7, 0, flags)
+def header(magic=0x4A695444, machine=62, flags=0, padding=0):
+    return struct.pack("<IIIIIIQQ", magic, 1, 40, machine, padding, 7, 0, flags)
 
 
 def record(kind, time, body):

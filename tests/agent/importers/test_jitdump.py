@@ -90,6 +90,16 @@ def test_a_bad_file_is_refused_with_its_cause(path, content, message):
         read(path, content)
 
 
+@pytest.mark.parametrize("stray", [b"U\t\0\0b/a.js", b"U\xc0\xe8xb/a.js", b"/srv/a.mjs"])
+@pytest.mark.parametrize("version", [18, 20])
+def test_the_stray_bytes_that_node_writes_for_a_file_name_are_mended(path, stray, version):
+    place, again = {18: (b":1", b"\xff"), 20: (b":1:13", stray)}[version]
+    lines = j.debug_info(1, j.FIRST, [(64, stray, 2), (72, again, 4)])
+    code = j.load(2, 0, j.FIRST, b"JS:*fib /srv/a.mjs" + place, bytes(32))
+    dump = read(path, j.header(padding=0xDEADBEEF) + lines + code)
+    assert dump.code_at(j.FIRST, 3).lines == ((0, "/srv/a.mjs", 2), (8, "/srv/a.mjs", 4))
+
+
 def test_a_dump_from_node_has_its_functions_and_lines(tmp_path):
     (tmp_path / "fib.js").write_text(SCRIPT)
     before = time.monotonic_ns()
