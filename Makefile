@@ -61,12 +61,13 @@ bench: build $(VENV)/.dev test-debs
 
 wheel: $(VENV)/.installed
 	rm -f $(DIST)/*.whl
-	$(BIN)/python -m build --no-isolation --outdir $(DIST)
+	$(BIN)/python -m build --quiet --quiet --no-isolation --outdir $(DIST)
 
 install: wheel
 	$(AS_ROOT) $(SYSTEM_PYTHON) -m venv $(PREFIX)
 	$(AS_ROOT) $(PREFIX)/bin/pip install --quiet --force-reinstall "$$(ls $(DIST)/*.whl)[sim]"
 	$(AS_ROOT) ln -sf $(PREFIX)/bin/unikprof-agent $(BINDIR)/unikprof-agent
+	@echo 'Installed. Try: sudo unikprof-agent doctor'
 
 offline: wheel
 	$(MAKE) archives

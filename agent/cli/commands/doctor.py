@@ -14,7 +14,7 @@ _MARKS = {True: ("ok  ", "green"), False: ("FAIL", "red"), None: ("--  ", "yello
     "--counters", is_flag=True, help="Also try the hardware counters on a guest, for a moment."
 )
 def command(simulate: bool, counters: bool) -> None:
-    """Say what works on this host, and what to do about the rest.
+    """Say what works on this host, and how to fix the rest.
 
     Exits with 1 if Xen guests cannot be sampled here.
     """

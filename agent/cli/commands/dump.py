@@ -10,7 +10,7 @@ from agent.units import MILLISECOND
 @with_selection
 @click.option("--lines", is_flag=True, help="Add source lines and inlined calls from DWARF.")
 def command(selection: Selection, lines: bool) -> None:
-    """Print every vCPU's stack right now, for a guest that hangs.
+    """Print every vCPU's stack now, for a guest that hangs.
 
     Unlike the other commands it pauses an idle guest too, once.
     """

@@ -23,7 +23,7 @@ from agent.cli.messages import say, warn
     help="Install below this folder, as for a package.",
 )
 def command(domains: tuple[str, ...], root: Path) -> None:
-    """Install the daemon's systemd unit and a commented configuration.
+    """Install the daemon's systemd unit and configuration.
 
     A configuration that exists is kept. Nothing is started.
     """

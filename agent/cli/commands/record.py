@@ -33,7 +33,7 @@ def command(
     period: int | None,
     xen_syms: Path | None,
 ) -> None:
-    """Sample a guest or a process, and leave a recording and a flame graph.
+    """Record a guest or a process, and draw its flame graph.
 
     It runs until Ctrl-C, the end of --duration or the end of the target.
 

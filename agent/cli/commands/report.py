@@ -45,7 +45,7 @@ def command(
     jitdump: Path | None,
     **rest: Any,
 ) -> None:
-    """Show recordings as a table or a flame graph, or export them.
+    """Show recordings as a table or a graph, or export them.
 
     Without -o, text goes to standard output. Several recordings are merged.
     `-` is standard input, a directory is searched for the daemon's recordings, and a

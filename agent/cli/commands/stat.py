@@ -43,7 +43,7 @@ def command(
     simulate: bool,
     seed: int,
 ) -> None:
-    """Count each vCPU's time, switches and hardware events, as `perf stat` does for a process.
+    """Count each vCPU's time, switches and hardware events.
 
     It runs until Ctrl-C, the end of --duration or the end of the last guest, and pauses nobody.
 

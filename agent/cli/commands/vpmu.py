@@ -11,7 +11,9 @@ BOOT_FILE = Path("/etc/tmpfiles.d/unikprof-vpmu.conf")
 @click.argument("mode", type=click.Choice(["off", "self", "hv", "all"]), required=False)
 @click.option("--at-boot", is_flag=True, help="Set it at every boot, before any guest starts.")
 def command(mode: str | None, at_boot: bool) -> None:
-    """Show or set who has the hardware counters: each guest its own (self), or dom0 (all).
+    """Show or set who has the hardware counters.
+
+    With `self` each guest has its own, and with `all` dom0 has them.
 
     `stat --event` needs `all` on a host without xenoprof. Xen refuses that change once a guest
     exists, so it usually takes a reboot:

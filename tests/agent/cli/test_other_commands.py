@@ -76,6 +76,10 @@ def test_top_draws_on_a_terminal_until_q():
     assert process.returncode == 0
 
 
+def test_help_cuts_no_commands_summary_short(agent):
+    assert "..." not in agent("--help").output.partition("Commands:")[2]
+
+
 def test_help_loads_nothing_heavy():
     program = "import sys; from agent.cli.main import cli; cli(['--help'], standalone_mode=False)"
     program += "; print(*sys.modules)"

@@ -1,7 +1,6 @@
 import io
 import re
 import shutil
-import tarfile
 
 import pytest
 
@@ -176,8 +175,8 @@ def test_a_bundle_works_without_the_original_files(perf, tmp_path):
 
 
 def test_a_bundle_holds_the_same_samples(perf):
-    with tarfile.open(fileobj=io.BytesIO(render(ex.varied_profile(), "bundle"))) as archive:
-        archive.extractall(perf.folder / "out", filter="data")
+    (perf.folder / "out").mkdir()
+    output_of("tar", "-xz", "-C", perf.folder / "out", input=render(ex.varied_profile(), "bundle"))
     assert perf.stacks(folder=next((perf.folder / "out").iterdir())) == ex.SHOWN
 
 
