@@ -92,6 +92,8 @@ def test_random_kills_leave_the_target_running_and_lose_no_signal(tmp_path, monk
             _assert_every_thread_goes_on(process.pid)
             parent.kill()
             parent.join()
+            # An orphaned sampler uses up its leases, and the next agent would find it in its way.
+            eventually(lambda parent=parent: not _kill_session(parent.pid))
         _assert_no_signal_was_lost(process)
 
 
@@ -120,8 +122,20 @@ def _build_tables_once(monkeypatch, pid):
     )
 
 
+def _kill_session(session):
+    """Returns whether any of its processes was still alive."""
+    alive = False
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
+            if os.getsid(pid) == session and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                os.kill(pid, signal.SIGKILL)
+                alive = True
+    return alive
+
+
 def _fork_agent(folder, pid):
     def become_agent():
+        os.setsid()
         sys.argv[1:] = ["--pid", str(pid), "-F", "9999", "-o", str(folder / "run.unikprof")]
         main()
 
