@@ -34,7 +34,8 @@ STEADY = Cpus(("0",), ("1",))
 # With SMAP, SMEP or five-level paging, a PV dom0 crashes at once under emulation.
 _HARDWARE = "-accel tcg,thread=multi -cpu max,-smap,-smep,-la57 -m 3072"
 _XEN_OPTIONS = "console=com1 guest_loglvl=all dom0_mem=2048M,max:2048M spec-ctrl=no xpti=false"
-_LINUX_OPTIONS = "console=hvc0 mitigations=off quiet"
+# With fixed addresses, QEMU need not translate a program again each time that it starts.
+_LINUX_OPTIONS = "console=hvc0 mitigations=off norandmaps quiet"
 
 
 class Machine:
