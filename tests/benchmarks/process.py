@@ -49,12 +49,13 @@ def slowdown(folder, tool_cpu=None, target_cpu=None):
 def stacks(folder):
     """Complete stacks, the worst error in a known split, and the size of the recording."""
     programs = {
-        "C": ([builds.scenes(), "split", 3], C_SPLIT),
+        # About 10,000 samples of each split, since with fewer the error is mostly chance.
+        "C": ([builds.scenes(), "split", 10], C_SPLIT),
         **{
             name: ([*builds.ocaml_argv(name), rounds], GUESTS[name].split)
             for version in (4, 5)
             for name, rounds in (
-                (f"ocaml{version}-split", 3000),
+                (f"ocaml{version}-split", 24_000),
                 (f"ocaml{version}-torture", 10**5),
             )
         },

@@ -209,5 +209,8 @@ def soak(cycles=50):
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (cost, report, crowd, flat, soak)}
-    for name in sys.argv[1:] or parts:
+    for name in sys.argv[1:]:
         parts[name]()
+    # Each in a process of its own, or one part's memory would count towards the next.
+    for name in () if sys.argv[1:] else parts:
+        subprocess.run([sys.executable, "-m", __spec__.name, name], check=True)
