@@ -18,7 +18,7 @@ from tests.lab.releases import RELEASES
 
 FREQUENCY = 999
 SECONDS = 3
-ROUNDS = 5
+ROUNDS = 9
 
 _OWN_MEMORY = """
 import psutil, sys
