@@ -40,19 +40,6 @@ class Context(NamedTuple):
     end: int
 
 
-class Row(NamedTuple):
-    """One sample."""
-
-    time: int
-    """Nanoseconds since `Profile.started`."""
-    thread: int
-    weight: int
-    event: int
-    idle: bool
-    end: int
-    stack: int
-
-
 class Samples(NamedTuple):
     """Parallel columns, in time order."""
 
@@ -185,11 +172,3 @@ class Profile:
     def stack(self, stack: int) -> list[int]:
         """Indexes into `locations`, leaf first."""
         return self.stacks.path(stack)
-
-    def iter_samples(self, idle: bool = False) -> Iterator[Row]:
-        """In time order. Idle samples are included only on request."""
-        started, contexts = self.started, self.contexts
-        for time, weight, context, stack in zip(*self.samples, strict=True):
-            thread, event, is_idle, end = contexts[context]
-            if idle or not is_idle:
-                yield Row(time - started, thread, weight, event, is_idle, end, stack)

@@ -1,8 +1,10 @@
 import re
+from unittest.mock import Mock
 
 import pytest
 
 from symbolize.image import open_image, parse_image
+from symbolize.ocaml.closures import closures_made
 from symbolize.ocaml.frametable import RETURN_TO_C, read_frame_table
 from tests import guests
 from tests.cache import run_tool
@@ -52,6 +54,20 @@ def test_pointers_that_only_relocations_hold_are_followed():
     content[offset : offset + 16] = bytes(16)
     zeroed = read_frame_table(parse_image(bytes(content), shop()))
     assert zeroed.return_addresses == read_frame_table(image).return_addresses
+
+
+def test_a_name_that_any_number_of_functions_could_share_is_cut(tmp_path):
+    (tmp_path / "a.ml").write_text(f"let[@inline never] {'f' * 2000} g = g () + 1")
+    run_tool("ocamlopt", "-g", "-o", "a", "a.ml", cwd=tmp_path)
+    frames = read_frame_table(open_image(tmp_path / "a"))
+    names = {place[0] for address in frames.return_addresses for place in frames.places(address)}
+    assert max(names, key=len) == "A." + "f" * 510
+
+
+def test_an_impossibly_large_allocation_reads_no_code():
+    frames = Mock(return_addresses=[0x1000], block_sizes=lambda index: [255] * 255)
+    assert list(closures_made(image := Mock(), frames, 0)) == []
+    assert image.mock_calls == []
 
 
 def test_c_has_no_table(tmp_path):

@@ -15,6 +15,7 @@ from hypercall.xen import Xen
 from hypercall.xenpmu import Mode
 from sim.counters.xenoprof import XEN_ADDRESS
 from sim.host import SimulatedHost
+from tests.agent.rows import rows_of
 
 
 def run(*arguments):
@@ -50,7 +51,7 @@ def test_a_recording_has_the_samples_the_figures_and_xens_names(tmp_path):
     run("record", "--simulate", "-d", "400ms", *events, "-o", recording)
     profile = load_profile([recording])
     figures = {figure.name: figure.value for figure in summary.counters(profile)}
-    assert sum(row.weight for row in profile.iter_samples() if row.event == 0) == figures["cycles"]
+    assert sum(row.weight for row in rows_of(profile) if row.event == 0) == figures["cycles"]
     assert figures["waiting"] > 0
     assert "[xen];do_grant_table_op" in run("report", recording, "--format", "folded")
     text = run("report", recording)

@@ -12,6 +12,7 @@ from hypercall.xen import Xen
 from hypercall.xentrace import TraceOp, trace_op
 from sim.host import SimulatedHost
 from tests.agent.counters.in_dom0 import conversation
+from tests.agent.rows import rows_of
 
 CLEAN = {"tracing": False, "xenoprof": False, "zombies": 0, "claims": 0}
 STAT = ("unikprof-agent", "stat", "--json")
@@ -108,7 +109,7 @@ def test_every_nmi_is_one_sample_even_straight_after_a_killed_run(lab):
     assert "Stopped xenoprof, which a killed agent had left running" in stop(agent).stderr
 
     profile = load_profile([recording])
-    leaves = [profile.locations[profile.stack(row.stack)[0]] for row in profile.iter_samples()]
+    leaves = [profile.locations[profile.stack(row.stack)[0]] for row in rows_of(profile)]
     assert len(leaves) == 100
     assert Counter(leaf.name for leaf in leaves).most_common(1)[0][0] == "compress"
     assert all(leaf.function or leaf.in_xen for leaf in leaves)

@@ -32,6 +32,7 @@ from tests.agent.recordings import (
     make_recording,
     render,
 )
+from tests.agent.rows import rows_of
 
 VERSION_1 = Path(__file__).with_name("version-1.unikprof")
 U64 = st.integers(0, 2**64 - 1)
@@ -66,8 +67,8 @@ def test_a_version_1_recording_still_opens():
         "inlined_helper (helper.h:7, inlined) 10",
         "[simulated];[cycles];[xen];do_softirq (main.c:11) 2",
     ]
-    assert [row.time for row in profile.iter_samples(idle=True)] == [n * PERIOD for n in range(24)]
-    assert [row.weight - PERIOD for row in profile.iter_samples(idle=True)] == [*range(12)] * 2
+    assert [row.time for row in rows_of(profile, idle=True)] == [n * PERIOD for n in range(24)]
+    assert [row.weight - PERIOD for row in rows_of(profile, idle=True)] == [*range(12)] * 2
     assert (profile.started, profile.tally.ticks, profile.tally.pauses) == (
         STARTED,
         24,
@@ -105,7 +106,7 @@ def test_any_samples_come_back_in_time_order(rows):
             *(row.time, profile.threads[row.thread].number, row.weight, row.idle, row.end),
             [profile.locations[index].address for index in profile.stack(row.stack)],
         )
-        for row in profile.iter_samples(idle=True)
+        for row in rows_of(profile, idle=True)
     ]
     assert found == sorted(rows, key=lambda row: row[0])
 
@@ -126,11 +127,11 @@ def test_cut_at_any_byte_it_gives_every_whole_block_and_says_so():
 
 def test_no_changed_byte_goes_unnoticed():
     data = make_recording([Stack("a;b", 3), Stack("a;c", 3)], batch_size=2)
-    whole = list(load(data).iter_samples())
+    whole = list(rows_of(load(data)))
     for index in range(blocks_of(data)[0][2], len(data)):
         profile = load(data[:index] + bytes([data[index] ^ 0x10]) + data[index + 1 :])
         assert "damaged" in profile.notes[0] or "cut short" in profile.notes[0]
-        found = list(profile.iter_samples())
+        found = list(rows_of(profile))
         assert found == whole[: len(found)]
 
 

@@ -4,6 +4,7 @@ from agent.recording.facts import Tally
 from agent.service.budget import Budget
 from agent.units import MICROSECOND, SECOND
 from tests import guests
+from tests.agent.rows import rows_of
 
 
 def run(budget, seconds, pause):
@@ -67,10 +68,8 @@ def test_the_default_budget_lowers_a_guest_says_so_and_keeps_its_weights(harness
     profile = harness.profile("fast")
     assert any("budget" in note for note in profile.notes)
     # Each second weighs the same, though the first two hold far more samples.
-    seconds = [
-        [row.weight for row in profile.iter_samples() if row.time // SECOND == n] for n in (0, 4)
-    ]
+    seconds = [[row.weight for row in rows_of(profile) if row.time // SECOND == n] for n in (0, 4)]
     assert len(seconds[0]) > 1.3 * len(seconds[1])
     assert sum(seconds[0]) == pytest.approx(sum(seconds[1]), rel=0.05)
-    weights = sum(row.weight for row in profile.iter_samples())
+    weights = sum(row.weight for row in rows_of(profile))
     assert weights == pytest.approx(profile.tally.cpu_time, rel=0.01)

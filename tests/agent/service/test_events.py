@@ -4,6 +4,7 @@ from agent.service import events
 from agent.service.config.settings import ConfigError
 from agent.units import SECOND
 from sim.host import SimulatedHost
+from tests.agent.rows import rows_of
 
 CYCLES = 'events = ["cycles"]\nperiod = 50000000\nwindow = "1m"'
 
@@ -18,7 +19,7 @@ def test_events_replace_the_timer_and_reach_windows_and_metrics(harness):
     assert (profile.events, web.pauses) == (["cycles"], 0)
     assert any("50,000,000 cycles" in note for note in profile.notes)
     sampled = metrics("counted_total", domain="web", counter="cycles", how="simulated")
-    assert sampled == sum(row.weight for row in profile.iter_samples()) > 0
+    assert sampled == sum(row.weight for row in rows_of(profile)) > 0
     assert metrics("counted_seconds_total", counter="running") == pytest.approx(2, rel=0.05)
 
 

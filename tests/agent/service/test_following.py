@@ -12,6 +12,7 @@ from agent.units import MILLISECOND, SECOND
 from hypercall.xentrace_records import Runstate
 from sim.toolstack import STAND_IN
 from tests import guests
+from tests.agent.rows import rows_of
 
 
 def functions(profile):
@@ -52,7 +53,7 @@ def test_windows_tile_the_run_and_add_up_to_the_guests_time(harness):
         assert 0 <= alone.samples.times[0] - alone.header.started < 20 * MILLISECOND
         assert alone.samples.times[-1] <= alone.header.started + alone.tally.duration
     assert all(one.ended <= next_one.started for one, next_one in pairwise(windows))
-    weights = sum(row.weight for row in harness.profile().iter_samples())
+    weights = sum(row.weight for row in rows_of(harness.profile()))
     assert weights == pytest.approx(web.cpu_time(harness.host.now()), rel=0.02)
 
 

@@ -16,6 +16,7 @@ from agent.service.push.outbox import OLDEST
 from agent.service.store import Store
 from agent.units import SECOND
 from tests.agent.recordings import STARTED, Stack, make_header, make_profile, make_recording
+from tests.agent.rows import rows_of
 from tests.agent.service.harness import no_room
 from tests.agent.service.pyroscope import Pyroscope
 from tests.agent.service.waiting import wait_until
@@ -79,9 +80,7 @@ def test_pprof_reads_from_the_pushes_just_what_was_stored(harness, server):
         "simulated": "true",
     }
     profile = harness.profile()
-    leaves = Counter(
-        profile.locations[profile.stack(r.stack)[0]].name for r in profile.iter_samples()
-    )
+    leaves = Counter(profile.locations[profile.stack(r.stack)[0]].name for r in rows_of(profile))
     pushed = server.stacks(harness.folder)
     assert Counter(stack[-1] for stack in pushed.elements()) == leaves
     assert (harness.metrics()("pushes_total", result="ok"), waiting(harness)) == (4, 0)

@@ -10,6 +10,7 @@ import pytest
 from agent.service.web import handler, server
 from tests import debian, guests
 from tests.agent.formats.other_tools.consumers import output_of
+from tests.agent.rows import rows_of
 from tests.agent.service.harness import LISTEN
 from tests.agent.service.scraping import Scrape
 from tests.agent.service.waiting import wait_until
@@ -49,7 +50,7 @@ def test_metrics_agree_with_the_recordings(serving):
     serving.run(1)
     metrics = Scrape(serving.request("/metrics").body)
     profile = serving.profile("web")
-    assert metrics("samples_total", domain="web") == len(list(profile.iter_samples())) > 150
+    assert metrics("samples_total", domain="web") == len(list(rows_of(profile))) > 150
     assert metrics("paused_seconds_total", domain="web") == profile.tally.paused_time / 1e9
     assert metrics("cpu_seconds_total", domain="web") == profile.tally.cpu_time / 1e9
     assert metrics("truncated_stacks_total") == 0

@@ -11,6 +11,7 @@ from agent.profile.load import load_profile
 from symbolize.image import open_image
 from symbolize.unwind.end import End
 from tests import guests
+from tests.agent.rows import rows_of
 from tests.symbolize.unwind.proof import locator
 
 # Who may be nearest above each of torture.ml's functions. A dropped or stale frame breaks this.
@@ -40,7 +41,7 @@ def complete_stacks(lab, name, fewest):
     for _ in range(30):
         profile = record(lab, guest, seconds=1 + fewest // 500)
         symbols = [locate(location.address).name for location in profile.locations]
-        for row in profile.iter_samples():
+        for row in rows_of(profile):
             stack = tuple(symbols[index] for index in profile.stack(row.stack))
             (complete if row.end == End.ROOT else truncated)[stack] += 1
         if complete.total() + truncated.total() >= fewest:

@@ -5,6 +5,7 @@ from agent.importers.jitdump import name_jitted
 from tests.agent.formats.other_tools import examples as ex
 from tests.agent.importers import jitdumps as j
 from tests.agent.recordings import make_batch, make_recording, render
+from tests.agent.rows import rows_of
 
 # With the run starting at time 50 of the dump's clock.
 MOMENTS = [(0, j.FIRST + 8), (60, j.FIRST + 8), (260, j.SECOND + 31), (360, j.FIRST + 8)]
@@ -22,7 +23,7 @@ def run(**header):
 
 
 def leaves(profile):
-    found = (profile.locations[profile.stack(row.stack)[0]] for row in profile.iter_samples())
+    found = (profile.locations[profile.stack(row.stack)[0]] for row in rows_of(profile))
     return [tuple(location.lines[0]) if location.lines else location.name for location in found]
 
 

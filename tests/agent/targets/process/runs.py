@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from agent.profile.load import load_profile
 from symbolize.unwind.end import End
+from tests.agent.rows import rows_of
 from tests.cache import REPOSITORY
 
 AGENT = (sys.executable, "-m", "agent")
@@ -62,7 +63,7 @@ class Stacks:
         self.busy, self.idle, self.incomplete = Counter(), Counter(), Counter()
         self.count = 0
         names = [location.name for location in profile.locations]
-        for row in profile.iter_samples(idle=True):
+        for row in rows_of(profile, idle=True):
             stack = tuple(names[index] for index in reversed(profile.stack(row.stack)))
             (self.idle if row.idle else self.busy)[stack] += row.weight
             self.count += not row.idle
