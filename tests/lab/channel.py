@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,13 +15,17 @@ from contextlib import suppress
 from tests.lab.errors import LabError
 
 TIMEOUT = 120.0
+_REVIVE_EVERY = 2.0
 _STDIN_CHUNK = 1 << 16
 
 
 class Channel:
-    def __init__(self, connection: socket.socket, console_tail: Callable[[], str]) -> None:
+    def __init__(
+        self, connection: socket.socket, console_tail: Callable[[], str], revive: Callable[[], None]
+    ) -> None:
         self._connection = connection
         self._console_tail = console_tail
+        self._revive = revive
         self._write_lock = threading.Lock()
         self._changed = threading.Condition()
         self._connected = True
@@ -62,11 +67,17 @@ class Channel:
             raise self._lost() from error
 
     def wait_for(self, condition: Callable[[], object], timeout: float) -> bool:
-        with self._changed:
-            self._changed.wait_for(lambda: condition() or not self._connected, timeout)
-            if not condition() and not self._connected:
-                raise self._lost()
-            return bool(condition())
+        deadline = time.monotonic() + timeout
+        while True:
+            with self._changed:
+                patience = min(deadline - time.monotonic(), _REVIVE_EVERY)
+                self._changed.wait_for(lambda: condition() or not self._connected, patience)
+                if not condition() and not self._connected:
+                    raise self._lost()
+                if condition() or time.monotonic() >= deadline:
+                    return bool(condition())
+            with suppress(OSError):  # If QEMU has stopped, the next turn says so.
+                self._revive()
 
     def _lost(self) -> LabError:
         return LabError(f"the lab has stopped; its console ends:\n{self._console_tail()}")

@@ -3,11 +3,13 @@
 import fcntl
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
 import tempfile
 import time
+import warnings
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -46,6 +48,7 @@ class Machine:
         self.folder = folder
         self.share = folder / "share"
         self._qemu = qemu
+        self._last_controller = ""
 
     @classmethod
     def start(cls, release: Release, cpus: Cpus, *, persistent: bool = False) -> "Machine":
@@ -83,6 +86,18 @@ class Machine:
         with suppress(OSError):  # Only root may favour QEMU over the host's other work.
             os.sched_setscheduler(pid, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
             Path(f"/proc/{pid}/autogroup").write_text("-10")
+
+    def revive(self) -> None:
+        """Call it every few seconds. It frees CPU 0 if QEMU has lost an interrupt for it.
+
+        QEMU 7.2 now and then forgets that a CPU which runs a guest has an interrupt pending, until
+        the next one comes. CPU 0 sends the others one each second, but may never get another.
+        """
+        controller = self.qmp("human-monitor-command", **{"command-line": "info lapic"})
+        if controller == self._last_controller and re.search(r"IRR\s+\d", controller):
+            warnings.warn("QEMU lost an interrupt, and the lab stood still", stacklevel=1)
+            self.qmp("inject-nmi")
+        self._last_controller = controller
 
     def is_running(self) -> bool:
         try:
@@ -124,7 +139,7 @@ class Machine:
                 fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 continue
-            channel = Channel(self._connect(f"port{port}"), self.console_tail)
+            channel = Channel(self._connect(f"port{port}"), self.console_tail, self.revive)
             resources.callback(channel.close)
             return channel
         raise LabError(f"the lab already has {PORTS} clients")
