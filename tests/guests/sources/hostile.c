@@ -119,7 +119,8 @@ static void trade(long operation, uint64_t frame)
 static void misbehave(void)
 {
     for (;;) {
-        uint64_t *stack = (uint64_t *)(8 * MIB + noise() % 8 * PAGE);
+        /* Far enough apart that a profiler must map each one by itself. */
+        uint64_t *stack = (uint64_t *)(8 * MIB + noise() % 16 * 64 * PAGE);
         stack[1] = decoy_address();
         for (int i = 0; i < 20; i++)
             pose_on(stack + 1);

@@ -9,15 +9,17 @@ import pytest
 from tests.agent.targets.xen import runs
 
 # On dom0's one vCPU, nothing of the agent runs between our look at the guest and the kills.
+# That is why the look is a bare hypercall: asking xenstore for the name would give up the CPU.
 _KILL_BOTH_IN_A_PAUSE = """
 import os, random, sys, time
 from agent.hosts import open_xen
-from hypercall.domains import get_domain
+from hypercall.layouts import DOMAIN_INFO, DomainFlag, Domctl
 import psutil
 xen, parent = open_xen(), psutil.Process(int(sys.argv[1]))
 both = [parent, *parent.children()]
 os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(2))
-while not get_domain(xen, int(sys.argv[2])).paused:
+def flags(): return DOMAIN_INFO.parse(xen.domctl(Domctl.GETDOMAININFO, int(sys.argv[2]))).flags
+while not flags() & DomainFlag.PAUSED:
     time.sleep(random.uniform(0.002, 0.01))
 for process in both:
     os.kill(process.pid, 9)

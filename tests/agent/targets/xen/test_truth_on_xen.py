@@ -11,7 +11,7 @@ from tests.guests import GUESTS, SECOND_VCPU_SPLIT
 SAMPLES = 10_000
 # Where a round of work spans several ticks, samples vary less than independent ones. These
 # counts were measured to give that same standard error or a smaller one.
-SAMPLES_FOR_LONG_ROUNDS = {"c-light": 2500, "c-bursts": 5000, "c-slow": 6000}
+SAMPLES_FOR_LONG_ROUNDS = {"c-light": 5000, "c-bursts": 5000, "c-slow": 6000}
 TOLERANCE = 0.02
 
 
