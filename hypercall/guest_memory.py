@@ -144,10 +144,12 @@ class GuestMemory:
         return frame
 
     def _frame(self, frame: cython.ulonglong) -> cython.p_const_uchar:
-        if not self._slot(frame).key:
-            in_runs: cython.bint = self._maps_runs and self._kept < _KEPT // 2
-            if not (in_runs and self._map(frame - frame % _RUN, _RUN)):
-                self._map(frame, 1)
+        page: cython.p_const_uchar = self._slot(frame).page
+        if page != cython.NULL:
+            return page
+        in_runs: cython.bint = self._maps_runs and self._kept < _KEPT // 2
+        if not (in_runs and self._map(frame - frame % _RUN, _RUN)):
+            self._map(frame, 1)
         return self._slot(frame).page
 
     def _slot(self, frame: cython.ulonglong) -> cython.pointer[Slot]:

@@ -3,14 +3,16 @@
 from array import array
 from collections import ChainMap, defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agent.recording.code import Line
 from agent.recording.facts import Batch, Header, Sample
 from agent.recording.modules import Module, module_at
-from agent.recording.source_lines import Lines, resolve_apart
 from agent.text import printable
 from symbolize.unwind.end import End
+
+if TYPE_CHECKING:
+    from agent.recording.source_lines import Lines
 
 
 class StackDump:
@@ -46,7 +48,7 @@ class StackDump:
             lines += ["", *self._thread_lines(thread, sources)]
         return [printable(line) for line in lines]
 
-    def _thread_lines(self, thread: int, sources: Lines) -> Iterator[str]:
+    def _thread_lines(self, thread: int, sources: "Lines") -> Iterator[str]:
         who = f"{'vCPU' if self._header.kind == 'domain' else 'Thread'} {thread}"
         if name := self._thread_names.get(str(thread)):
             who += f" ({name})"
@@ -72,8 +74,10 @@ class StackDump:
         place = (sources[-1].file, sources[-1].line) if sources else module.line_at(address)
         yield f"{function.name}+{address - module.bias - function.start:#x}{_at(*place)}"
 
-    def _sources(self) -> tuple[Lines, str]:
+    def _sources(self) -> tuple["Lines", str]:
         """The lines of every address in the stacks, and why some are missing, if they are."""
+        from agent.recording.source_lines import resolve_apart
+
         wanted = defaultdict(set)
         for sample in self._samples.values():
             for address in array("Q", sample.stack):
