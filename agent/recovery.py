@@ -2,15 +2,15 @@
 
 import importlib
 
-from agent.sampling import claims
-from agent.sampling.claims import Outcome
+from agent.supervise import claims
+from agent.supervise.claims import Outcome
 from hypercall.xen import Xen
 
 # For each kind of claim, the module whose `recover(xen, claim)` deals with it.
 _RECOVERERS = {
     "pause": "agent.targets.xen.recovery",
-    "xenoprof": "agent.counters.recovery",
-    "xentrace": "agent.counters.recovery",
+    "xenoprof": "agent.targets.xen.counters.recovery",
+    "xentrace": "agent.targets.xen.counters.recovery",
 }
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from construct import Array, Bytes, Int8ul, Int16ul, Int32ul, Int64sl, Int64ul
 
-from hypercall.layout import Layout
+from hypercall.c_struct import Layout
 
 PAGE_SIZE = 4096
 DOMID_SELF = 0x7FF0

@@ -1,4 +1,2 @@
-from hypercall.clock cimport Clock
-
-cdef class Transport(Clock):
+cdef class Transport:
     cpdef long hypercall(self, unsigned int op, unsigned long long first, unsigned long long second) except? -1

@@ -1,12 +1,11 @@
 # cython: language_level=3
 """The seam between the profiler and Xen. A real and a simulated host answer the same bytes."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import cython
-
-from hypercall.clock import Clock
 
 
 @dataclass(frozen=True)
@@ -18,10 +17,17 @@ class Region:
     close: Callable[[], None]
 
 
-class Transport(Clock):
+class Transport:
     """A Xen host, as dom0 sees it, with the host's time."""
 
     simulated = False
+
+    def now(self) -> int:
+        """The host's monotonic time in nanoseconds."""
+        return time.monotonic_ns()
+
+    def sleep_until(self, deadline: int) -> None:
+        time.sleep(max(deadline - self.now(), 0) / 1e9)
 
     def hypercall(
         self, op: cython.uint, first: cython.ulonglong, second: cython.ulonglong

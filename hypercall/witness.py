@@ -12,8 +12,8 @@ from enum import Enum, IntEnum, auto
 from construct import Bytes, Int64ul
 
 from hypercall import layouts
+from hypercall.c_struct import Layout
 from hypercall.domains import Domain
-from hypercall.layout import Layout
 from hypercall.layouts import DomainFlag
 
 WITNESS = Layout(

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from hypercall import layouts
+from hypercall.c_struct import Layout
 from hypercall.errors import XenError
-from hypercall.layout import Layout
 from hypercall.layouts import Domctl, MemoryOp, Op, Sysctl, XenVersion
 from hypercall.transport import Region, Transport
 

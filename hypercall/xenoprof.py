@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from construct import Bytes, Int8ul, Int16ul, Int32sl, Int32ul, Int64ul
 
-from hypercall.layout import Layout
+from hypercall.c_struct import Layout
 from hypercall.layouts import DOMID_SELF, PAGE_SIZE, Op
 from hypercall.xen import HypercallError, Xen
 

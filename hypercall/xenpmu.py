@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from construct import Int32ul, Int64ul
 
-from hypercall.layout import Layout
+from hypercall.c_struct import Layout
 from hypercall.layouts import DOMCTL, Op
 from hypercall.xen import Xen
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from construct import Int16ul, Int32ul, Int64ul
 
-from hypercall.layout import Layout
+from hypercall.c_struct import Layout
 from hypercall.layouts import DOMID_XEN, PAGE_SIZE, Sysctl
 from hypercall.transport import Region
 from hypercall.xen import Xen

@@ -7,7 +7,7 @@ from typing import Any
 
 from construct import Array, Construct, FormatField
 
-from hypercall.layout import Layout
+from hypercall.c_struct import Layout
 from hypercall.layouts import PAGE_SIZE
 from sim.errors import Refusal
 

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import click
 
+from agent.base.errors import AgentError
 from agent.cli.interrupts import Interrupts
 from agent.cli.messages import say, warn
 from agent.cli.params import split_lists
 from agent.cli.selection import Selection
-from agent.errors import AgentError
-from agent.hosts import Simulation, open_xen, samplers_for
 from agent.profile.figures import length_of_time
 from agent.recovery import recover
 from agent.sampling.samplers import GuardedSamplers
 from agent.sampling.source import Source, Subject, TimerSource
 from agent.targets.image_options import ImageOptions
+from agent.targets.xen.host import Simulation, open_xen, samplers_for
 from agent.targets.xen.subject import DomainSubject, wait_for_domain
 from hypercall.domains import Domain, find_domain, get_domain
 from hypercall.xen import Xen
@@ -38,7 +38,7 @@ class Attached:
     def events(
         self, events: Sequence[str], period: int | None, duration: int | None, syms: Path | None
     ) -> Source:
-        from agent.counters.sources import open_event_source
+        from agent.targets.xen.counters.sources import open_event_source
 
         domains = [subject for subject in self.subjects if isinstance(subject, DomainSubject)]
         names = split_lists(events)

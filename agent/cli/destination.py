@@ -4,8 +4,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from agent.errors import AgentError
-from agent.files import is_stream
+from agent.base.errors import AgentError
+from agent.base.files import is_stream
 from agent.formats import ENDINGS, FORMATS, RECORDING, format_for
 
 STANDARD_OUTPUT = "-"

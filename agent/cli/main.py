@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from agent import __version__
+from agent.base.errors import AgentError
+from agent.base.text import printable
 from agent.cli import commands
-from agent.errors import AgentError
-from agent.text import printable
 from hypercall.errors import XenError
 from symbolize.errors import ImageError
 

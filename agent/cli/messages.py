@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from agent.text import printable
+from agent.base.text import printable
 
 if TYPE_CHECKING:
     from agent.recording.facts import Header

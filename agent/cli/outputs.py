@@ -9,9 +9,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
+from agent.base.errors import AgentError
+from agent.base.files import create_private, fresh_path, is_stream, replacing
 from agent.cli.destination import STANDARD_OUTPUT, choose_format, is_standard_output
-from agent.errors import AgentError
-from agent.files import create_private, fresh_path, is_stream, replacing
 from agent.formats import ENDINGS, FORMATS, RECORDING, Options
 from agent.profile.load import load_profile
 from agent.profile.model import Profile

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import click
 
-from agent import units
-from agent.text import printable
+from agent.base import units
+from agent.base.text import printable
 
 Command = Callable[..., Any]
 Value = TypeVar("Value")

@@ -8,11 +8,11 @@ from typing import BinaryIO
 
 import click
 
+from agent.base.errors import AgentError
+from agent.base.files import is_stream, replacing
 from agent.cli.destination import STANDARD_OUTPUT
 from agent.cli.messages import say
 from agent.cli.params import Parsed, split_lists, together
-from agent.errors import AgentError
-from agent.files import is_stream, replacing
 from agent.profile.moments import parse_moment
 
 SOURCE = click.Path(exists=True, allow_dash=True, path_type=Path)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from agent.base.errors import AgentError
 from agent.cli.messages import say, say_endings, warn
 from agent.cli.outputs import Outputs
 from agent.cli.status import StatusLine
-from agent.errors import AgentError
 from agent.formats import FORMATS, RECORDING, Options
 from agent.profile.figures import percent
 from agent.profile.model import Profile

@@ -5,10 +5,10 @@ from collections import ChainMap, defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from agent.base.text import printable
 from agent.recording.code import Line
 from agent.recording.facts import Batch, Header, Sample
 from agent.recording.modules import Module, module_at
-from agent.text import printable
 from symbolize.unwind.end import End
 
 if TYPE_CHECKING:

@@ -5,11 +5,11 @@ import os
 import sys
 import time
 
+from agent.base.text import printable
+from agent.base.units import SECOND
 from agent.profile.figures import percent
 from agent.recording.facts import Batch, Header, Tally
 from agent.recording.modules import Module
-from agent.text import printable
-from agent.units import SECOND
 
 _ERASE_LINE = "\r\x1b[K"
 _REDRAWN_EVERY = 0.2

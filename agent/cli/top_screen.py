@@ -13,13 +13,13 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
+from agent.base.text import printable
+from agent.base.units import SECOND
 from agent.profile.figures import length_of_time, percent, share
 from agent.profile.live import LiveTotals
 from agent.profile.tables import Entry
 from agent.recording.facts import Batch, Header
 from agent.recording.modules import Module
-from agent.text import printable
-from agent.units import SECOND
 
 _PLAIN_ROWS = 15
 _PLAIN_WIDTH = 200

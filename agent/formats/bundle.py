@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import PurePath
 from typing import BinaryIO
 
+from agent.base.units import SECOND
 from agent.formats import Options
 from agent.formats.perf.data import PerfData
 from agent.formats.perf.elf import Elf
@@ -14,7 +15,6 @@ from agent.formats.perf.store import relative_path, safe_name
 from agent.formats.titles import caveats
 from agent.profile.model import Profile
 from agent.profile.summary import title
-from agent.units import SECOND
 
 _INSTRUCTIONS = """
 Run perf in this folder, since perf.data names the files in images/ by relative paths:

@@ -2,12 +2,12 @@
 
 from typing import Any, BinaryIO
 
+from agent.base.text import printable
 from agent.formats import Options, json, text
 from agent.profile import summary
 from agent.profile.comparison import Comparison, Shift
 from agent.profile.figures import amount, percent
 from agent.profile.model import Profile
-from agent.text import printable
 
 
 def title(comparison: Comparison) -> str:

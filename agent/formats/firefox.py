@@ -8,6 +8,8 @@ import json
 from typing import Any, BinaryIO
 
 from agent import __version__
+from agent.base.text import printable
+from agent.base.units import MILLISECOND
 from agent.formats import Options
 from agent.formats.titles import caveats
 from agent.formats.tracks import Track, tracks
@@ -15,8 +17,6 @@ from agent.profile.model import Profile
 from agent.profile.numbering import Numbering
 from agent.profile.summary import title
 from agent.profile.view import IDLE, Frame, View
-from agent.text import printable
-from agent.units import MILLISECOND
 
 _PROCESSED_VERSION, _GECKO_VERSION = 48, 29
 _LIBRARY = 1

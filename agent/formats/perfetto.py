@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 if TYPE_CHECKING:
-    from agent.importers.lwt_trace.tasks import Span, Task, Trace
+    from agent.profile.importers.lwt_trace.tasks import Span, Task, Trace
 
 _Event = dict[str, Any]
 

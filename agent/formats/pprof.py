@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import BinaryIO
 
+from agent.base.text import printable
+from agent.base.units import SECOND
 from agent.formats import Options
 from agent.formats.protobuf import nested, numbers, varint
 from agent.formats.titles import caveats
@@ -15,8 +17,6 @@ from agent.profile.summary import title
 from agent.profile.view import having, root_names
 from agent.recording.code import Location, ModuleInfo
 from agent.recording.facts import CPU_TIME
-from agent.text import printable
-from agent.units import SECOND
 
 # Fields of the Profile message.
 _SAMPLE_TYPE, _SAMPLE, _MAPPING, _LOCATION, _FUNCTION, _STRING = 1, 2, 3, 4, 5, 6

@@ -5,12 +5,12 @@ from functools import lru_cache
 from typing import Any, BinaryIO
 
 from agent import __version__
+from agent.base.text import printable
 from agent.formats import Options
 from agent.formats.tracks import Track, tracks
 from agent.profile.model import Profile
 from agent.profile.summary import title
 from agent.profile.view import Frame, View
-from agent.text import printable
 
 _SCHEMA = "https://www.speedscope.app/file-format-schema.json"
 _CHUNK = 10_000

@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterable, Iterator
 from html import escape
 from typing import BinaryIO
 
+from agent.base.text import printable
 from agent.formats import Options, changes
 from agent.formats.palette import CHANGES, KINDS, STRONGEST_CHANGE, Colour
-from agent.profile import kernels, summary
+from agent.profile import loops, summary
 from agent.profile.comparison import Comparison
 from agent.profile.figures import amount, counted, measure, percent
 from agent.profile.model import Profile
 from agent.profile.view import Frame, View
 from agent.recording.tree import Column
-from agent.text import printable
 
 WIDTH, MARGIN, ROW = 1200, 12, 17
 _GRAPH_WIDTH = WIDTH - 2 * MARGIN
@@ -126,7 +126,7 @@ class _Picture:
 
 
 def _totals(view: View, event: int) -> list[Column]:
-    return [kernels.accumulate(view.tree, column) for column in view.own_totals(event)]
+    return [loops.accumulate(view.tree, column) for column in view.own_totals(event)]
 
 
 def _lay_out(view: View, weights: Column) -> Iterator[tuple[int, float, float]]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 from typing import BinaryIO
 
+from agent.base.text import printable
 from agent.formats import Options
 from agent.profile import summary
 from agent.profile.figures import amount, counted, measure, percent, share
@@ -12,7 +13,6 @@ from agent.profile.patterns import matching
 from agent.profile.tables import Entry, Table, ranked
 from agent.profile.view import Frame
 from agent.recording.facts import CPU_TIME
-from agent.text import printable
 
 DEFAULT_ROWS = 25
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from agent.base.text import printable
 from agent.profile.model import Profile, Thread
-from agent.text import printable
 
 
 def track_title(profile: Profile, name: str, thread: Thread, event: int) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from agent.errors import AgentError
+from agent.base.errors import AgentError
 from agent.profile.figures import counted, date
 from agent.profile.load import load_profile
 from agent.profile.model import Profile

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import NamedTuple
 
-from agent.errors import AgentError
-from agent.profile import kernels
+from agent.base.errors import AgentError
+from agent.profile import loops
 from agent.profile.figures import measure, share
 from agent.profile.model import Profile
 from agent.profile.tables import Table
@@ -127,9 +127,7 @@ class _Side:
 
     def __init__(self, view: View, event: str) -> None:
         self._heaviest = max(view.samples.weights)
-        squared = view.samples._replace(
-            weights=kernels.squares(view.samples.weights, self._heaviest)
-        )
+        squared = view.samples._replace(weights=loops.squares(view.samples.weights, self._heaviest))
         index = view.profile.events.index(event)
         tables = Table(view, index), Table(replace(view, samples=squared), index)
         self.entries, self._squares = ({e.frame: e for e in t.entries("name")} for t in tables)
@@ -192,7 +190,7 @@ def _on_one_tree(views: list[View]) -> list[View]:
     numbers, tree = {name: index for index, name in enumerate(frames)}, Tree()
     shared = []
     for view in views:
-        stacks = kernels.project(
+        stacks = loops.project(
             view.tree,
             tree,
             view.samples.stacks,

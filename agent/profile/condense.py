@@ -3,7 +3,7 @@
 from array import array
 from itertools import count
 
-from agent.profile import kernels
+from agent.profile import loops
 from agent.profile.model import Context, Samples
 from agent.profile.numbering import Numbering
 from agent.recording.tree import Column, Tree
@@ -41,18 +41,18 @@ class Condenser:
 def _merge(samples: Samples, contexts: RepeatedContexts, origin: int, length: int) -> Samples:
     known = list(contexts)
     singles = array("I", [contexts[context, 1] for context, _ in known])
-    repeats = kernels.take(array("Q", [number for _, number in known]), samples.contexts)
-    plain = samples._replace(contexts=kernels.take(singles, samples.contexts))
+    repeats = loops.take(array("Q", [number for _, number in known]), samples.contexts)
+    plain = samples._replace(contexts=loops.take(singles, samples.contexts))
     stacks, slices, plain_contexts, counts, weights = cells(plain, repeats, origin, length)
     pairs = Tree()
-    pair_of_cell = kernels.pair_up(pairs, plain_contexts, array("I", counts))
+    pair_of_cell = loops.pair_up(pairs, plain_contexts, array("I", counts))
     known = list(contexts)
     merged = [
         contexts[known[context][0], number]
-        for context, number in zip(*kernels.halves(pairs.keys[1 : pairs.size]), strict=True)
+        for context, number in zip(*loops.halves(pairs.keys[1 : pairs.size]), strict=True)
     ]
     times = array("Q", [origin + number * length for number in slices])
-    return Samples(times, weights, kernels.take(array("I", [0, *merged]), pair_of_cell), stacks)
+    return Samples(times, weights, loops.take(array("I", [0, *merged]), pair_of_cell), stacks)
 
 
 def cells(samples: Samples, counts: Column, origin: int, length: int) -> list[Column]:
@@ -61,9 +61,9 @@ def cells(samples: Samples, counts: Column, origin: int, length: int) -> list[Co
     The columns are those three, then the number of samples and their weight.
     """
     places, table = Tree(), Tree()
-    slices = kernels.quantize(samples.times, origin, length)
-    place_of_sample = kernels.pair_up(places, slices, samples.contexts)
-    cell_of_sample = kernels.pair_up(table, place_of_sample, samples.stacks)
-    sums = [kernels.add_up(cell_of_sample, c, table.size)[1:] for c in (counts, samples.weights)]
-    place_of_cell, stacks = kernels.halves(table.keys[1 : table.size])
-    return [stacks, *kernels.halves(kernels.take(places.keys, place_of_cell)), *sums]
+    slices = loops.quantize(samples.times, origin, length)
+    place_of_sample = loops.pair_up(places, slices, samples.contexts)
+    cell_of_sample = loops.pair_up(table, place_of_sample, samples.stacks)
+    sums = [loops.add_up(cell_of_sample, c, table.size)[1:] for c in (counts, samples.weights)]
+    place_of_cell, stacks = loops.halves(table.keys[1 : table.size])
+    return [stacks, *loops.halves(loops.take(places.keys, place_of_cell)), *sums]

@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
+from agent.base.units import MICROSECOND, MILLISECOND, SECOND
 from agent.recording.facts import CPU_TIME
-from agent.units import MICROSECOND, MILLISECOND, SECOND
 
 
 def share(part: float, whole: float) -> float:

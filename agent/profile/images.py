@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from agent.errors import AgentError
+from agent.base.errors import AgentError
 from agent.profile.model import Profile
 from agent.profile.rename import with_locations
 from agent.recording.code import Location, ModuleInfo

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from agent.errors import AgentError
-from agent.profile import kernels
+from agent.base.errors import AgentError
+from agent.profile import loops
 from agent.profile.code_table import CodeTable
 from agent.profile.condense import Condenser, RepeatedContexts
 from agent.profile.model import Context, Profile, Run, Samples, Stretch, Thread, join_stretches
@@ -233,5 +233,5 @@ _READERS: dict[int, Callable[[_RunReader, bytes], None]] = {
 
 
 def _in_time_order(samples: Samples) -> Samples:
-    order = kernels.sorting_order(samples.times)
-    return samples if order is None else Samples(*(kernels.take(c, order) for c in samples))
+    order = loops.sorting_order(samples.times)
+    return samples if order is None else Samples(*(loops.take(c, order) for c in samples))

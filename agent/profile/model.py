@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from agent.profile import kernels
+from agent.profile import loops
 from agent.recording import columns
 from agent.recording.code import Location, ModuleInfo
 from agent.recording.facts import Header, Tally
@@ -73,7 +73,7 @@ def join_stretches(stretches: list[Stretch]) -> Stretch:
         every_length += columns.from_steps(stretch.pause_length_steps, 0)
         counts += stretch.pause_counts
     lengths = Tree()
-    sums = kernels.add_up(kernels.halves(lengths.number(every_length))[1], counts, lengths.size)
+    sums = loops.add_up(loops.halves(lengths.number(every_length))[1], counts, lengths.size)
     figures = [sum(s.figures[i] for s in stretches) % 2**64 for i in range(len(TALLY_FIGURES))]
     start = stretches[0].start if stretches else 0
     steps = columns.to_steps(lengths.keys[1 : lengths.size])
@@ -158,11 +158,11 @@ class Profile:
 
     def counts(self, samples: Samples) -> Column:
         """How many samples each row stands for."""
-        return kernels.take(self.repeats, samples.contexts)
+        return loops.take(self.repeats, samples.contexts)
 
     def totals(self, samples: Samples, groups: Column, size: int) -> list[Column]:
         """The number and the weight of the samples in each group."""
-        return [kernels.add_up(groups, c, size) for c in (self.counts(samples), samples.weights)]
+        return [loops.add_up(groups, c, size) for c in (self.counts(samples), samples.weights)]
 
     def by_context(self) -> Iterator[tuple[Context, int, int]]:
         """Each context that has samples, with their number and their weight."""

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from datetime import time as TimeOfDay
 from typing import NamedTuple
 
-from agent.errors import AgentError
-from agent.units import SECOND, parse_duration
+from agent.base.errors import AgentError
+from agent.base.units import SECOND, parse_duration
 
 _FOR_EVER = 2**64
 # No recording reaches further, and the days around this one can still be worked out.

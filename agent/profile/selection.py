@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from agent.errors import AgentError
-from agent.profile import kernels
+from agent.base.errors import AgentError
+from agent.profile import loops
 from agent.profile.figures import date, length_of_time
 from agent.profile.model import Profile, Run, Samples, Stretch
 from agent.profile.moments import Moment, resolve_range
@@ -95,10 +95,8 @@ def _by_function(profile: Profile, patterns: Sequence[str], keep: bool) -> Profi
         if is_marker(pattern) and not matching(pattern, names):
             raise AgentError(f"{pattern} is not a function, and only functions select stacks")
     matched = set().union(*(matching(pattern, names) for pattern in patterns))
-    by_node = kernels.inherit(profile.stacks, array("I", [name in matched for name in names]))
-    indexes = kernels.where(
-        kernels.take(by_node, profile.samples.stacks), array("I", [not keep, keep])
-    )
+    by_node = loops.inherit(profile.stacks, array("I", [name in matched for name in names]))
+    indexes = loops.where(loops.take(by_node, profile.samples.stacks), array("I", [not keep, keep]))
     words = f"stacks {'with' if keep else 'without'} {' or '.join(patterns)}"
     return _narrowed(profile, subset(profile.samples, indexes), words)
 

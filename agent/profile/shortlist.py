@@ -3,11 +3,11 @@
 import os
 from collections.abc import Sequence
 
+from agent.base.units import SECOND
 from agent.profile.moments import resolve_range
 from agent.profile.selection import Selection
-from agent.recording import layout
+from agent.recording import window_paths
 from agent.recording.survey import outline
-from agent.units import SECOND
 
 # The longest window that can be configured, and as much again for one that a stall drew out.
 _LONGEST_WINDOW = 2 * 3600 * SECOND
@@ -19,7 +19,7 @@ def shortlist(files: Sequence[str], selection: Selection) -> list[str]:
     by_domain: dict[tuple[str, int], list[tuple[int, str]]] = {}
     for file in files:
         *_, folder, name = "", *file.rsplit(os.sep, 2)
-        label = layout.label_of(folder, name)
+        label = window_paths.label_of(folder, name)
         if label and label.name is not None:
             by_domain.setdefault((label.name, label.id), []).append((label.started, file))
         else:

@@ -5,13 +5,13 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from agent.profile import kernels
+from agent.base.text import printable
+from agent.profile import loops
 from agent.profile.figures import counted, date, length_of_time, measure, percent, share
 from agent.profile.model import Profile
 from agent.profile.roles import Activity, activity_of
 from agent.profile.view import having
 from agent.recording.facts import CPU_TIME
-from agent.text import printable
 from symbolize.unwind.end import End
 
 SIMULATED = "simulated: no real guest was measured"
@@ -97,8 +97,8 @@ def split(profile: Profile, event: int) -> dict[str, int | None]:
     """The weight of each activity, idle left out. None is an activity that cannot be seen."""
     by_location = array("I", map(activity_of, profile.locations))
     samples = having(profile, profile.samples, lambda c: c.event == event and not c.idle)
-    activities = kernels.take(kernels.inherit(profile.stacks, by_location), samples.stacks)
-    weights = kernels.add_up(activities, samples.weights, len(Activity))
+    activities = loops.take(loops.inherit(profile.stacks, by_location), samples.stacks)
+    weights = loops.add_up(activities, samples.weights, len(Activity))
     weights[Activity.PROGRAM] += weights[Activity.AS_CALLER]
     found: dict[str, int | None] = {name: weights[a] for a, name in _ACTIVITY_NAMES.items()}
     functions = {place.function for place in profile.locations if not place.in_xen}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import NamedTuple
 
-from agent.profile import kernels, roles
+from agent.profile import loops, roles
 from agent.profile.model import Context, Profile, Samples
 from agent.profile.numbering import Numbering
 from agent.recording.code import XEN, Function, Line, Location
@@ -48,7 +48,7 @@ class View:
 
     def node_frames(self) -> Column:
         """The frame of each node."""
-        return kernels.halves(self.tree.keys[: self.tree.size])[1]
+        return loops.halves(self.tree.keys[: self.tree.size])[1]
 
     def own_totals(self, event: int) -> list[Column]:
         """The number and the weight of this event's samples that end at each node."""
@@ -82,17 +82,17 @@ def build_view(
     samples = having(profile, profile.samples, lambda context: idle or not context.idle)
     tree = Tree()
     roots = _plant_roots(profile, samples, tree, frames)
-    stacks = kernels.project(profile.stacks, tree, samples.stacks, roots, offsets, replacements, 0)
+    stacks = loops.project(profile.stacks, tree, samples.stacks, roots, offsets, replacements, 0)
     return View(profile, list(frames), tree, samples._replace(stacks=stacks))
 
 
 def having(profile: Profile, samples: Samples, wanted: Callable[[Context], bool]) -> Samples:
     flags = array("I", map(wanted, profile.contexts))
-    return samples if all(flags) else subset(samples, kernels.where(samples.contexts, flags))
+    return samples if all(flags) else subset(samples, loops.where(samples.contexts, flags))
 
 
 def subset(samples: Samples, indexes: Column) -> Samples:
-    return Samples(*(kernels.take(column, indexes) for column in samples))
+    return Samples(*(loops.take(column, indexes) for column in samples))
 
 
 def root_names(idle: bool, end: int, outermost: Location | None) -> list[str]:
@@ -117,10 +117,10 @@ def _plant_roots(
     # Of its stack, a sample's roots depend only on whether it is empty, the guest's or Xen's.
     examples = {2 if location.in_xen else 1: location for location in profile.locations}
     owners = array("I", [2 if location.in_xen else 1 for location in profile.locations])
-    owner_of_stack = kernels.inherit(profile.stacks, owners, from_root=True)
-    stack_kinds = kernels.take(owner_of_stack, samples.stacks)
+    owner_of_stack = loops.inherit(profile.stacks, owners, from_root=True)
+    stack_kinds = loops.take(owner_of_stack, samples.stacks)
     cases = Tree()
-    case_of_sample = kernels.pair_up(cases, samples.contexts, stack_kinds)
+    case_of_sample = loops.pair_up(cases, samples.contexts, stack_kinds)
     roots, several_targets = array("I", [0]), len(profile.names) > 1
     for case in cases.keys[1 : cases.size]:
         context = profile.contexts[case >> 32]
@@ -133,7 +133,7 @@ def _plant_roots(
             kind = "xen" if name == XEN else MARKER
             node = tree.child(node, frames[Frame(name, name, kind=kind)])
         roots.append(node)
-    return kernels.take(roots, case_of_sample)
+    return loops.take(roots, case_of_sample)
 
 
 def _sources(locations: list[Location]) -> dict[Function | None, Line]:

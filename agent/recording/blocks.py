@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 import zstandard
 
-from agent.errors import AgentError
+from agent.base.errors import AgentError
 
 MAGIC = b"\x89unikprof\n"
 VERSION = 1

@@ -5,7 +5,7 @@ dom0 serves the guests' I/O, so a rate that cannot be kept must cost ticks inste
 
 import mmap
 
-from agent.sampling.worker import SLICE
+from agent.supervise.worker import SLICE
 
 _LARGEST_SHARE = 2 / 3
 # Well short of the silence after which the guardian takes a sampler for stalled.

@@ -1,6 +1,6 @@
 from agent.sampling.schedule cimport Schedule
-from agent.targets.target cimport Look, Target
-from hypercall.clock cimport Clock
+from agent.sampling.target cimport Look, Target
+from agent.base.clock cimport Clock
 
 cdef struct Record:
     long long value

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 import cython
 from cython.cimports.libc.stdlib import free, realloc
 
+from agent.base.units import MILLISECOND, SECOND
 from agent.sampling.records import RECORD, Kind
 from agent.sampling.schedule import Schedule
-from agent.targets.target import Target
-from agent.units import MILLISECOND, SECOND
+from agent.sampling.target import Target
 from symbolize.unwind.walker import MAX_DEPTH
 
 if TYPE_CHECKING:
     from cython.cimports.agent.sampling.sampler import Record
-    from cython.cimports.agent.targets.target import Look
+    from cython.cimports.agent.sampling.target import Look
 
 # Xen lets a rival that gets a paused vCPU's CPU keep it for a millisecond. At this rate the vCPU
 # has three more to win that time back before the next pause.

@@ -7,15 +7,15 @@ import threading
 import time
 from collections.abc import Collection
 
+from agent.base.clock import Clock
+from agent.base.units import SECOND
 from agent.recording.facts import Batch
 from agent.sampling.allowance import CpuAllowance, shared_integer
-from agent.sampling.guardian import Guardian
 from agent.sampling.sampler import CONTENDED_RATE, Sampler
+from agent.sampling.target import Target
 from agent.sampling.weights import Weigher
-from agent.sampling.worker import SLICE, Worker
-from agent.targets.target import Target
-from agent.units import SECOND
-from hypercall.clock import Clock
+from agent.supervise.guardian import Guardian
+from agent.supervise.worker import SLICE, Worker
 
 _EASED = (
     f"The guest competed for a CPU, which each pause gives away, so its rate was {CONTENDED_RATE} "

@@ -8,11 +8,11 @@ from contextlib import ExitStack
 from typing import Any, Protocol
 
 from agent import __version__
+from agent.base.units import MILLISECOND
 from agent.recording.facts import Batch, Header
 from agent.recording.modules import Module
 from agent.sampling.samplers import Samplers, Sampling
-from agent.targets.target import Target
-from agent.units import MILLISECOND
+from agent.sampling.target import Target
 
 BATCH_INTERVAL = 250 * MILLISECOND
 

@@ -1,7 +1,7 @@
 """Keeps the share of time for which a guest is paused within a limit, by changing its rate."""
 
+from agent.base.units import SECOND
 from agent.recording.facts import Tally
-from agent.units import SECOND
 
 _LOWER_AFTER = 2 * SECOND
 _RAISE_AFTER = 30 * SECOND

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from agent.errors import AgentError
+from agent.base.errors import AgentError
+from agent.base.units import MILLISECOND
 from agent.profile.figures import counted
 from agent.sampling.samplers import Samplers
 from agent.service.calendar import Calendar
@@ -17,7 +18,6 @@ from agent.service.pulls import NotProfiledError, Pulls
 from agent.service.roster import Roster
 from agent.service.store import Store
 from agent.service.systemd.notify import Notifier
-from agent.units import MILLISECOND
 from hypercall.errors import XenError
 from hypercall.xen import Xen
 from symbolize.errors import ImageError

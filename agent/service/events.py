@@ -6,19 +6,19 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import reduce
 
-from agent.counters import sources
-from agent.counters.counting import Counting, start_counting
-from agent.counters.events import parse_events
-from agent.counters.overflows import XenoprofInUseError
-from agent.counters.plan import make_plan
-from agent.counters.report import SIMULATED, Report
-from agent.errors import AgentError
+from agent.base.errors import AgentError
 from agent.recording.facts import Batch, Tally
 from agent.recording.modules import Module
 from agent.service.config.settings import ConfigError, Settings
 from agent.service.figures import Figures
 from agent.service.guest import Guest
 from agent.service.windows import Piece
+from agent.targets.xen.counters import sources
+from agent.targets.xen.counters.counting import Counting, start_counting
+from agent.targets.xen.counters.events import parse_events
+from agent.targets.xen.counters.overflows import XenoprofInUseError
+from agent.targets.xen.counters.plan import make_plan
+from agent.targets.xen.counters.report import SIMULATED, Report
 from hypercall.xen import Xen
 from hypercall.xenoprof import MAX_DOMAINS
 from symbolize.errors import ImageError

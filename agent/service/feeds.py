@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from agent.profile.figures import percent
-from agent.sampling.guardian import Guardian
 from agent.sampling.samplers import GuardedSampling, Samplers, Sampling
 from agent.service.budget import Budget
 from agent.service.chores import executor_for
 from agent.service.guest import Guest
 from agent.service.windows import Piece
+from agent.supervise.guardian import Guardian
 from hypercall.xen import Xen
 
 log = logging.getLogger(__name__)

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from agent.base.units import SECOND
 from agent.recording.facts import Batch
-from agent.units import SECOND
 
 # Long enough for a last scrape, and for totals to carry on across a reboot.
 _REMEMBERED_FOR = 600 * SECOND

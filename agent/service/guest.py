@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from agent.errors import AgentError
+from agent.base.errors import AgentError
 from agent.recording.facts import Header
-from agent.recording.layout import Place
 from agent.recording.modules import Module
+from agent.recording.window_paths import Place
 from agent.service.calendar import Calendar
 from agent.service.config.settings import GuestSettings
 from agent.service.figures import GuestFigures

@@ -5,9 +5,9 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 
-from agent.errors import AgentError
+from agent.base.errors import AgentError
+from agent.base.units import SECOND
 from agent.service.windows import Opening, Piece, Window
-from agent.units import SECOND
 
 _LARGEST_RECORDING = 8 << 20
 _PATIENCE_SECONDS = 15

@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from agent.recording import layout
-from agent.recording.layout import Place
+from agent.base.units import SECOND
+from agent.recording import window_paths
+from agent.recording.window_paths import Place
 from agent.service.systemd.journal import Trouble
-from agent.units import SECOND
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,8 @@ class Retention:
             return sorted(
                 (entry.name, entry.stat().st_mtime_ns)
                 for entry in entries
-                if layout.hour_of(entry.name) is not None and entry.is_dir(follow_symlinks=False)
+                if window_paths.hour_of(entry.name) is not None
+                and entry.is_dir(follow_symlinks=False)
             )
         return []
 
@@ -99,7 +100,7 @@ class Retention:
         with self._going_on(), os.scandir(self._directory / folder) as entries:
             for entry in entries:
                 yield
-                label = layout.label_of(folder, entry.name)
+                label = window_paths.label_of(folder, entry.name)
                 if label is None or (folder, entry.name) in self._in_use:
                     continue
                 with suppress(OSError):

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from agent.errors import AgentError
+from agent.base.errors import AgentError
+from agent.base.units import MILLISECOND, SECOND
 from agent.service.chores import executor_for
 from agent.service.config.settings import GuestSettings, Settings
 from agent.service.feeds import Feed
@@ -15,7 +16,6 @@ from agent.service.guest import Guest, Storage
 from agent.service.systemd.journal import Trouble
 from agent.targets.image_options import ImageOptions
 from agent.targets.xen.subject import DomainSubject
-from agent.units import MILLISECOND, SECOND
 from hypercall.domains import Domain, get_domain, list_domains
 from hypercall.errors import XenError
 from hypercall.xen import Xen

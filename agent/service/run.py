@@ -7,10 +7,10 @@ from collections.abc import Callable
 from contextlib import closing
 
 from agent import __version__
-from agent.hosts import Simulation, open_xen, samplers_for
 from agent.recovery import recover
 from agent.service.config.settings import Settings
 from agent.service.daemon import Daemon
+from agent.targets.xen.host import Simulation, open_xen, samplers_for
 
 log = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from agent.errors import AgentError
-from agent.folders import make_exclusive
-from agent.recording import layout
+from agent.base.errors import AgentError
+from agent.base.folders import make_exclusive
+from agent.recording import window_paths
 from agent.recording.facts import Header
-from agent.recording.layout import Place
+from agent.recording.window_paths import Place
 from agent.service.config.settings import ConfigError
 from agent.service.push.outbox import Outbox
 from agent.service.retention import Retention
@@ -42,7 +42,7 @@ class Store:
         old.close()
 
     def create(self, header: Header) -> tuple[Place, BinaryIO]:
-        place = layout.place_of(header.name, header.id, header.started)
+        place = window_paths.place_of(header.name, header.id, header.started)
         path = self._path(place)
         make_exclusive(path.parent, 0o700)
         self._open[place] = open(path, "xb", opener=_private)  # noqa: SIM115

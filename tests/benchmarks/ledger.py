@@ -9,9 +9,9 @@ from random import Random
 
 import psutil
 
-from agent.counters.ledger import READING, Ledger
+from agent.targets.xen.counters.ledger import READING, Ledger
 from hypercall.xentrace_records import TRC_SCHED_RUNSTATE_CHANGE, Runstate, parse, vcpu_key
-from tests.agent.counters.schedules import estimate_errors
+from tests.agent.targets.xen.counters.schedules import estimate_errors
 
 RECORDS = 4_000_000
 _POLL_CYCLES = 10**9

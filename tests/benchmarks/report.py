@@ -18,10 +18,10 @@ from pathlib import Path
 import click
 from playwright.sync_api import sync_playwright
 
+from agent.base.units import SECOND
 from agent.formats import FORMATS
 from agent.recording.facts import Sample
 from agent.recording.recorder import Recorder
-from agent.units import SECOND
 from symbolize.unwind.end import End
 from tests.agent.recordings import (
     STARTED,

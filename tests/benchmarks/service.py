@@ -19,12 +19,12 @@ from unittest import mock
 
 import psutil
 
-from agent.recording import layout
+from agent.base.units import SECOND
+from agent.recording import window_paths
 from agent.sampling.samplers import Samplers, Sampling
 from agent.sampling.weights import Weigher
 from agent.service.daemon import Daemon
 from agent.service.windows import Opening, Window
-from agent.units import SECOND
 from hypercall.xen import Xen
 from symbolize.image import open_image
 from symbolize.unwind.copied_memory import CopiedMemory
@@ -149,7 +149,7 @@ def report():
 
 
 def _write_window(directory, guest, started, pieces):
-    path = directory.joinpath(*layout.place_of("web", 1, started))
+    path = directory.joinpath(*window_paths.place_of("web", 1, started))
     path.parent.mkdir(parents=True, exist_ok=True)
     modules, start = ([guest.subject.module], pieces[0][0]) if pieces else ([], 0)
     opening = Opening(replace(guest.header, started=started), modules, start)

@@ -30,7 +30,7 @@ print(sum(process.memory_full_info().pss for process in (parent, *parent.childre
 # Runs a command beside a busy guest, and prints its seconds and those that the guest lost.
 _TIME_A_COMMAND = """
 import subprocess, sys, time
-from agent.hosts import open_xen
+from agent.targets.xen.host import open_xen
 from hypercall.domains import get_domain
 xen = open_xen()
 def read(): return time.monotonic_ns(), get_domain(xen, int(sys.argv[1])).cpu_time

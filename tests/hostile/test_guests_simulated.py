@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from agent.base.units import MILLISECOND, SECOND
 from agent.profile.load import load_profile
 from agent.recording import recorder
-from agent.units import MILLISECOND, SECOND
 from sim.host import SimulatedHost
 from symbolize.image import open_image
 from symbolize.unwind.end import End

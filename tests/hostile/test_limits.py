@@ -12,11 +12,11 @@ import zlib
 import pytest
 import zstandard
 
-from agent.importers.lwt_trace.packets import MAGIC as TRACE_MAGIC
+from agent.profile.importers.lwt_trace.packets import MAGIC as TRACE_MAGIC
 from agent.recording import blocks
 from agent.recording.blocks import Kind
 from tests import guests
-from tests.agent.importers import jitdumps
+from tests.agent.profile.importers import jitdumps
 from tests.agent.recordings import make_recording
 
 pytestmark = pytest.mark.slow

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from agent.errors import AgentError
-from agent.files import create_private
-from agent.folders import make_exclusive
+from agent.base.errors import AgentError
+from agent.base.files import create_private
+from agent.base.folders import make_exclusive
 from agent.service.store import Store
 from sim.host import SimulatedHost
 from symbolize.image import open_image

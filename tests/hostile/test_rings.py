@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.counters.ledger import Ledger
+from agent.targets.xen.counters.ledger import Ledger
 from hypercall import xentrace_records as records
 from hypercall.xenoprof import ENTRY, SAMPLE_RING, SampleRing
 from hypercall.xentrace import Ring

@@ -6,7 +6,7 @@ import subprocess
 
 import hypercall
 from hypercall import layouts
-from hypercall.layout import Layout
+from hypercall.c_struct import Layout
 
 _HEADERS = "xen domctl sysctl version memory sched hvm/save trace xenoprof pmu"
 _PREFIXES = {

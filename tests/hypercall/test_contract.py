@@ -13,7 +13,7 @@ from hypercall import layouts
 from hypercall.domains import get_domain, list_domains
 from hypercall.guest_memory import open_memory
 from hypercall.layouts import DomainFlag, Domctl, Op
-from hypercall.window import PauseWindow
+from hypercall.pause import PauseWindow
 from hypercall.witness import WITNESS
 from hypercall.xen import HypercallError
 from symbolize.image import open_image

@@ -6,7 +6,7 @@ import pytest
 
 from hypercall.domains import get_domain
 from hypercall.layouts import Domctl
-from hypercall.window import PauseWindow
+from hypercall.pause import PauseWindow
 from hypercall.witness import WITNESS, Phase, Verdict, judge
 from tests.hypercall.hosts import Simulated
 

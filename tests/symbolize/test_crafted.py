@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agent.targets.xen import kernels
+from agent.targets.xen import toolstack
 from symbolize import recover
 from symbolize.elf.file import PROGRAM_HEADER, PT_LOAD, SECTION_HEADER
 from symbolize.elf.source import open_source
@@ -141,6 +141,6 @@ def test_only_a_symbol_list_is_read_from_a_file_without_a_size():
 
 
 def test_a_word_too_long_for_a_folder_does_not_end_the_search(tmp_path, monkeypatch):
-    monkeypatch.setattr(kernels, "_likely_folders", lambda: [tmp_path / ("x" * 300), tmp_path])
+    monkeypatch.setattr(toolstack, "_likely_folders", lambda: [tmp_path / ("x" * 300), tmp_path])
     (tmp_path / "k").touch()
-    assert kernels.candidates("k") == [tmp_path / "k"]
+    assert toolstack.candidates("k") == [tmp_path / "k"]

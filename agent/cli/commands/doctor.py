@@ -2,8 +2,8 @@
 
 import click
 
+from agent.base.text import printable
 from agent.cli.selection import simulate_option
-from agent.text import printable
 
 _MARKS = {True: ("ok  ", "green"), False: ("FAIL", "red"), None: ("--  ", "yellow")}
 
@@ -18,7 +18,7 @@ def command(simulate: bool, counters: bool) -> None:
 
     Exits with 1 if Xen guests cannot be sampled here.
     """
-    from agent.doctor import examine
+    from agent.cli.doctor.host import examine
 
     failed = False
     for check in examine(simulate, counters):

@@ -2,8 +2,8 @@
 
 import click
 
+from agent.base.units import MILLISECOND
 from agent.cli.selection import Selection, with_selection
-from agent.units import MILLISECOND
 
 
 @click.command()

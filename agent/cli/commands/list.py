@@ -9,10 +9,10 @@ from agent.cli.selection import simulate_option
 @simulate_option
 def command(simulate: bool) -> None:
     """Show the domains, and the ELF found for each."""
+    from agent.base.text import printable
     from agent.formats.text import align
-    from agent.hosts import Simulation, open_xen
-    from agent.targets.xen.kernels import describe_kernel
-    from agent.text import printable
+    from agent.targets.xen.host import Simulation, open_xen
+    from agent.targets.xen.toolstack import describe_kernel
     from hypercall.domains import list_domains
 
     xen = open_xen(Simulation() if simulate else None)

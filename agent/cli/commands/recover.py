@@ -18,9 +18,9 @@ def command() -> None:
     does it too. It leaves live agents alone, and never undoes a pause that may be yours: then it
     says what to run, and exits with 1.
     """
-    from agent.hosts import open_xen
     from agent.recovery import recover
-    from agent.sampling import claims
+    from agent.supervise import claims
+    from agent.targets.xen.host import open_xen
 
     xen = open_xen()
     if claims.count():

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from agent.base.errors import AgentError
 from agent.cli.destination import STANDARD_OUTPUT, choose_format
 from agent.cli.messages import say
 from agent.cli.params import DIRECTORY, FILE, output_options, sort_option
 from agent.cli.reading import SOURCE, open_output, shared_options
-from agent.errors import AgentError
 from agent.formats import FORMATS, GROUPINGS, Options
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def command(
         lines = options.lines or options.by == "line" or format_name == "pprof"
         profile = name_anew(profile, elves, symbols, debug_dirs, lines)
     if jitdump:
-        from agent.importers.jitdump import name_jitted
+        from agent.profile.importers.jitdump import name_jitted
 
         profile = name_jitted(profile, jitdump)
     profile = select(profile, selection)
@@ -100,7 +100,7 @@ def _report_trace(
     about_stacks: bool,
 ) -> bool:
     """True if the source was an Lwt trace, which is now reported."""
-    from agent.importers import lwt_trace
+    from agent.profile.importers import lwt_trace
 
     if trace_file := next(filter(lwt_trace.is_trace, sources), None):
         if len(sources) > 1:

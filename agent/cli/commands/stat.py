@@ -2,9 +2,9 @@
 
 import click
 
+from agent.base.units import MILLISECOND, SECOND
 from agent.cli.params import DURATION, seed_option
 from agent.cli.selection import simulate_option
-from agent.units import MILLISECOND, SECOND
 
 _SHORTEST_INTERVAL = 100 * MILLISECOND
 _SIMULATED_DURATION = 2 * SECOND
@@ -55,9 +55,9 @@ def command(
     if interval and interval % _SHORTEST_INTERVAL:
         raise click.BadParameter("give a multiple of 100ms, such as 1s.", param_hint="--interval")
 
-    from agent.counters.events import parse_events
-    from agent.counters.stat_run import count
-    from agent.hosts import Simulation
+    from agent.cli.stat_run import count
+    from agent.targets.xen.counters.events import parse_events
+    from agent.targets.xen.host import Simulation
 
     if simulate and not interval:
         duration = duration or _SIMULATED_DURATION

@@ -24,10 +24,10 @@ def command(mode: str | None, at_boot: bool) -> None:
     if at_boot and not mode:
         raise click.UsageError("Say which mode to set at boot, as in: vpmu all --at-boot")
 
+    from agent.base.errors import AgentError
     from agent.cli.messages import say
-    from agent.counters import vpmu
-    from agent.errors import AgentError
-    from agent.hosts import open_xen
+    from agent.targets.xen.counters import vpmu
+    from agent.targets.xen.host import open_xen
     from hypercall.xenpmu import Mode
 
     xen = open_xen()

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from agent.base.text import printable
 from agent.formats.palette import CHANGES, KINDS, STRONGEST_CHANGE
 from agent.formats.titles import thread_names
 from agent.profile import summary
@@ -12,7 +13,6 @@ from agent.profile.view import View
 from agent.recording import columns
 from agent.recording.facts import CPU_TIME
 from agent.recording.tree import Column
-from agent.text import printable
 
 if TYPE_CHECKING:
     from agent.profile.comparison import Comparison

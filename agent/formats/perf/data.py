@@ -9,14 +9,14 @@ from functools import cached_property, lru_cache
 from itertools import accumulate, islice
 from pathlib import PurePath
 
-from agent.errors import AgentError
+from agent.base.errors import AgentError
 from agent.formats.perf import records
 from agent.formats.perf.elf import Elf
 from agent.formats.perf.layout import Layout
 from agent.formats.perf.markers import Markers
 from agent.formats.perf.tasks import Tasks
 from agent.formats.titles import thread_names
-from agent.profile import kernels
+from agent.profile import loops
 from agent.profile.model import Profile
 from agent.profile.view import having
 
@@ -41,13 +41,13 @@ class PerfData:
             notes=tuple(profile.notes),
         )
         self._samples = having(profile, profile.samples, lambda context: idle or not context.idle)
-        if max(kernels.take(profile.stacks.depths, self._samples.stacks), default=0) > _MOST_FRAMES:
+        if max(loops.take(profile.stacks.depths, self._samples.stacks), default=0) > _MOST_FRAMES:
             raise AgentError(f"perf holds stacks of up to {_MOST_FRAMES:,} frames. Try pprof")
         self._tasks = Tasks()
         self._markers = Markers({context.end for context in profile.contexts})
         self._layout = Layout(profile.locations)
         # For each stack, its outermost location plus one, or 0 if it is empty.
-        self._outermost = kernels.inherit(
+        self._outermost = loops.inherit(
             profile.stacks, array("I", range(1, len(profile.locations) + 1)), from_root=True
         )
         self._roots = lru_cache(maxsize=None)(self._find_roots)
@@ -94,9 +94,9 @@ class PerfData:
     def _data_size(self) -> int:
         """Known beforehand, so that the file can go straight into an archive."""
         tree, (_, _, contexts, stacks) = self._profile.stacks, self._samples
-        cases = Counter(zip(contexts, kernels.take(self._outermost, stacks), strict=True))
+        cases = Counter(zip(contexts, loops.take(self._outermost, stacks), strict=True))
         roots = sum(count * len(self._roots(*case)) for case, count in cases.items())
-        frames = 8 * sum(kernels.take(tree.depths, stacks))
+        frames = 8 * sum(loops.take(tree.depths, stacks))
         rounds = len(range(0, len(stacks), _ROUND)) * len(records.FINISHED_ROUND)
         return len(self._preamble) + len(stacks) * records.SAMPLE_BASE + frames + roots + rounds
 

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from agent.text import printable
+from agent.base.text import printable
 from symbolize.elf.file import (
     NT_GNU_BUILD_ID,
     SHT_NOBITS,

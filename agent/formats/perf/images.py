@@ -9,11 +9,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from agent.errors import AgentError
+from agent.base.errors import AgentError
 from agent.formats.perf.elf import Elf, Symbol, build_elf
-from agent.importers.jitdump import JIT_LABEL
-from agent.importers.jitdump.reader import JitDump
 from agent.profile.images import recorded_image
+from agent.profile.importers.jitdump import JIT_LABEL
+from agent.profile.importers.jitdump.reader import JitDump
 from agent.recording.code import Function, ModuleInfo
 from agent.recording.modules import MAX_TEXT, Module
 from symbolize.errors import ImageError

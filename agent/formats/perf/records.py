@@ -5,9 +5,9 @@ import struct
 from collections.abc import Sequence
 from pathlib import PurePath
 
+from agent.base.text import printable
 from agent.formats.perf.elf import Elf
 from agent.recording.facts import CPU_TIME, Header
-from agent.text import printable
 from symbolize.elf.writer import FIRST_OFFSET
 
 ATTR_SIZE = 128

@@ -4,9 +4,9 @@ import os
 import re
 from pathlib import Path, PurePath
 
-from agent.errors import AgentError
-from agent.files import replacing
-from agent.folders import make_exclusive
+from agent.base.errors import AgentError
+from agent.base.files import replacing
+from agent.base.folders import make_exclusive
 from agent.formats.perf.elf import Elf
 
 # Root's home is closed to the user who ran sudo, and the user's own is no place for root to write.

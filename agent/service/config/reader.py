@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from agent.counters.events import parse_events
-from agent.errors import AgentError
+from agent.base.errors import AgentError
+from agent.base.units import SECOND
 from agent.service.config import values
 from agent.service.config.secrets import read_secret
 from agent.service.config.settings import (
@@ -21,7 +21,7 @@ from agent.service.config.settings import (
     Settings,
     is_loopback,
 )
-from agent.units import SECOND
+from agent.targets.xen.counters.events import parse_events
 
 _Keys = Mapping[str, Callable[[object], Any]]
 

@@ -7,8 +7,8 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agent.errors import AgentError
-from agent.units import SECOND
+from agent.base.errors import AgentError
+from agent.base.units import SECOND
 
 DEFAULT_FILE = Path("/etc/unikprof/agent.toml")
 DEFAULT_DIRECTORY = Path("/var/lib/unikprof")

@@ -6,7 +6,7 @@ from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from agent import units
+from agent.base import units
 from agent.service.config.settings import Address
 
 _SIZE_PREFIXES = " kmgt"

@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
-from agent.recording import layout
-from agent.recording.layout import Label, Place
-from agent.units import SECOND
+from agent.base.units import SECOND
+from agent.recording import window_paths
+from agent.recording.window_paths import Label, Place
 
 # Pyroscope refuses a profile that is older, or that is further ahead of its clock.
 OLDEST = 3600 * SECOND
@@ -60,7 +60,7 @@ class Outbox:
         """Take over what an earlier daemon left."""
         for path in sorted(self.folder.glob("*+*+*")):
             hour, file, sent = path.name.split("+", 2)
-            if (label := layout.label_of(hour, file)) and sent.isdecimal():
+            if (label := window_paths.label_of(hour, file)) and sent.isdecimal():
                 place = Place(hour, file)
                 self._letters.setdefault(place, Letter(self.folder, place, label, int(sent)))
 
@@ -74,7 +74,7 @@ class Outbox:
         self.resume()
 
     def reserve(self, place: Place, window: Path) -> None:
-        label = layout.label_of(*place)
+        label = window_paths.label_of(*place)
         assert label
         letter = Letter(self.folder, place, label)
         self.folder.mkdir(mode=0o700, exist_ok=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from agent.errors import AgentError
+from agent.base.errors import AgentError
 from agent.formats import pprof
 from agent.profile.model import Profile, Samples
 from agent.profile.moments import Moment

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
+from agent.base.units import SECOND
 from agent.profile.figures import counted
 from agent.profile.load import load_profile
 from agent.service.config.settings import PushSettings
@@ -14,7 +15,6 @@ from agent.service.push.client import Answer, Client, Result
 from agent.service.push.outbox import FURTHEST_AHEAD, OLDEST, Letter, Outbox
 from agent.service.push.parts import Part, parts_of
 from agent.service.systemd.journal import Trouble
-from agent.units import SECOND
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from importlib import resources
 from pathlib import Path
 
 import agent
-from agent.errors import AgentError
-from agent.folders import make_exclusive
+from agent.base.errors import AgentError
+from agent.base.folders import make_exclusive
 from agent.service.config.reader import read_settings
 from agent.service.config.settings import DEFAULT_DIRECTORY, DEFAULT_FILE
 from agent.service.config.values import texts

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 
-from agent.text import printable
+from agent.base.text import printable
 
 # As in sd-daemon(3). The journal takes a line's priority from such a prefix.
 _PRIORITIES = {logging.ERROR: 3, logging.WARNING: 4}

@@ -4,7 +4,7 @@ import os
 import socket
 from contextlib import suppress
 
-from agent.text import printable
+from agent.base.text import printable
 
 _LONGEST_STATUS = 500
 _PATIENCE_SECONDS = 5

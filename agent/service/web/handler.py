@@ -11,12 +11,12 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import parse_qs
 
-from agent.errors import AgentError
+from agent.base.errors import AgentError
+from agent.base.text import printable
+from agent.base.units import SECOND
 from agent.service.pulls import NotProfiledError, Pulls
 from agent.service.web.access import Access
 from agent.service.web.metrics import CONTENT_TYPE, Metrics
-from agent.text import printable
-from agent.units import SECOND
 
 LONGEST_REQUEST = 8192
 LONGEST_SECONDS = 300

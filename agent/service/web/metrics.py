@@ -8,9 +8,9 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from agent import __version__
+from agent.base.units import SECOND
 from agent.service.figures import Figures
 from agent.service.guest import Storage
-from agent.units import SECOND
 from symbolize.unwind.end import End
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

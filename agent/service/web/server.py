@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from agent.errors import AgentError
+from agent.base.errors import AgentError
 from agent.service.config.settings import Address, Settings
 from agent.service.pulls import Pulls
 from agent.service.web.access import Access

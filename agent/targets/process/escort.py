@@ -9,7 +9,7 @@ is done only where it matters.
 import contextlib
 import os
 
-from agent.units import MILLISECOND, SECOND
+from agent.base.units import MILLISECOND, SECOND
 
 # Two stops at system calls within this many samples make the error worth a point or two.
 _SAMPLES_APART = 100

@@ -13,8 +13,8 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from agent.errors import AgentError
-from agent.importers.jitdump.reader import JitCode, JitDump
+from agent.base.errors import AgentError
+from agent.profile.importers.jitdump.reader import JitCode, JitDump
 from agent.recording.modules import MAX_TEXT
 from agent.targets.process.code import Placement
 from agent.targets.process.permission import read_status

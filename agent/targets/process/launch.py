@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from agent.errors import AgentError
+from agent.base.errors import AgentError
 from agent.targets.process.process import Process
 from symbolize.errors import ImageError
 from symbolize.image import open_image

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from agent.importers.jitdump import JIT_LABEL
+from agent.profile.importers.jitdump import JIT_LABEL
 from agent.recording.code import Function, ModuleInfo
 from agent.recording.modules import Module, module_at
 from agent.sampling.source import Sink

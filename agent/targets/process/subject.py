@@ -13,11 +13,12 @@ from pathlib import Path
 
 import psutil
 
-from agent.errors import AgentError
+from agent.base.errors import AgentError
 from agent.recording.facts import Batch, Header, Sample, Tally
 from agent.recording.modules import Module
 from agent.sampling.samplers import Sampling
 from agent.sampling.source import Sink, new_header
+from agent.sampling.target import Target
 from agent.targets.image_options import ImageOptions
 from agent.targets.process.code import Wire
 from agent.targets.process.generated import Generated
@@ -28,7 +29,6 @@ from agent.targets.process.permission import obstacle, read_status
 from agent.targets.process.process import EXITED, Process, thread_name
 from agent.targets.process.relay import Relay
 from agent.targets.process.target import ProcessTarget
-from agent.targets.target import Target
 
 _ROWS_A_FACT = 200
 _ELF_32 = b"\x7fELF\x01"

@@ -4,8 +4,8 @@ from agent.targets.process.landmarks cimport Landmarks
 from agent.targets.process.memory cimport ProcessMemory
 from agent.targets.process.threads cimport Roster, Thread
 from agent.targets.process.tracer cimport Tracer
-from agent.targets.target cimport Look, Target
-from hypercall.clock cimport Clock
+from agent.sampling.target cimport Look, Target
+from agent.base.clock cimport Clock
 
 @cython.final
 cdef class ProcessTarget(Target):

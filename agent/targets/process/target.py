@@ -15,21 +15,21 @@ from cython.cimports.libc.errno import EPERM, errno
 from cython.cimports.libc.string import memcpy, memset
 from cython.cimports.symbolize.unwind.rule import RIP, RSP
 
+from agent.base.clock import Clock
+from agent.base.units import MILLISECOND, SECOND
 from agent.sampling.records import Kind
+from agent.sampling.target import Target
 from agent.targets.process.escort import Escort
 from agent.targets.process.memory import ProcessMemory
 from agent.targets.process.naps import Bed, Nap
 from agent.targets.process.process import EXITED
 from agent.targets.process.threads import Roster, Thread
 from agent.targets.process.tracer import Tracer
-from agent.targets.target import Target
-from agent.units import MILLISECOND, SECOND
-from hypercall.clock import Clock
 from symbolize.unwind.end import End
 from symbolize.unwind.walker import MAX_DEPTH
 
 if TYPE_CHECKING:
-    from cython.cimports.agent.targets.target import Look
+    from cython.cimports.agent.sampling.target import Look
 
     from agent.targets.process.layout import Layout
     from agent.targets.process.naps import Stack

@@ -11,7 +11,7 @@ from cython.cimports.libc.stdlib import strtoll
 from cython.cimports.posix.stat import fstat, struct_stat
 from cython.cimports.posix.unistd import close, pread
 
-from agent.units import SECOND
+from agent.base.units import SECOND
 
 # Time of threads that came and went unseen waits for a young one, up to this many ticks' worth.
 _UNSEEN_TICKS = 12

@@ -1,7 +1,7 @@
 cimport cython
 
 from agent.targets.process.linux cimport user_regs_struct
-from hypercall.clock cimport Clock
+from agent.base.clock cimport Clock
 
 @cython.final
 cdef class Tracer:

@@ -27,8 +27,8 @@ from cython.cimports.posix.signal import sigaddset, sigemptyset, siginfo_t, sigs
 from cython.cimports.posix.time import timespec
 from cython.cimports.posix.wait import P_ALL, P_PID, WEXITED, WNOHANG, WNOWAIT, WSTOPPED, waitid
 
-from agent.units import SECOND
-from hypercall.clock import Clock
+from agent.base.clock import Clock
+from agent.base.units import SECOND
 
 _LONGEST_SPIN = cython.declare(cython.longlong, 40_000)
 _LONGEST_WATCH_INTERVAL = cython.declare(cython.int, 127)

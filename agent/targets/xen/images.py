@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from agent.errors import AgentError
+from agent.base.errors import AgentError
 from agent.targets.image_options import ImageOptions
-from agent.targets.xen import kernels
+from agent.targets.xen import toolstack
 from hypercall.domains import Domain
 from hypercall.guest_memory import open_memory
 from hypercall.xen import Xen
@@ -31,9 +31,9 @@ def choose_image(xen: Xen, domain: Domain, options: ImageOptions) -> Choice:
                     "that it was booted from, or leave out --elf"
                 )
             return Choice(image)
-        kernel = kernels.configured_kernel(xen, domain)
+        kernel = toolstack.configured_kernel(xen, domain)
         trouble = f"{kernel} was not found" if kernel else "The toolstack names no kernel file"
-        for path in kernels.candidates(kernel) if kernel else ():
+        for path in toolstack.candidates(kernel) if kernel else ():
             try:
                 image = open_image(path, options.debug_dirs)
                 difference = mismatch(image, memory.read)

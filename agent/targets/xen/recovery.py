@@ -1,8 +1,8 @@
 """Releases a domain that an agent left paused when both of its processes were killed."""
 
-from agent.sampling.claims import Claim, Outcome
+from agent.supervise.claims import Claim, Outcome
 from hypercall.domains import get_domain
-from hypercall.window import PauseWindow
+from hypercall.pause import PauseWindow
 from hypercall.witness import Verdict, judge
 from hypercall.xen import Xen
 

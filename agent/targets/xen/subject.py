@@ -3,17 +3,17 @@
 import errno
 from collections.abc import Callable
 
-from agent.errors import AgentError
+from agent.base.errors import AgentError
+from agent.base.units import MILLISECOND, SECOND
 from agent.recording.facts import Batch, Header
 from agent.recording.modules import Module
 from agent.sampling.samplers import Sampling
 from agent.sampling.source import Sink, new_header
+from agent.sampling.target import Target
 from agent.targets.image_options import ImageOptions
-from agent.targets.target import Target
 from agent.targets.xen.idling import idle_addresses
 from agent.targets.xen.images import choose_image
 from agent.targets.xen.target import DomainTarget
-from agent.units import MILLISECOND, SECOND
 from hypercall.domains import Domain, NoSuchDomainError, find_domain, get_domain
 from hypercall.xen import HypercallError, Xen
 from symbolize.image import Image

@@ -1,6 +1,6 @@
-from agent.targets.target cimport Look, Target
+from agent.sampling.target cimport Look, Target
 from hypercall.guest_memory cimport GuestMemory
-from hypercall.window cimport PauseWindow, Vcpu, control_register, read_registers
+from hypercall.pause cimport PauseWindow, Vcpu, control_register, read_registers
 from symbolize.unwind.memory cimport Memory
 from symbolize.unwind.walker cimport Walker
 

@@ -7,21 +7,22 @@ from typing import TYPE_CHECKING
 
 import cython
 
-from agent.sampling import claims
+from agent.base.units import SECOND
 from agent.sampling.records import Kind
-from agent.targets.target import Target
-from agent.units import SECOND
+from agent.sampling.target import Target
+from agent.supervise import claims
+from agent.targets.xen.host import clock_for
 from hypercall.domains import Domain, describe_end
 from hypercall.guest_memory import GuestMemory, open_memory
 from hypercall.layouts import DomainFlag
-from hypercall.window import PauseWindow
+from hypercall.pause import PauseWindow
 from hypercall.xen import Xen
 from symbolize.unwind.memory import Memory
 from symbolize.unwind.walker import Walker
 
 if TYPE_CHECKING:
-    from cython.cimports.agent.targets.target import Look
-    from cython.cimports.hypercall.window import Vcpu, control_register, read_registers
+    from cython.cimports.agent.sampling.target import Look
+    from cython.cimports.hypercall.pause import Vcpu, control_register, read_registers
 
 CLAIM_KIND = "pause"
 
@@ -58,7 +59,7 @@ class DomainTarget(Target):
         every_vcpu: bool = False,
     ) -> None:
         self._guest = open_memory(xen, domain)
-        super().__init__(xen.transport, _DomainMemory(self._guest), walker)
+        super().__init__(clock_for(xen), _DomainMemory(self._guest), walker)
         details = {"domain": domain.id, "uuid": domain.uuid}
         self._claim = claims.stake(CLAIM_KIND, details, lasting=not xen.transport.simulated)
         self._window = PauseWindow(xen, domain, self._claim.address)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from agent import units
+from agent.base import units
 from tests import guests
 from tests.cache import run_tool
 

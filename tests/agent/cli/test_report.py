@@ -12,13 +12,13 @@ import time
 import pytest
 from click.testing import CliRunner
 
+from agent.base.errors import AgentError
+from agent.base.units import SECOND
 from agent.cli.main import cli
-from agent.errors import AgentError
-from agent.units import SECOND
 from symbolize.image import open_image
 from symbolize.unwind.end import End
 from tests import guests
-from tests.agent.importers import traces
+from tests.agent.profile.importers import traces
 from tests.agent.recordings import STARTED, Stack, make_recording
 
 HOUR = 3600 * SECOND

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from agent.errors import AgentError
+from agent.base.errors import AgentError
 from agent.profile.comparison import compare
 from agent.profile.load import load_profile
 from agent.recording.facts import Sample

@@ -2,12 +2,12 @@ from pathlib import Path
 
 import pytest
 
+from agent.base.units import SECOND
 from agent.profile.archive import load_paths
 from agent.profile.moments import Moment
 from agent.profile.selection import Selection
 from agent.profile.shortlist import shortlist
-from agent.recording import layout
-from agent.units import SECOND
+from agent.recording import window_paths
 from tests.agent.recordings import STARTED, make_recording
 
 HOUR = 3600 * SECOND
@@ -21,7 +21,7 @@ def files(tmp_path_factory):
     for number, name in enumerate(NAMES):
         for hour in range(24):
             started = STARTED + hour * HOUR
-            path = directory.joinpath(*layout.place_of(name, number, started))
+            path = directory.joinpath(*window_paths.place_of(name, number, started))
             path.parent.mkdir(exist_ok=True)
             path.write_bytes(make_recording(["a"] * 9, name=name, id=number, started=started))
             files[str(path)] = name, hour

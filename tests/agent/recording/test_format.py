@@ -15,7 +15,7 @@ import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.errors import AgentError
+from agent.base.errors import AgentError
 from agent.profile import summary
 from agent.profile.load import load_profile
 from agent.recording import blocks, columns

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from agent.sampling.allowance import CpuAllowance
-from agent.sampling.worker import SLICE
+from agent.supervise.worker import SLICE
 
 
 def cpu_shares(cpus, demands):

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from typing import NamedTuple
 
-from agent.hosts import samplers_for
+from agent.base.units import SECOND
 from agent.profile.load import load_profile
 from agent.service.config.reader import read_settings
 from agent.service.daemon import Daemon
 from agent.service.web.metrics import Metrics
-from agent.units import SECOND
+from agent.targets.xen.host import samplers_for
 from hypercall.xen import Xen
 from sim.host import SimulatedHost
 from tests.agent.service.scraping import Scrape

@@ -8,8 +8,8 @@ import struct
 import subprocess
 import sys
 
-from agent.hosts import open_xen
 from agent.service.config.settings import DEFAULT_DIRECTORY
+from agent.targets.xen.host import open_xen
 from hypercall.domains import list_domains
 from tests.agent.service.waiting import wait_until
 

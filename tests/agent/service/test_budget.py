@@ -1,8 +1,8 @@
 import pytest
 
+from agent.base.units import MICROSECOND, SECOND
 from agent.recording.facts import Tally
 from agent.service.budget import Budget
-from agent.units import MICROSECOND, SECOND
 from tests import guests
 from tests.agent.rows import rows_of
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from agent.base.units import SECOND
 from agent.service.config.reader import read_settings
 from agent.service.config.settings import Address, ConfigError, Settings
-from agent.units import SECOND
 
 EXAMPLE = """\
 domains = ["mirage-*"]        # nothing is profiled unless it is named

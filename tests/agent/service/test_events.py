@@ -1,8 +1,8 @@
 import pytest
 
+from agent.base.units import SECOND
 from agent.service import events
 from agent.service.config.settings import ConfigError
-from agent.units import SECOND
 from sim.host import SimulatedHost
 from tests.agent.rows import rows_of
 

@@ -6,9 +6,9 @@ from itertools import pairwise
 import psutil
 import pytest
 
+from agent.base.units import MILLISECOND, SECOND
 from agent.profile.load import load_profile
 from agent.recording.survey import outline
-from agent.units import MILLISECOND, SECOND
 from hypercall.xentrace_records import Runstate
 from sim.toolstack import STAND_IN
 from tests import guests

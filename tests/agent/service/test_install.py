@@ -3,8 +3,8 @@ import subprocess
 import pytest
 from click.testing import CliRunner
 
+from agent.base.errors import AgentError
 from agent.cli.main import cli
-from agent.errors import AgentError
 from agent.service.config.reader import read_settings
 
 CONFIG, UNIT = "etc/unikprof/agent.toml", "etc/systemd/system/unikprof-agent.service"

@@ -9,12 +9,12 @@ from contextlib import contextmanager, nullcontext
 
 import pytest
 
-from agent.errors import AgentError
+from agent.base.errors import AgentError
+from agent.base.units import SECOND
 from agent.service.config.settings import PushSettings
 from agent.service.push import parts, pusher
 from agent.service.push.outbox import OLDEST
 from agent.service.store import Store
-from agent.units import SECOND
 from tests.agent.recordings import STARTED, Stack, make_header, make_profile, make_recording
 from tests.agent.rows import rows_of
 from tests.agent.service.harness import no_room

@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from agent.errors import AgentError
+from agent.base.errors import AgentError
 from agent.service.store import Store
 from tests.agent.service.harness import LISTEN
 

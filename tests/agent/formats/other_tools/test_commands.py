@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.agent.formats.other_tools.consumers import Perf, output_of, pprof_stacks
-from tests.agent.importers import traces
+from tests.agent.profile.importers import traces
 from tests.guests import GUESTS
 
 AGENT = (sys.executable, "-m", "agent")

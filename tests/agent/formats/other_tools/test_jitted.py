@@ -1,9 +1,9 @@
 import pytest
 
-from agent.errors import AgentError
-from agent.importers.jitdump import name_jitted
+from agent.base.errors import AgentError
+from agent.profile.importers.jitdump import name_jitted
 from tests.agent.formats.other_tools import examples as ex
-from tests.agent.importers import jitdumps as j
+from tests.agent.profile.importers import jitdumps as j
 from tests.agent.recordings import make_batch, make_recording, render
 from tests.agent.rows import rows_of
 

@@ -7,8 +7,8 @@ import threading
 
 import pytest
 
-from agent.importers import lwt_trace
-from tests.agent.importers import traces as t
+from agent.profile.importers import lwt_trace
+from tests.agent.profile.importers import traces as t
 from tests.cache import cached, run_tool
 
 # Only Perfetto's engine can say that it imports our JSON without an error. Neither Debian 12 and 13

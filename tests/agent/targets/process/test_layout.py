@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from agent.errors import AgentError
+from agent.base.errors import AgentError
 from agent.targets.image_options import ImageOptions
 from agent.targets.process import subject
 from agent.targets.process.code import Wire, close_files

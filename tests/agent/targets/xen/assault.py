@@ -20,9 +20,9 @@ import psutil
 import agent.cli.attach
 import agent.cli.recording_run
 from agent.cli.main import main
-from agent.hosts import open_xen
 from agent.recovery import recover
-from agent.sampling import claims
+from agent.supervise import claims
+from agent.targets.xen.host import open_xen
 from agent.targets.xen.target import DomainTarget
 from hypercall.domains import find_domain, get_domain
 from hypercall.layouts import Domctl

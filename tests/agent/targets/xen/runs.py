@@ -17,7 +17,7 @@ done; exit 1
 """
 _CPU_TIME = """
 import sys
-from agent.hosts import open_xen
+from agent.targets.xen.host import open_xen
 from hypercall.domains import get_domain
 print(get_domain(open_xen(), int(sys.argv[1])).cpu_time)
 """

@@ -12,7 +12,7 @@ from tests.agent.targets.xen import runs
 # That is why the look is a bare hypercall: asking xenstore for the name would give up the CPU.
 _KILL_BOTH_IN_A_PAUSE = """
 import os, random, sys, time
-from agent.hosts import open_xen
+from agent.targets.xen.host import open_xen
 from hypercall.layouts import DOMAIN_INFO, DomainFlag, Domctl
 import psutil
 xen, parent = open_xen(), psutil.Process(int(sys.argv[1]))

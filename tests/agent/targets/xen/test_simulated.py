@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from agent.base.units import MILLISECOND, SECOND
 from agent.recording.facts import Tally
 from agent.sampling.sampler import CONTENDED_RATE
 from agent.sampling.samplers import InlineSamplers
@@ -13,7 +14,6 @@ from agent.sampling.source import TimerSource
 from agent.targets.image_options import ImageOptions
 from agent.targets.xen.idling import idle_addresses
 from agent.targets.xen.subject import DomainSubject, wait_for_domain
-from agent.units import MILLISECOND, SECOND
 from hypercall.domains import find_domain
 from hypercall.guest_memory import open_memory
 from hypercall.xen import Xen

@@ -1,0 +1,1 @@
+"""What every other part uses: the clock, units, text, files and errors."""

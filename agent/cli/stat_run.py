@@ -1,0 +1,83 @@
+"""One run of `stat`, from finding the domains to the last table."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+
+import click
+
+from agent.base.errors import AgentError
+from agent.cli.interrupts import Interrupts
+from agent.cli.messages import say, say_ending, warn
+from agent.cli.stat_table import Table
+from agent.recovery import recover
+from agent.supervise.worker import SLICE
+from agent.targets.xen.counters.counting import start_counting
+from agent.targets.xen.counters.events import Event
+from agent.targets.xen.counters.plan import make_plan
+from agent.targets.xen.counters.report import Report
+from agent.targets.xen.host import Simulation, open_xen
+from hypercall.domains import Domain, find_domain, list_domains
+from hypercall.xen import Xen
+
+
+def count(
+    simulation: Simulation | None,
+    wanted: Sequence[str],
+    events: Sequence[Event],
+    duration: int | None,
+    interval: int | None,
+    as_json: bool,
+) -> None:
+    xen = open_xen(simulation)
+    with closing(xen.transport), Interrupts() as stopping:
+        for outcome in () if simulation else recover(xen):
+            (say if outcome.settled else warn)(outcome.message)
+        domains = choose_domains(xen, wanted)
+        plan = make_plan(xen, domains, events, duration)
+        with closing(start_counting(xen, plan)) as counting:
+            if not duration and not interval and sys.stderr.isatty():
+                say("Counting. Ctrl-C stops and shows the figures.")
+            reports = _announced(
+                counting.follow(interval or SLICE, stopping, not duration), domains
+            )
+            table = None
+            for report in reports if interval else joined(reports):
+                table = table or Table(domains, events, report.start)
+                if as_json:
+                    click.echo(json.dumps(table.document(report)))
+                else:
+                    click.echo("\n".join(table.lines(report, bool(interval))))
+
+
+def choose_domains(xen: Xen, wanted: Sequence[str]) -> list[Domain]:
+    found = [find_domain(xen, name) for name in wanted]
+    found = found or [domain for domain in list_domains(xen) if domain.id and not domain.ended]
+    if not found:
+        raise AgentError("no guest is running, so there is nothing to count")
+    return list({domain.id: domain for domain in found}.values())
+
+
+def joined(reports: Iterable[Report]) -> Iterator[Report]:
+    """All of them as one, without their samples, so that a long run takes no more memory."""
+    whole = None
+    for report in reports:
+        report.overflows.clear()
+        whole = whole.extended(report) if whole else report
+    if whole:
+        yield whole
+
+
+def _announced(reports: Iterable[Report], domains: Sequence[Domain]) -> Iterator[Report]:
+    """Tell of each caveat and each ending once, when it comes."""
+    names = {domain.id: domain.name for domain in domains}
+    told: set[str] = set()
+    for report in reports:
+        for note in report.notes:
+            if note not in told:
+                told.add(note)
+                warn(note)
+        for domain_id in report.endings.keys() & names.keys():
+            say_ending(names.pop(domain_id), report.endings[domain_id])
+        yield report

@@ -1,0 +1,140 @@
+"""Shows a report as `stat` does: a table in the manner of `perf stat`, or JSON."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from agent.base.text import printable
+from agent.base.units import MILLISECOND, SECOND
+from agent.targets.xen.counters import report as names
+from agent.targets.xen.counters.events import CYCLES, INSTRUCTIONS, Event
+from agent.targets.xen.counters.report import SIMULATED, Figure, Label, Report
+from hypercall.domains import Domain
+
+_FEWEST_SAMPLES = 30
+_MOST_MIXED = 0.05
+_REMARKS = {
+    names.WAITING: "for a CPU",
+    names.PAUSED: "or offline",
+    names.UNKNOWN: "as trace records were lost",
+    names.MIXED: "on a CPU that others used too",
+    names.CPU_TIME: "running, as Xen itself counts it",
+    names.PAUSES: "by a profiler or the toolstack, or to be moved",
+    names.LOST_SAMPLES: "so the events are too low; raise --period",
+}
+
+Figures = Mapping[str, tuple[int, Label]]
+
+
+def instructions_per_cycle(figures: Figures, events: Sequence[Event]) -> tuple[float, Label] | None:
+    """None where the ratio would be noise, or would be that of whoever shared the CPU."""
+    if not figures.get(CYCLES, (0,))[0] or INSTRUCTIONS not in figures:
+        return None
+    cycles, label = figures[CYCLES]
+    if label is Label.SAMPLED:
+        samples = [
+            figures[e.name][0] // e.period for e in events if e.name in (CYCLES, INSTRUCTIONS)
+        ]
+        if min(samples) < _FEWEST_SAMPLES:
+            return None
+    if (
+        label is Label.ESTIMATED
+        and figures[names.MIXED][0] > _MOST_MIXED * figures[names.RUNNING][0]
+    ):
+        return None
+    return figures[INSTRUCTIONS][0] / cycles, label
+
+
+def by_subject(report: Report) -> dict[tuple[int | None, int], dict[str, tuple[int, Label]]]:
+    """The figures of each domain and vCPU, and then of each physical CPU."""
+    groups: dict[tuple[int | None, int], dict[str, tuple[int, Label]]] = {}
+    for figure, value in sorted(report.figures.items(), key=lambda item: _place(item[0])):
+        groups.setdefault(figure[:2], {})[figure.name] = value, figure.label
+    return groups
+
+
+def _place(figure: Figure) -> tuple[bool, int, int, bool]:
+    is_event = figure.label is not Label.MEASURED or figure.name == names.LOST_SAMPLES
+    return figure.domain is None, figure.domain or 0, figure.number, is_event
+
+
+class Table:
+    def __init__(self, domains: Sequence[Domain], events: Sequence[Event], origin: int) -> None:
+        self._names = {domain.id: domain.name for domain in domains}
+        self._events = events
+        self._origin = origin
+
+    def lines(self, report: Report, interval: bool) -> Iterator[str]:
+        mark = f" ({SIMULATED})" * report.simulated
+        for (domain, number), figures in by_subject(report).items():
+            subject = Figure(domain, number, "").subject
+            if domain is not None:
+                subject = f"'{printable(self._names[domain])}' (domain {domain}), {subject}"
+            yield f"\n Counters for {subject}{mark}:\n"
+            for name, (value, label) in figures.items():
+                if value or name not in names.EXCEPTIONAL:
+                    amount = (
+                        f"{value / MILLISECOND:,.2f} ms" if name in names.TIMES else f"{value:,}   "
+                    )
+                    remark = self._remark(name, value, label, report)
+                    yield _line(amount, name, f"{label:<9}{mark}", remark)
+            if ratio := instructions_per_cycle(figures, self._events):
+                yield _line(
+                    f"{ratio[0]:.2f}   ", "IPC", f"{ratio[1]:<9}{mark}", "instructions per cycle"
+                )
+        elapsed = f"\n{(report.end - report.start) / SECOND:18.3f} s  elapsed{mark}"
+        yield elapsed + f", up to {(report.end - self._origin) / SECOND:.3f} s" * interval
+        if report.gap:
+            yield f"{report.gap / SECOND:18.3f} s  of that was lost to restarts"
+
+    def document(self, report: Report) -> dict[str, Any]:
+        """Times are in nanoseconds."""
+        vcpus, cpus = [], []
+        for (domain, number), figures in by_subject(report).items():
+            entries = {
+                name: _entry(value, "ns" * (name in names.TIMES), label, report)
+                for name, (value, label) in figures.items()
+            }
+            if ratio := instructions_per_cycle(figures, self._events):
+                entries["ipc"] = _entry(round(ratio[0], 4), "", ratio[1], report)
+            if domain is None:
+                cpus.append({"cpu": number, "figures": entries})
+            else:
+                name = self._names[domain]
+                vcpus.append({"domain": name, "id": domain, "vcpu": number, "figures": entries})
+        return {
+            "simulated": report.simulated,
+            "start": report.start - self._origin,
+            "elapsed": report.end - report.start,
+            "gap": report.gap,
+            "vcpus": vcpus,
+            "cpus": cpus,
+            "notes": report.notes,
+        }
+
+    def _remark(self, name: str, value: int, label: Label, report: Report) -> str:
+        elapsed = max(report.end - report.start, 1)
+        if name in names.TIMES:
+            figure = f"{value / elapsed:6.1%}"
+        elif label is Label.SAMPLED:
+            period = next(event.period for event in self._events if event.name == name)
+            figure = f"{value // period:,} samples of {period:,}"
+        else:
+            figure = _per_second(value * SECOND / elapsed)
+        return f"{figure} {_REMARKS.get(name, '')}".rstrip()
+
+
+def _per_second(rate: float) -> str:
+    for size, prefix in ((1e9, "G"), (1e6, "M"), (1e3, "K")):
+        if rate >= size:
+            return f"{rate / size:.2f} {prefix}/s"
+    return f"{rate:.1f} /s"
+
+
+def _line(amount: str, name: str, label: str, remark: str) -> str:
+    return f"{amount:>21} {name:<17} {label}  # {remark}"
+
+
+def _entry(value: float, unit: str, label: Label, report: Report) -> dict[str, Any]:
+    """A simulated figure is never labelled as a real one. `method` says which it imitates."""
+    shown = SIMULATED if report.simulated else label.value
+    return {"value": value, "unit": unit, "label": shown, "method": label.value}

@@ -1,0 +1,24 @@
+from agent.base.clock cimport Clock
+from symbolize.unwind.memory cimport Memory
+from symbolize.unwind.walker cimport Walker
+
+cdef struct Look:
+    unsigned int thread
+    int state
+    bint wanted
+    long long cpu_time
+
+cdef class Target:
+    cdef readonly Clock clock
+    cdef readonly bint contended
+    cdef Memory memory
+    cdef Walker walker
+    cdef Look* looks
+    cdef int _capacity
+
+    cdef void reserve(self, int count) except *
+    cdef int survey(self) except -2
+    cdef bint hold(self) except -1
+    cdef bint registers(self, int index, unsigned long long* registers) noexcept
+    cdef int walk(self, int index, unsigned long long* frames, unsigned char* end) noexcept
+    cdef bint release(self) except -1

@@ -1,0 +1,111 @@
+# cython: language_level=3
+"""What the sampler knows of the thing that it samples."""
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+import cython
+from cython.cimports.libc.stdlib import free, realloc
+
+from agent.base.clock import Clock
+from symbolize.unwind.memory import Memory
+from symbolize.unwind.walker import MAX_DEPTH, Walker
+
+if TYPE_CHECKING:
+    from cython.cimports.agent.sampling.target import Look
+
+_MAX_DEPTH = cython.declare(cython.int, MAX_DEPTH)
+
+
+class Target:
+    """Something with threads that can be held still: a domain's vCPUs, or a process.
+
+    A tick calls `survey`. If a look is wanted it goes on to `hold`, `walk` for each wanted
+    look, and `release`. Those and `begin`, `tidy`, `rest` and `end` run in the sampler's process;
+    `rescue` and `close` run in the guardian's.
+    """
+
+    def __init__(self, clock: Clock, memory: Memory, walker: Walker) -> None:
+        self.clock = clock
+        # Whether it competes for a CPU, which each hold would then give away.
+        self.contended = False
+        self.memory = memory
+        self.walker = walker
+        self.looks = cython.NULL
+        self._capacity = 0
+
+    def __dealloc__(self) -> None:
+        free(self.looks)
+
+    def reserve(self, count: cython.int) -> None:
+        """Make room for this many looks."""
+        if count > self._capacity:
+            grown = realloc(self.looks, count * cython.sizeof(Look))
+            if grown == cython.NULL:
+                raise MemoryError
+            self.looks = cython.cast(cython.pointer[Look], grown)
+            self._capacity = count
+
+    def survey(self) -> cython.int:
+        """Fill `looks` without disturbing the target. Returns how many, or -1 if it has ended.
+
+        A look's state is a `records.Kind`: ON_CPU, WAITING or IDLE.
+        """
+        raise NotImplementedError
+
+    def hold(self) -> cython.bint:
+        """Stop the wanted threads. If True, `release` follows whatever happens."""
+        raise NotImplementedError
+
+    def registers(self, index: cython.int, registers: cython.p_ulonglong) -> cython.bint:
+        """Read a look's registers and point `memory` at its address space.
+
+        False if there is no stack to take; the look's state may be corrected then.
+        """
+        return False
+
+    def walk(
+        self, index: cython.int, frames: cython.p_ulonglong, end: cython.p_uchar
+    ) -> cython.int:
+        """Write a look's stack, and why it ends. Returns its depth, or 0 if there is none."""
+        registers = cython.declare(cython.ulonglong[17])
+        if not self.registers(index, registers):
+            return 0
+        depth: cython.int = self.walker.walk_into(self.memory, registers, frames, _MAX_DEPTH)
+        end[0] = self.walker.end
+        return depth
+
+    def release(self) -> cython.bint:
+        """Let the target go on. False if it turns out to have run while it was read."""
+        raise NotImplementedError
+
+    def ending(self) -> str:
+        """What happened to a target that has ended, such as `crashed`."""
+        raise NotImplementedError
+
+    def idle_addresses(self) -> Collection[int]:
+        """Where a thread stands that has halted, or has woken and not yet run."""
+        return ()
+
+    def descriptors(self) -> Collection[int]:
+        """The open files that the sampler's process needs, besides devices."""
+        return ()
+
+    def begin(self) -> None:
+        """A new sampler starts."""
+
+    def tidy(self) -> None:
+        """Housekeeping, ten times a second and never during a hold."""
+
+    def rest(self) -> None:
+        """No tick will come for a while: let go of whatever ties the target down."""
+
+    def end(self) -> None:
+        """The sampler is about to exit."""
+        self.rest()
+
+    def rescue(self) -> None:
+        """The sampler has been reaped: undo whatever it held. Harmless to repeat."""
+
+    def close(self) -> None:
+        """No sampler will run again."""

@@ -1,0 +1,1 @@
+"""Runs work that must be undone if its process dies."""

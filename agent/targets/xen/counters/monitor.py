@@ -1,0 +1,232 @@
+"""Polls every source of figures about some domains, and joins what they give into reports."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from agent.base.units import MILLISECOND
+from agent.supervise.claims import Claim
+from agent.supervise.worker import SLICE
+from agent.targets.xen.counters import report as names
+from agent.targets.xen.counters import vpmu
+from agent.targets.xen.counters.ledger import READING, Ledger, Usage
+from agent.targets.xen.counters.overflows import OverflowSampler
+from agent.targets.xen.counters.perf import CpuCounters
+from agent.targets.xen.counters.plan import Plan
+from agent.targets.xen.counters.report import Figure, Label, Report
+from agent.targets.xen.counters.tracing import IN_USE, Trace, TraceUnavailableError
+from hypercall.domains import Domain, get_domain
+from hypercall.xen import HypercallError, Xen
+from hypercall.xentrace_records import Record, Runstate, vcpu_key
+
+_PERF_COUNTER_WIDTH = 64
+_POLL_INTERVAL = 25 * MILLISECOND
+
+
+class Claims(NamedTuple):
+    xentrace: Claim | None
+    """None if another agent has it."""
+    xenoprof: Claim | None
+
+
+class Monitor:
+    """Counts from its creation until `close`. It never pauses a guest."""
+
+    def __init__(self, xen: Xen, plan: Plan, claims: Claims) -> None:
+        self._xen = xen
+        self._claims = claims
+        self._plan = plan
+        self.live = {domain.id: domain for domain in plan.domains}
+        self._report = Report(0, 0, simulated=xen.transport.simulated)
+        self._cpu_times: dict[tuple[int, int], int] = {}
+        self._counters: dict[int, CpuCounters] = {}
+        self._readings: dict[int, tuple[int, ...]] = {}
+        self._books: tuple[Trace, Ledger] | None = None
+        self._sampler: OverflowSampler | None = None
+        with ExitStack() as stack:
+            self._start(stack)
+            self._stack = stack.pop_all()
+        self.started = self._report.start
+
+    def run_slice(self, stop_at: int) -> bool:
+        """Wait for the next multiple of `SLICE` since the start. False if the work is over."""
+        clock = self._xen.transport
+        now = clock.now()
+        end = min(now + SLICE - (now - self.started) % SLICE, stop_at)
+        while self.live and now < end:
+            clock.sleep_until(min(now + _POLL_INTERVAL, end))
+            self._poll()
+            now = clock.now()
+        return bool(self.live) and now < stop_at
+
+    def _poll(self) -> None:
+        """Empty Xen's rings of samples, which fill sooner than anything else."""
+        if self._sampler:
+            self._sampler.poll(self._report)
+
+    def take(self) -> Report:
+        """Everything since the call before."""
+        self._collect()
+        if self._drop_ended() and self._sampler:
+            self._restart_sampler(self._sampler)
+        return self._cut()
+
+    def close(self) -> Report:
+        """Put Xen back as it was, and return the last report."""
+        with self._stack:
+            if self._sampler:
+                self._sampler.stop()
+            self._collect()
+            self._drop_ended()
+            return self._cut()
+
+    def _start(self, stack: ExitStack) -> None:
+        plan = self._plan
+        self._drop_ended()
+        for cpu, dom0_vcpu in plan.vpmu_readers.items():
+            self._counters[cpu] = vpmu.open_counters(dom0_vcpu, plan.events)
+            stack.callback(self._counters[cpu].close)
+        try:
+            self._books = self._open_books(stack)
+        except TraceUnavailableError as reason:
+            missing = "waiting, blocking and switches" + (
+                " and per-vCPU events" * bool(self._counters)
+            )
+            self._report.notes.append(
+                f"Running time is Xen's cpu_time, and there are no figures for {missing}: {reason}"
+            )
+        if self._claims.xenoprof:
+            self._sampler = OverflowSampler(self._xen, self._claims.xenoprof, plan.events)
+            stack.callback(self._sampler.close)
+            self._sampler.start(self.live)
+        # The first look only sets the point from which everything counts.
+        self._collect()
+        self._report = replace(
+            self._report, start=self._report.end, figures=Counter(), overflows=[]
+        )
+
+    def _open_books(self, stack: ExitStack) -> tuple[Trace, Ledger]:
+        if self._claims.xentrace is None:
+            raise TraceUnavailableError(IN_USE)
+        trace = Trace(self._xen, self._claims.xentrace)
+        with ExitStack() as attempt:
+            attempt.callback(trace.close)
+            trace.start()
+            # Any change after this look at the vCPUs is in a record, and overrides it.
+            infos = self._vcpu_infos()
+            records, complete_until = trace.first_records()
+            stack.push(attempt.pop_all())
+        events = len(self._plan.events) if self._counters else 0
+        start = min(record[0] for record in records)
+        ledger = Ledger(self._xen.physinfo().max_cpu_id + 1, start, events, _PERF_COUNTER_WIDTH)
+        self._tell_states(ledger, infos)
+        ledger.add(records)
+        ledger.settle(complete_until)
+        ledger.take()
+        return trace, ledger
+
+    def _collect(self) -> None:
+        readings = {cpu: counters.read() for cpu, counters in self._counters.items()}
+        if self._books:
+            trace, ledger = self._books
+            records, until = trace.read()
+            self._report.end = trace.read_at
+            infos = self._vcpu_infos()
+            stamped: list[Record] = [(until, cpu, READING, each) for cpu, each in readings.items()]
+            ledger.add(records + stamped)
+            ledger.settle(until)
+            self._add_usages(trace, ledger.take())
+            ledger.forget_all_but({vcpu_key(*vcpu) for vcpu in infos})
+            self._tell_states(ledger, infos)
+        else:
+            self._report.end = self._xen.transport.now()
+            infos = self._vcpu_infos()
+        self._add_cpu_times(infos)
+        self._poll()
+        self._add_physical_counts(readings)
+
+    def _cut(self) -> Report:
+        report = self._report
+        self._report = Report(report.end, report.end, simulated=report.simulated)
+        return report
+
+    def _vcpu_infos(self) -> dict[tuple[int, int], Any]:
+        infos = {}
+        for domain in self.live.values():
+            # A domain may go at any moment, which `_drop_ended` then finds.
+            with suppress(HypercallError):
+                for vcpu in range(domain.vcpus):
+                    infos[domain.id, vcpu] = self._xen.vcpu_info(domain.id, vcpu)
+        return infos
+
+    def _tell_states(self, ledger: Ledger, infos: Mapping[tuple[int, int], Any]) -> None:
+        for (domain_id, vcpu), info in infos.items():
+            ledger.assume(vcpu_key(domain_id, vcpu), _state(self.live[domain_id], info), info.cpu)
+
+    def _add_usages(self, trace: Trace, usages: Mapping[int, Usage]) -> None:
+        figures = self._report.figures
+        for domain in self.live.values():
+            for vcpu in range(domain.vcpus):
+                if usage := usages.get(vcpu_key(domain.id, vcpu)):
+                    for name, label, value in self._figures_of(trace, usage):
+                        figures[Figure(domain.id, vcpu, name, label)] += value
+
+    def _figures_of(self, trace: Trace, usage: Usage) -> Iterator[tuple[str, Label, int]]:
+        times = (names.RUNNING, names.WAITING, names.BLOCKED, names.PAUSED, names.UNKNOWN)
+        for name, cycles in zip(times, usage[:5], strict=True):
+            yield name, Label.MEASURED, trace.nanoseconds(cycles)
+        yield "context-switches", Label.MEASURED, usage.switches
+        yield names.PAUSES, Label.MEASURED, usage.pauses
+        yield "migrations", Label.MEASURED, usage.migrations
+        yield names.TSC_CYCLES, Label.MEASURED, usage.running
+        if usage.events:
+            yield names.MIXED, Label.MEASURED, trace.nanoseconds(usage.mixed)
+            for event, count in zip(self._plan.events, usage.events, strict=True):
+                yield event.name, Label.ESTIMATED, count
+
+    def _add_cpu_times(self, infos: Mapping[tuple[int, int], Any]) -> None:
+        name = names.CPU_TIME if self._books else names.RUNNING
+        for (domain_id, vcpu), info in infos.items():
+            before = self._cpu_times.get((domain_id, vcpu), info.cpu_time)
+            # Xen's figure steps back a little after it was read just as the vCPU was descheduled.
+            self._cpu_times[domain_id, vcpu] = now = max(info.cpu_time, before)
+            self._report.figures[Figure(domain_id, vcpu, name)] += now - before
+
+    def _add_physical_counts(self, readings: dict[int, tuple[int, ...]]) -> None:
+        for cpu, before in self._readings.items():
+            for event, old, new in zip(self._plan.events, before, readings[cpu], strict=True):
+                self._report.figures[Figure(None, cpu, event.name)] += new - old
+        self._readings = readings
+
+    def _drop_ended(self) -> bool:
+        """Bring the live domains up to date. Says whether any has ended."""
+        known, self.live = self.live, {}
+        for domain in known.values():
+            now = get_domain(self._xen, domain.id)
+            if now is None or now.uuid != domain.uuid:
+                self._report.endings[domain.id] = "destroyed"
+            elif now.ended:
+                self._report.endings[domain.id] = now.state
+            else:
+                self.live[domain.id] = now
+        return len(self.live) < len(known)
+
+    def _restart_sampler(self, sampler: OverflowSampler) -> None:
+        """xenoprof keeps a dead domain as a zombie, and lets go only of all domains at once."""
+        stopped = self._xen.transport.now()
+        sampler.stop()
+        self._poll()
+        sampler.close()
+        if self.live:
+            sampler.start(self.live)
+            self._report.gap += self._xen.transport.now() - stopped
+
+
+def _state(domain: Domain, info: Any) -> Runstate:
+    if info.running:
+        return Runstate.RUNNING
+    if info.blocked:
+        return Runstate.BLOCKED
+    return Runstate.RUNNABLE if info.online and not domain.paused else Runstate.OFFLINE

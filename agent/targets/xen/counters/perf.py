@@ -1,0 +1,54 @@
+"""Reads counters of dom0's CPUs with perf_event_open."""
+
+import ctypes
+import os
+import struct
+from collections.abc import Sequence
+
+from agent.base.errors import AgentError
+
+_SYS_PERF_EVENT_OPEN = 298
+_ANY_PROCESS, _NO_GROUP, _CLOSE_ON_EXEC = -1, -1, 8
+# A pinned event is never multiplexed: it counts all the time, or fails.
+# `exclude_guest` stays clear, since on AMD it would leave out exactly what we are after.
+_PINNED = 1 << 2
+# The first version of struct perf_event_attr: type, size, config, three unused fields, flags.
+_ATTRIBUTES = struct.Struct("<IIQ24xQ16x")
+
+
+class CpuCounters:
+    """Counts events on one of Linux's CPUs. `selectors` are perf's types and configs."""
+
+    def __init__(self, cpu: int, selectors: Sequence[tuple[int, int]]) -> None:
+        self._descriptors: list[int] = []
+        try:
+            for kind, config in selectors:
+                self._descriptors.append(_open(cpu, kind, config))
+        except OSError:
+            self.close()
+            raise
+
+    def read(self) -> tuple[int, ...]:
+        values = [os.read(descriptor, 8) for descriptor in self._descriptors]
+        if not all(values):
+            raise AgentError(
+                "the CPU has too few free counters for these events. Ask for fewer, stop any perf, "
+                "or free one with `sysctl kernel.nmi_watchdog=0`"
+            )
+        return tuple(int.from_bytes(value, "little") for value in values)
+
+    def close(self) -> None:
+        while self._descriptors:
+            os.close(self._descriptors.pop())
+
+
+def _open(cpu: int, kind: int, config: int) -> int:
+    attributes = ctypes.create_string_buffer(
+        _ATTRIBUTES.pack(kind, _ATTRIBUTES.size, config, _PINNED)
+    )
+    numbers = map(ctypes.c_long, (_ANY_PROCESS, cpu, _NO_GROUP, _CLOSE_ON_EXEC))
+    syscall = ctypes.CDLL(None, use_errno=True).syscall
+    descriptor: int = syscall(ctypes.c_long(_SYS_PERF_EVENT_OPEN), attributes, *numbers)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor

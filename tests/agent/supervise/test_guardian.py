@@ -1,0 +1,133 @@
+"""The guardian with a worker that holds nothing real. tests/agent/targets/xen has it on Xen."""
+
+import os
+import signal
+import time
+
+import psutil
+import pytest
+
+from agent.base.errors import AgentError
+from agent.supervise import claims
+from agent.supervise.guardian import Guardian
+from agent.supervise.worker import Worker
+
+
+class Reporter(Worker):
+    """Each slice is its process id and its order."""
+
+    def __init__(self):
+        self.rescues = 0
+
+    def work(self, order):
+        time.sleep(0.005)
+        return f"{os.getpid()} {order}".encode()
+
+    def end(self):
+        return b"0 0"
+
+    def rescue(self):
+        self.rescues += 1
+
+
+def hear(guardian, wanted=lambda pid, order: True):
+    deadline = time.monotonic() + 30
+    while time.monotonic() < deadline:
+        for words in filter(None, guardian.take()):
+            if wanted(*(said := tuple(map(int, words.split())))):
+                return said
+        time.sleep(0.005)
+    raise TimeoutError
+
+
+def test_orders_reach_the_child_and_its_last_words_come_back():
+    guardian = Guardian(Reporter(), 1)
+    child, _ = hear(guardian)
+    assert os.getpgid(child) == child
+    guardian.order = 2
+    assert hear(guardian, lambda _, order: order == 2) == (child, 2)
+    guardian.stop()
+    assert guardian.take()[-1] == b"0 0"
+    assert guardian.drained
+    assert not psutil.pid_exists(child)
+
+
+def test_a_killed_child_is_rescued_and_replaced():
+    guardian = Guardian(worker := Reporter(), 1)
+    child, _ = hear(guardian)
+    os.kill(child, signal.SIGKILL)
+    hear(guardian, lambda pid, _: pid != child)
+    assert (worker.rescues, guardian.restarts) == (1, 1)
+    guardian.stop()
+
+
+def test_a_stalled_child_is_dead_before_the_rescue():
+    class Stalls(Reporter):
+        def work(self, order):
+            time.sleep(60 if order == 2 else 0)
+            return super().work(order)
+
+        def rescue(self):
+            alive_at_rescue.append(psutil.pid_exists(child))
+            guardian.order = 3
+
+    alive_at_rescue = []
+    guardian = Guardian(Stalls(), 1)
+    child, _ = hear(guardian)
+    guardian.order = 2
+    hear(guardian, lambda _, order: order == 3)
+    guardian.stop()
+    assert alive_at_rescue == [False, False]
+
+
+def test_a_childs_error_is_raised_in_the_parent():
+    class Fails(Reporter):
+        def begin(self, order):
+            raise AgentError("no such luck")
+
+    guardian = Guardian(worker := Fails(), 1)
+    with pytest.raises(AgentError, match="no such luck"):
+        hear(guardian)
+    assert worker.rescues == 1
+
+
+def test_a_child_that_always_dies_is_given_up():
+    class Dies(Reporter):
+        def begin(self, order):
+            os._exit(1)
+
+    with pytest.raises(AgentError, match="keeps dying"):
+        hear(Guardian(Dies(), 1))
+
+
+def test_the_child_keeps_none_of_our_files_open():
+    reading, writing = os.pipe()
+    guardian = Guardian(Reporter(), 1)
+    hear(guardian)
+    os.close(writing)
+    os.set_blocking(reading, False)
+    assert os.read(reading, 1) == b""
+    os.close(reading)
+    guardian.stop()
+
+
+def test_only_a_claim_without_a_live_owner_is_abandoned(tmp_path, monkeypatch):
+    monkeypatch.setattr(claims, "DIRECTORY", tmp_path)
+    claim = claims.stake("pause", {"domain": 7})
+    claim.scratch[0] = 42
+    assert list(claims.abandoned()) == []
+    claim.close()
+    [found] = claims.abandoned()
+    assert (found.details["domain"], found.scratch[0]) == (7, 42)
+    assert list(claims.abandoned()) == []
+    found.drop()
+    assert claims.count() == 0
+
+
+def test_a_claim_from_another_boot_is_dropped(tmp_path, monkeypatch):
+    monkeypatch.setattr(claims, "DIRECTORY", tmp_path)
+    claims.stake("pause", {}).close()
+    (tmp_path / "boot").write_text("another")
+    monkeypatch.setattr(claims, "_BOOT_ID", tmp_path / "boot")
+    assert list(claims.abandoned()) == []
+    assert claims.count() == 0

@@ -1,0 +1,168 @@
+"""The counters on real Xen. Its CPU has no PMU, so overflows are injected NMIs."""
+
+import json
+import signal
+import time
+from collections import Counter
+
+import pytest
+
+from agent.profile.load import load_profile
+from hypercall.xen import Xen
+from hypercall.xentrace import TraceOp, trace_op
+from sim.host import SimulatedHost
+from tests.agent.rows import rows_of
+from tests.agent.targets.xen.counters.in_dom0 import conversation
+
+CLEAN = {"tracing": False, "xenoprof": False, "zombies": 0, "claims": 0}
+STAT = ("unikprof-agent", "stat", "--json")
+
+
+def in_dom0(lab, *functions):
+    command = ("python3", "-m", "tests.agent.targets.xen.counters.in_dom0", *functions)
+    return json.loads(lab.run(*command, cwd="/opt/lab").stdout)
+
+
+def state(lab):
+    return in_dom0(lab, "state")["state"]
+
+
+def start_stat(lab, *arguments):
+    process = lab.start(*STAT, "--interval", "200ms", *arguments)
+    process.wait_for_output("vcpus")
+    return process
+
+
+def totals(output):
+    """Each domain's figures, over all intervals."""
+    sums = {}
+    for line in output.splitlines():
+        for vcpu in json.loads(line)["vcpus"]:
+            figures = {name: figure["value"] for name, figure in vcpu["figures"].items()}
+            sums.setdefault(vcpu["domain"], Counter()).update(figures)
+    return sums
+
+
+def stop(process):
+    process.send_signal(signal.SIGINT)
+    return process.finish()
+
+
+def child_of(lab, process):
+    return int(lab.shell(f"cat /proc/{process.pid}/task/*/children").stdout)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def test_run_time_agrees_with_xen_on_a_shared_cpu_and_across_moves(lab):
+    names = ("first", "second", "mover")
+    *_, mover = [lab.create_guest("c-split", name=name, cpus="0") for name in names]
+    stat = start_stat(lab)
+    for cpu in "1010":
+        mover.pin(cpu)
+        time.sleep(1.5)
+    figures = totals(stop(stat).stdout)
+    for name in names:
+        assert figures[name]["running"] == pytest.approx(figures[name]["cpu-time"], rel=0.02)
+        assert figures[name]["waiting"] > 1e9
+        assert figures[name]["context-switches"] > 20
+    assert [figures[name]["migrations"] for name in names] == [0, 0, 4]
+
+
+def test_xen_answers_as_the_simulator_does_and_perf_counts(lab):
+    lab.create_guest("c-idle", cpus="1")
+    lab.run(*STAT, "--duration", "100ms")
+    real = in_dom0(lab, "conversation", "software_events", "first_xen_function", "state")
+    host = SimulatedHost(version=tuple(map(int, lab.version.split("."))))
+    host.xl.create("guest", cpus=frozenset({1}))
+    trace_op(Xen(host), TraceOp.SET_SIZE, size=128)
+    assert real["conversation"] == conversation(Xen(host))
+    assert real["first_xen_function"] in ("_start", "_stext", "start")
+    perf = real["software_events"]
+    assert perf["least"] * 0.99 <= perf["clock"] <= perf["most"] * 1.01
+    assert perf["faults"] >= 1000
+    assert real["state"].items() >= CLEAN.items()
+
+
+@pytest.mark.xen("4.17")
+def test_every_nmi_is_one_sample_even_straight_after_a_killed_run(lab):
+    lab.create_guest("c-split")
+    doomed, mask = lab.create_guest("c-idle"), state(lab)["mask"]
+    killed = start_stat(lab, "--event", "cycles")
+    child = child_of(lab, killed)
+    lab.shell(f"kill -STOP {killed.pid} {child}; kill -KILL {killed.pid} {child}")
+    doomed.destroy()
+    assert any(domain.id == doomed.id for domain in lab.domains())
+
+    recording = lab.share / "cycles.unikprof"
+    arguments = ("-D", "c-split", "--event", "cycles", "-o", "/share/cycles.unikprof")
+    agent, sizes = lab.start("unikprof-agent", *arguments), set()
+    wait_for(lambda: recording.exists() and (sizes.add(recording.stat().st_size) or len(sizes) > 4))
+    for _ in range(100):
+        lab.qmp("inject-nmi")
+        time.sleep(0.03)  # the CPU keeps only one NMI waiting
+    assert "Stopped xenoprof, which a killed agent had left running" in stop(agent).stderr
+
+    profile = load_profile([recording])
+    leaves = [profile.locations[profile.stack(row.stack)[0]] for row in rows_of(profile)]
+    assert len(leaves) == 100
+    assert Counter(leaf.name for leaf in leaves).most_common(1)[0][0] == "compress"
+    assert all(leaf.function or leaf.in_xen for leaf in leaves)
+    assert state(lab) == {**CLEAN, "mask": mask}
+
+
+@pytest.mark.xen("4.17")
+def test_the_survivor_of_a_kill_cleans_up_and_a_rival_is_refused(lab):
+    lab.create_guest("c-bursts")
+    doomed = lab.create_guest("c-idle")
+    stat = start_stat(lab, "--event", "cycles,instructions")
+    rival = lab.run(*STAT, "--event", "cycles", "--duration", "1", check=False)
+    assert "in use by another profiler" in rival.stderr
+    lab.shell(f"kill -KILL {child_of(lab, stat)}")
+    wait_for(lambda: any(json.loads(line)["gap"] for line in stat.stdout.splitlines()[:-1]))
+    doomed.destroy()
+    doomed.wait_until_gone()
+    orphan = child_of(lab, stat)
+    stat.send_signal(signal.SIGKILL)
+    wait_for(lambda: lab.shell(f"test -e /proc/{orphan}", check=False).returncode)
+    assert state(lab).items() >= {**CLEAN, "claims": 2}.items()
+    lab.run("unikprof-agent", "recover")
+    assert lab.shell("ls /run/unikprof").stdout == ""
+
+
+@pytest.mark.xen("4.20")
+def test_without_xenoprof_the_message_says_why_and_what_else(lab):
+    lab.create_guest("c-split")
+    result = lab.run("unikprof-agent", "-D", "c-split", "--event", "cycles", check=False)
+    assert result.returncode == 1
+    assert "built without xenoprof" in result.stderr
+    assert "vpmu=on" in result.stderr
+    assert lab.shell("ls").stdout == ""
+
+
+@pytest.mark.xen("4.20")
+def test_a_running_xentrace_is_left_alone(lab):
+    lab.create_guest("c-bursts")
+    tracer = lab.start(f"/usr/lib/xen-{lab.version}/bin/xentrace", "-e", "0x2f000", "trace.bin")
+    wait_for(lambda: lab.shell("test -s trace.bin", check=False).returncode == 0)
+    result = lab.run(*STAT, "--duration", "300ms")
+    assert "in use by someone else" in result.stderr
+    assert totals(result.stdout)["c-bursts"]["running"] > 0
+    assert state(lab).items() >= {"tracing": True, "mask": 0x2F000}.items()
+    tracer.send_signal(signal.SIGINT)
+    tracer.wait()
+
+
+@pytest.mark.xen("4.20")
+def test_a_samplers_pauses_are_not_counted_as_switches(lab):
+    lab.create_guest("c-split")
+    stat = start_stat(lab)
+    lab.run("unikprof-agent", "-D", "c-split", "-F", "99", "-d", "1", "-o", "timer.unikprof")
+    figures = totals(stop(stat).stdout)["c-split"]
+    assert figures["pauses"] > 20
+    assert figures["context-switches"] < figures["pauses"] / 5
