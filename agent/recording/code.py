@@ -4,6 +4,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 XEN = "[xen]"
+JIT_LABEL = "[jit]"
 MAX_INLINED = 64
 
 

@@ -9,16 +9,14 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from agent.base.errors import AgentError
 from agent.formats.perf.elf import Elf, Symbol, build_elf
 from agent.profile.images import recorded_image
-from agent.profile.importers.jitdump import JIT_LABEL
-from agent.profile.importers.jitdump.reader import JitDump
-from agent.recording.code import Function, ModuleInfo
+from agent.recording.code import JIT_LABEL, Function, ModuleInfo
 from agent.recording.modules import MAX_TEXT, Module
 from symbolize.errors import ImageError
 from symbolize.image import Image
 from symbolize.names import Names
+from symbolize.names.jitdump import JitDump
 
 # Code that is spread more widely than this gets names only.
 MAX_CODE_SPAN = 512 << 20
@@ -105,6 +103,6 @@ def _pack(module: ModuleInfo, functions: Iterable[Function], code: dict[Symbol, 
 def _jitted_code(path: Path) -> dict[Symbol, bytes]:
     try:
         placed = JitDump(path).refresh() if path.is_file() else []
-    except (AgentError, OSError):
+    except (ImageError, OSError):
         return {}
     return {Symbol(c.address, len(c.code), c.name[:MAX_TEXT]): c.code for c in placed}

@@ -13,12 +13,12 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from agent.base.errors import AgentError
-from agent.profile.importers.jitdump.reader import JitCode, JitDump
 from agent.recording.modules import MAX_TEXT
 from agent.targets.process.code import Placement
 from agent.targets.process.permission import read_status
+from symbolize.errors import ImageError
 from symbolize.names import GeneratedCode, Names
+from symbolize.names.jitdump import JitCode, JitDump
 from symbolize.names.symbol_file import parse_perf_map
 
 MAX_ADDRESSES = 200_000
@@ -62,7 +62,7 @@ class Generated:
                 news += [(code.time, _describe(code)) for code in dump.refresh()]
             except OSError:
                 continue
-            except AgentError as error:
+            except ImageError as error:
                 self.notes.append(f"Some generated code has no names: {error}.")
                 self._dumps[path] = None
         self.names.add_generated(code for _, code in news)

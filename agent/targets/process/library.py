@@ -6,8 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from agent.profile.importers.jitdump import JIT_LABEL
-from agent.recording.code import Function, ModuleInfo
+from agent.recording.code import JIT_LABEL, Function, ModuleInfo
 from agent.recording.modules import Module, module_at
 from agent.sampling.source import Sink
 from agent.targets.image_options import ImageOptions

@@ -4,8 +4,8 @@ import time
 import pytest
 from hypothesis import given, settings
 
-from agent.base.errors import AgentError
-from agent.profile.importers.jitdump.reader import JitDump
+from symbolize.errors import ImageError
+from symbolize.names.jitdump import JitDump
 from tests.agent.profile.importers import jitdumps as j
 from tests.agent.profile.importers.damage import damaged
 
@@ -86,7 +86,7 @@ def test_a_growing_file_is_followed_byte_by_byte(path):
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(path, content, message):
-    with pytest.raises(AgentError, match=message):
+    with pytest.raises(ImageError, match=message):
         read(path, content)
 
 
@@ -120,7 +120,7 @@ def test_a_dump_from_node_has_its_functions_and_lines(tmp_path):
 def test_a_damaged_dump_gives_sound_code_or_a_clear_error(path, content):
     try:
         dump = read(path, content)
-    except AgentError as error:
+    except ImageError as error:
         assert str(path) in str(error)
         return
     for address in (j.FIRST, j.SECOND + 9):

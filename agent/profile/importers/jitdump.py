@@ -4,13 +4,11 @@ from functools import cache
 from pathlib import Path
 
 from agent.base.errors import AgentError
-from agent.profile.importers.jitdump.reader import JitCode, JitDump
 from agent.profile.model import Profile
 from agent.profile.rename import Target, relocate
-from agent.recording.code import Function, Line, Location, ModuleInfo
+from agent.recording.code import JIT_LABEL, Function, Line, Location, ModuleInfo
 from agent.recording.modules import MAX_TEXT
-
-JIT_LABEL = "[jit]"
+from symbolize.names.jitdump import JitCode, JitDump
 
 
 def name_jitted(profile: Profile, path: Path) -> Profile:

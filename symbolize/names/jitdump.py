@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
 
-from agent.base.errors import AgentError
-from agent.profile.importers.jitdump.lines import JitLine, read_lines
+from symbolize.errors import ImageError
+from symbolize.names.jitdump_lines import JitLine, read_lines
 
 MAX_FILE_SIZE = 1 << 30
 MAX_RECORD_SIZE = 64 << 20
@@ -72,15 +72,15 @@ class JitDump:
     def refresh(self) -> list[JitCode]:
         """Read what was appended since the last call, and return the code loaded or moved in it.
 
-        A record that is not whole yet is left for the next call. A damaged one raises AgentError,
+        A record that is not whole yet is left for the next call. A damaged one raises ImageError,
         and all code before it stays known.
         """
         if not self.path.is_file() and self.path.exists():
-            raise AgentError(f"{self.path} is not a regular file. Name the jitdump itself")
+            raise ImageError(f"{self.path} is not a regular file. Name the jitdump itself")
         with self.path.open("rb") as file:
             size = file.seek(0, io.SEEK_END)
             if size > MAX_FILE_SIZE:
-                raise AgentError(
+                raise ImageError(
                     f"{self.path} is over the limit of {MAX_FILE_SIZE >> 30} GiB for a jitdump. "
                     "Try a shorter run"
                 )
@@ -131,13 +131,13 @@ class JitDump:
         """Return its size."""
         magic, _, size, machine, padding, _, _, flags = _FILE_HEADER.unpack_from(data)
         if magic != _MAGIC or size < _FILE_HEADER.size:
-            raise AgentError(
+            raise ImageError(
                 f"{self.path} is not a jitdump file; runtimes name theirs jit-PID.dump"
             )
         if machine != _EM_X86_64:
-            raise AgentError(f"{self.path} holds code for ELF machine {machine}, not for x86-64")
+            raise ImageError(f"{self.path} holds code for ELF machine {machine}, not for x86-64")
         if flags & _CYCLE_TIMESTAMPS:
-            raise AgentError(
+            raise ImageError(
                 f"{self.path} is timed in CPU cycles; "
                 "run the program without JITDUMP_USE_ARCH_TIMESTAMP"
             )
@@ -179,5 +179,5 @@ class JitDump:
             history.insert(bisect_right(history, code.time, key=attrgetter("time")), code)
         return code
 
-    def _damaged(self, fault: str) -> AgentError:
-        return AgentError(f"{self.path} is damaged: the record at byte {self._offset} {fault}")
+    def _damaged(self, fault: str) -> ImageError:
+        return ImageError(f"{self.path} is damaged: the record at byte {self._offset} {fault}")
