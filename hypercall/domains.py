@@ -10,7 +10,7 @@ from hypercall.errors import XenError
 from hypercall.layouts import DomainFlag, Domctl, Sysctl
 from hypercall.xen import HypercallError, Xen
 
-_LISTED_AT_ONCE = 64
+_LIST_BATCH = 64
 
 
 class NoSuchDomainError(XenError):
@@ -65,18 +65,18 @@ def list_domains(xen: Xen) -> list[Domain]:
     """Every domain, dom0 and the dying included, by rising id."""
     entry = xen.release.domain_info
     domains: list[Domain] = []
-    with xen.buffer(entry.size * _LISTED_AT_ONCE) as entries:
+    with xen.buffer(entry.size * _LIST_BATCH) as entries:
         while True:
             request = layouts.DOMAIN_INFO_LIST.build(
                 first_domain=domains[-1].id + 1 if domains else 0,
-                max_domains=_LISTED_AT_ONCE,
+                max_domains=_LIST_BATCH,
                 buffer=entries.address,
             )
             answer = xen.sysctl(Sysctl.GETDOMAININFOLIST, request)
             count = layouts.DOMAIN_INFO_LIST.parse(answer).num_domains
             for index in range(count):
                 domains.append(_domain(xen, entry.parse(entries.view[index * entry.size :])))
-            if count < _LISTED_AT_ONCE:
+            if count < _LIST_BATCH:
                 return domains
 
 

@@ -12,13 +12,13 @@ cdef class GuestMemory:
     cdef int _sample_budget
     cdef object _lifetime_budget
     cdef set _charged
-    cdef int _kept
-    cdef bint _maps_runs
+    cdef int _mapped_count
+    cdef bint _maps_batches
     cdef unsigned long long _root
     cdef int _levels
     cdef Slot[8192] _slots
 
-    cpdef void enter(self, unsigned long long cr0, unsigned long long cr3, unsigned long long cr4) noexcept
+    cpdef void use_page_tables(self, unsigned long long cr0, unsigned long long cr3, unsigned long long cr4) noexcept
     cdef void renew_budget(self) noexcept
     cdef const unsigned char* page(self, unsigned long long address) noexcept
     cdef long long _translate(self, unsigned long long address) noexcept

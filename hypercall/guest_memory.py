@@ -13,23 +13,23 @@ from cython.cimports.libc.string import memset
 
 from hypercall.domains import Domain
 from hypercall.layouts import PAGE_SIZE
-from hypercall.transport import Region, Transport
+from hypercall.transport import SharedRegion, Transport
 from hypercall.xen import Xen
 
 if TYPE_CHECKING:
     from cython.cimports.hypercall.guest_memory import Slot
 
-_RESERVE_SHARE = 16
+_RESERVE_DIVISOR = 16
 _BLANK_PAGE = bytes(PAGE_SIZE)
 
-# Attempts to map in one sample, and frames mapped at once.
-_PER_SAMPLE = cython.declare(cython.int, 64)
-_KEPT = cython.declare(cython.int, 4096)
+_MAP_CALLS_PER_SAMPLE = cython.declare(cython.int, 64)
+_MAX_MAPPED = cython.declare(cython.int, 4096)
 # Mapping this many frames holds the guest hardly longer than mapping one, and stacks that grow or
-# are made anew lie close together. Runs fill only half of `_KEPT`, for guests that scatter theirs.
-_RUN = cython.declare(cython.int, 32)
+# are made anew lie close together. Batches fill only half of `_MAX_MAPPED`, which leaves room for a
+# guest whose stacks are scattered.
+_BATCH = cython.declare(cython.int, 32)
 # The table in the .pxd has twice as many slots as there are frames, so a search always ends.
-_SLOT_MASK = cython.declare(cython.ulonglong, 2 * _KEPT - 1)
+_SLOT_MASK = cython.declare(cython.ulonglong, 2 * _MAX_MAPPED - 1)
 _FRAME_BITS = cython.declare(cython.ulonglong, 0x000F_FFFF_FFFF_F000)
 _PRESENT = cython.declare(cython.ulonglong, 1 << 0)
 _LARGE_PAGE = cython.declare(cython.ulonglong, 1 << 7)
@@ -55,15 +55,17 @@ class GuestMemory:
         self._transport = transport
         self._domain_id = domain_id
         self._hvm = hvm
-        self._regions: list[Region] = []
+        self._regions: list[SharedRegion] = []
         self._lifetime_budget = lifetime_budget
         self._charged: set[int] = set()
-        self._kept = 0
+        self._mapped_count = 0
         # A PV guest's neighbouring machine frames are seldom its own.
-        self._maps_runs = hvm and lifetime_budget is None
+        self._maps_batches = hvm and lifetime_budget is None
         self._levels = _OTHER_PAGING
 
-    def enter(self, cr0: cython.ulonglong, cr3: cython.ulonglong, cr4: cython.ulonglong) -> None:
+    def use_page_tables(
+        self, cr0: cython.ulonglong, cr3: cython.ulonglong, cr4: cython.ulonglong
+    ) -> None:
         """Switch to the address space that these control registers select."""
         self._root = (cr3 & _FRAME_BITS) >> 12
         if not self._hvm:
@@ -77,7 +79,7 @@ class GuestMemory:
 
     def renew_budget(self) -> None:
         """Allow one more sample's worth of new mappings."""
-        self._sample_budget = _PER_SAMPLE
+        self._sample_budget = _MAP_CALLS_PER_SAMPLE
 
     def page(self, address: cython.ulonglong) -> cython.p_const_uchar:
         """The start of the page that holds `address`, or NULL."""
@@ -110,12 +112,12 @@ class GuestMemory:
         return data[start : start + size]
 
     def is_full(self) -> cython.bint:
-        return self._kept + _PER_SAMPLE > _KEPT
+        return self._mapped_count + _MAP_CALLS_PER_SAMPLE > _MAX_MAPPED
 
     def unmap(self) -> None:
         """Let go of every frame. A mapping keeps a destroyed domain alive as a zombie."""
         memset(self._slots, 0, cython.sizeof(self._slots))
-        self._kept = 0
+        self._mapped_count = 0
         while self._regions:
             self._regions.pop().close()
 
@@ -147,8 +149,8 @@ class GuestMemory:
         page: cython.p_const_uchar = self._slot(frame).page
         if page != cython.NULL:
             return page
-        in_runs: cython.bint = self._maps_runs and self._kept < _KEPT // 2
-        if not (in_runs and self._map(frame - frame % _RUN, _RUN)):
+        in_batches: cython.bint = self._maps_batches and self._mapped_count < _MAX_MAPPED // 2
+        if not (in_batches and self._map(frame - frame % _BATCH, _BATCH)):
             self._map(frame, 1)
         return self._slot(frame).page
 
@@ -160,7 +162,7 @@ class GuestMemory:
         return cython.address(self._slots[index])
 
     def _map(self, first: cython.ulonglong, count: cython.int) -> cython.bint:
-        if self._sample_budget <= 0 or self._kept + count > _KEPT:
+        if self._sample_budget <= 0 or self._mapped_count + count > _MAX_MAPPED:
             return False
         frames = range(first, first + count)
         if not self._can_afford(frames):
@@ -172,7 +174,7 @@ class GuestMemory:
         except OSError:
             return False
         self._regions.append(region)
-        self._kept += count
+        self._mapped_count += count
         start = cython.cast(cython.p_const_uchar, cython.cast(cython.size_t, region.address))
         offset: cython.int
         for offset in range(count):
@@ -196,5 +198,5 @@ def open_memory(xen: Xen, domain: Domain) -> GuestMemory:
         # Mapping a frame that is populated on demand takes one from a reserve, and Xen crashes
         # a guest whose reserve runs out. Wild pointers may use up only a small part of it.
         if on_demand.pod_entries > on_demand.pod_cache_pages:
-            budget = on_demand.pod_cache_pages // _RESERVE_SHARE
+            budget = on_demand.pod_cache_pages // _RESERVE_DIVISOR
     return GuestMemory(xen.transport, domain.id, domain.hvm, budget)

@@ -73,10 +73,10 @@ class Libraries:
         }
         stderr = c_void_p.in_dll(ctypes.CDLL(None), "stderr")
         logger = self.xtl_createlogger_stdiostream(stderr, _SILENT, 0)
-        self.call = _opened(self.xencall_open(logger, 0), str(_PRIVCMD))
-        self.memory = _opened(self.xenforeignmemory_open(logger, 0), str(_PRIVCMD))
-        self.store = _opened(self.xs_open(0), "xenstore (is xenstored running?)")
-        # Without this device, buffers are not shared with a child and the guardian is blind.
+        self.call = _require_handle(self.xencall_open(logger, 0), str(_PRIVCMD))
+        self.memory = _require_handle(self.xenforeignmemory_open(logger, 0), str(_PRIVCMD))
+        self.store = _require_handle(self.xs_open(0), "xenstore (is xenstored running?)")
+        # Without this device, buffers are not shared with a child, as the guardian needs.
         if not self.xencall_buffers_never_fault(self.call):
             raise XenError("/dev/xen/hypercall is missing. dom0 needs Linux 4.18 or later")
 
@@ -109,7 +109,7 @@ def _declare(library: ctypes.CDLL, name: str, signature: tuple[Any, ...]) -> Any
     return function
 
 
-def _opened(handle: int | None, what: str) -> int:
+def _require_handle(handle: int | None, what: str) -> int:
     if not handle:
         raise XenError(f"cannot open {what}: {last_error().strerror}. Run this as root in dom0")
     return handle

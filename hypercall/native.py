@@ -13,7 +13,7 @@ from cython.cimports.libc.errno import errno
 
 from hypercall.layouts import PAGE_SIZE
 from hypercall.libraries import Libraries, last_error
-from hypercall.transport import Region, Transport
+from hypercall.transport import SharedRegion, Transport
 
 if TYPE_CHECKING:
     from cython.cimports.hypercall.native import Xencall2
@@ -35,13 +35,15 @@ class NativeTransport(Transport):
         result: cython.int = self._xencall2(self._handle, op, first, second)
         return -errno if result == -1 else result
 
-    def allocate(self, size: int) -> Region:
+    def allocate(self, size: int) -> SharedRegion:
         libraries, pages = self._libraries, -(-size // PAGE_SIZE)
         address = libraries.xencall_alloc_buffer_pages(libraries.call, pages)
         free = partial(libraries.xencall_free_buffer_pages, libraries.call, address, pages)
-        return Region(address, _view(address, size), free)
+        return SharedRegion(address, _view(address, size), free)
 
-    def map_frames(self, domain_id: int, frames: Sequence[int], writable: bool = False) -> Region:
+    def map_frames(
+        self, domain_id: int, frames: Sequence[int], writable: bool = False
+    ) -> SharedRegion:
         libraries, count = self._libraries, len(frames)
         protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
         numbers = (ctypes.c_uint64 * count)(*frames)
@@ -51,7 +53,7 @@ class NativeTransport(Transport):
         )
         view = _view(address, count * PAGE_SIZE)
         unmap = partial(libraries.xenforeignmemory_unmap, libraries.memory, address, count)
-        return Region(address, view if writable else view.toreadonly(), unmap)
+        return SharedRegion(address, view if writable else view.toreadonly(), unmap)
 
     def read_store(self, path: str) -> bytes | None:
         length = ctypes.c_uint()

@@ -1,5 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
-"""The three multicalls of a sample: survey the vCPUs, pause and read them, unpause.
+"""The three multicalls of a sample: poll the vCPUs, pause and read them, unpause.
 
 Every request is built beforehand in one hypercall buffer. A forked guardian shares that buffer,
 and Xen writes each entry's result into it, so `held` is exact even after the sampler was killed.
@@ -15,11 +15,11 @@ from cython.cimports.libc.string import memcmp, memcpy, memset
 from hypercall import layouts
 from hypercall.domains import Domain
 from hypercall.layouts import DOMAIN_INFO, DOMCTL, VCPU_CONTEXT, VCPU_INFO, DomainFlag, Domctl, Op
-from hypercall.witness import UNWRITTEN, WITNESS, Phase
+from hypercall.pause_journal import JOURNAL, UNWRITTEN, Phase
 from hypercall.xen import HypercallError, Xen
 
 if TYPE_CHECKING:
-    from cython.cimports.hypercall.pause import Entry, Vcpu
+    from cython.cimports.hypercall.pause import MulticallEntry, VcpuState
 
 # No hypercall returns this, so a result slot that still holds it has not run.
 _NOT_RUN = cython.declare(cython.longlong, 1 << 62)
@@ -30,13 +30,13 @@ _PAUSE = cython.declare(cython.int, 1)
 _UNPAUSE = cython.declare(cython.int, 2)
 _PER_VCPU = cython.declare(cython.int, 3)
 
-# C copies of the constants, so that the window touches no Python object.
+# C copies of the constants, so that no Python object is touched during a pause.
 _MULTICALL = cython.declare(cython.int, Op.MULTICALL)
 _DOMCTL = cython.declare(cython.int, Op.DOMCTL)
 _XEN_VERSION = cython.declare(cython.int, Op.XEN_VERSION)
 _EXTRAVERSION = cython.declare(cython.int, layouts.XenVersion.EXTRAVERSION)
 _ENDED = cython.declare(cython.uint, DomainFlag.DYING | DomainFlag.SHUTDOWN)
-_ALL_BLOCKED = cython.declare(cython.uint, DomainFlag.BLOCKED)
+_BLOCKED_FLAG = cython.declare(cython.uint, DomainFlag.BLOCKED)
 _REQUEST_SIZE = cython.declare(cython.int, DOMCTL.size)
 _DOMAIN = cython.declare(cython.int, DOMCTL.offset("domain"))
 _FLAGS = cython.declare(cython.int, DOMCTL.offset("u") + DOMAIN_INFO.offset("flags"))
@@ -49,53 +49,53 @@ _CONTEXT_SIZE = cython.declare(cython.int, VCPU_CONTEXT.size)
 _CONTROL_REGISTERS = cython.declare(cython.int, VCPU_CONTEXT.offset("ctrlreg"))
 _REGISTERS = cython.declare(cython.int[17])
 _REGISTERS[:] = [VCPU_CONTEXT.offset(f"user_regs__{name}") for name in layouts.REGISTER_OFFSETS]
-_PHASE = cython.declare(cython.int, WITNESS.offset("phase"))
-_SEEN_PAUSED = cython.declare(cython.int, WITNESS.offset("paused"))
-_SEEN_RELEASED = cython.declare(cython.int, WITNESS.offset("released"))
+_JOURNAL_PHASE = cython.declare(cython.int, JOURNAL.offset("phase"))
+_JOURNAL_PAUSED = cython.declare(cython.int, JOURNAL.offset("paused"))
+_JOURNAL_RELEASED = cython.declare(cython.int, JOURNAL.offset("released"))
 _UNWRITTEN = cython.declare(cython.int, UNWRITTEN)
 _FREE = cython.declare(cython.int, Phase.FREE)
 _HOLDING = cython.declare(cython.int, Phase.HOLDING)
 _RELEASING = cython.declare(cython.int, Phase.RELEASING)
 
 
-class PauseWindow:
-    """Pauses one domain. `witness` is the address of a `WITNESS` record, which we keep current."""
+class DomainPauser:
+    """Pauses one domain. `journal` is the address of a `JOURNAL` record, which we keep current."""
 
-    def __init__(self, xen: Xen, domain: Domain, witness: int) -> None:
+    def __init__(self, xen: Xen, domain: Domain, journal: int) -> None:
         self._transport = xen.transport
         self._domain_id = domain.id
         self.vcpus = domain.vcpus
         self._uuid = list(UUID(domain.uuid).bytes)
-        self._witness = cython.cast(cython.p_uchar, cython.cast(cython.size_t, witness))
-        self._phase = cython.cast(cython.p_ulonglong, self._witness + _PHASE)
+        self._journal = cython.cast(cython.p_uchar, cython.cast(cython.size_t, journal))
+        self._phase = cython.cast(cython.p_ulonglong, self._journal + _JOURNAL_PHASE)
 
         entries_size = (5 + 2 * self.vcpus) * layouts.MULTICALL_ENTRY.size
         requests_size = (_PER_VCPU + 2 * self.vcpus) * _REQUEST_SIZE
         size = entries_size + requests_size + self.vcpus * _CONTEXT_SIZE
         self._buffer = xen.transport.allocate(size)
         start: cython.size_t = self._buffer.address
-        self._release = cython.cast(cython.pointer[Entry], start)
+        self._release = cython.cast(cython.pointer[MulticallEntry], start)
         self._pause = self._release + 2
-        self._survey = self._pause + 2 + self.vcpus
-        self._requests = cython.cast(cython.p_uchar, self._survey + 1 + self.vcpus)
+        self._poll = self._pause + 2 + self.vcpus
+        self._requests = cython.cast(cython.p_uchar, self._poll + 1 + self.vcpus)
         self._contexts = self._requests + cython.cast(cython.size_t, requests_size)
         requests = _build_requests(xen, domain, cython.cast(cython.size_t, self._contexts))
         self._buffer.view[entries_size : entries_size + requests_size] = requests
         self._pause[0].result = _NOT_RUN
 
-    def survey(self) -> cython.bint:
+    def poll(self) -> cython.bint:
         """Read each vCPU's state without pausing. False once the domain has ended."""
         index: cython.int
         info: cython.p_uchar = self._request(_INFO)
-        _fill(self._survey, info)
+        _fill(self._poll, info)
         for index in range(self.vcpus):
-            _fill(self._survey + 1 + index, self._request(_PER_VCPU + 2 * index))
-        self._multicall(self._survey, 1 + self.vcpus)
-        self._wanted = 0
-        if self._survey[0].result not in (0, -ESRCH):
-            raise HypercallError("getdomaininfo", -self._survey[0].result)
+            _fill(self._poll + 1 + index, self._request(_PER_VCPU + 2 * index))
+        self._multicall(self._poll, 1 + self.vcpus)
+        self._requested = 0
+        if self._poll[0].result not in (0, -ESRCH):
+            raise HypercallError("getdomaininfo", -self._poll[0].result)
         # Up to 4.17 a missing id gets the next domain's answer, and ids are used again.
-        if self._survey[0].result != 0 or not (
+        if self._poll[0].result != 0 or not (
             cython.cast(cython.p_ushort, info + _DOMAIN)[0] == self._domain_id
             and memcmp(info + _UUID, self._uuid, 16) == 0
         ):
@@ -105,35 +105,35 @@ class PauseWindow:
         self.flags = cython.cast(cython.p_uint, info + _FLAGS)[0]
         return not self.flags & _ENDED
 
-    def vcpu(self, index: cython.int) -> Vcpu:
-        """A vCPU's state at the last survey."""
+    def vcpu(self, index: cython.int) -> VcpuState:
+        """A vCPU's state at the last poll."""
         answer: cython.p_uchar = self._request(_PER_VCPU + 2 * index)
-        return Vcpu(
-            online=self._survey[1 + index].result == 0 and answer[_ONLINE],
+        return VcpuState(
+            online=self._poll[1 + index].result == 0 and answer[_ONLINE],
             blocked=answer[_BLOCKED],
             running=answer[_RUNNING],
             cpu_time=cython.cast(cython.p_longlong, answer + _CPU_TIME)[0],
         )
 
-    def want(self, index: cython.int) -> cython.int:
-        """Have the next pause read this vCPU. Returns the ticket that `context` takes."""
-        _fill(self._pause + 2 + self._wanted, self._request(_PER_VCPU + 2 * index + 1))
-        self._wanted += 1
-        return self._wanted - 1
+    def request_context(self, index: cython.int) -> cython.int:
+        """Have the next pause read this vCPU. Returns the request's number, for `context`."""
+        _fill(self._pause + 2 + self._requested, self._request(_PER_VCPU + 2 * index + 1))
+        self._requested += 1
+        return self._requested - 1
 
     def pause(self) -> cython.bint:
-        """Pause the domain and read the wanted contexts. If True, `release` must follow."""
-        seen: cython.p_uchar = self._witness + _SEEN_PAUSED
-        memcpy(seen, self._request(_INFO), _REQUEST_SIZE)
-        cython.cast(cython.p_uint, seen + _FLAGS)[0] = 0
-        memset(self._witness + _SEEN_RELEASED, _UNWRITTEN, 1)
+        """Pause the domain and read the requested contexts. If True, `release` must follow."""
+        answer: cython.p_uchar = self._journal + _JOURNAL_PAUSED
+        memcpy(answer, self._request(_INFO), _REQUEST_SIZE)
+        cython.cast(cython.p_uint, answer + _FLAGS)[0] = 0
+        memset(self._journal + _JOURNAL_RELEASED, _UNWRITTEN, 1)
         _fill(self._pause, self._request(_PAUSE))
-        _fill(self._pause + 1, seen)
+        _fill(self._pause + 1, answer)
         # In the other order, the last sample's pause would for a moment look unreleased.
         self._pause[0].result = _NOT_RUN
         self._release[0].result = _NOT_RUN
         self._phase[0] = _HOLDING
-        self._multicall(self._pause, 2 + self._wanted)
+        self._multicall(self._pause, 2 + self._requested)
         if self._pause[0].result == 0:
             return True
         self._phase[0] = _FREE
@@ -143,11 +143,12 @@ class PauseWindow:
 
     def all_blocked(self) -> cython.bint:
         """Whether every vCPU had gone to sleep by the time of the pause."""
-        return cython.cast(cython.p_uint, self._witness + _SEEN_PAUSED + _FLAGS)[0] & _ALL_BLOCKED
+        answer: cython.p_uchar = self._journal + _JOURNAL_PAUSED
+        return cython.cast(cython.p_uint, answer + _FLAGS)[0] & _BLOCKED_FLAG
 
-    def context(self, index: cython.int, ticket: cython.int) -> cython.p_const_uchar:
-        """A wanted vCPU's context during a pause, or NULL if Xen had none."""
-        if self._pause[2 + ticket].result != 0:
+    def context(self, index: cython.int, number: cython.int) -> cython.p_const_uchar:
+        """A requested context during a pause, or NULL if Xen had none."""
+        if self._pause[2 + number].result != 0:
             return cython.NULL
         return self._contexts + index * _CONTEXT_SIZE
 
@@ -156,7 +157,7 @@ class PauseWindow:
         _fill(self._release, self._request(_UNPAUSE))
         self._release[1].op = _XEN_VERSION
         self._release[1].args[0] = _EXTRAVERSION
-        self._release[1].args[1] = cython.cast(cython.size_t, self._witness + _SEEN_RELEASED)
+        self._release[1].args[1] = cython.cast(cython.size_t, self._journal + _JOURNAL_RELEASED)
         self._phase[0] = _RELEASING
         self._multicall(self._release, 2)
         self._phase[0] = _FREE
@@ -167,10 +168,10 @@ class PauseWindow:
         """Whether Xen ran our last pause and not yet its unpause."""
         return self._pause[0].result == 0 and self._release[0].result == _NOT_RUN
 
-    def settle(self) -> None:
+    def release_if_held(self) -> None:
         """Undo whatever a dead sampler held. Harmless to repeat."""
         if self.held:
-            self.survey()
+            self.poll()
             # A domain that is only shut down may go on, as after a failed migration.
             if not self.flags & DomainFlag.DYING:
                 self.release()
@@ -183,7 +184,7 @@ class PauseWindow:
     def _request(self, index: cython.int) -> cython.p_uchar:
         return self._requests + index * _REQUEST_SIZE
 
-    def _multicall(self, entries: cython.pointer[Entry], count: cython.int) -> None:
+    def _multicall(self, entries: cython.pointer[MulticallEntry], count: cython.int) -> None:
         address = cython.cast(cython.size_t, entries)
         result: cython.long = self._transport.hypercall(_MULTICALL, address, count)
         if result < 0:
@@ -203,7 +204,7 @@ def control_register(context: cython.p_const_uchar, number: cython.int) -> cytho
 
 @cython.cfunc
 @cython.exceptval(check=False)
-def _fill(entry: cython.pointer[Entry], request: cython.p_uchar) -> cython.void:
+def _fill(entry: cython.pointer[MulticallEntry], request: cython.p_uchar) -> cython.void:
     """Debug builds of Xen overwrite a multicall's entries, so each call fills them again."""
     entry.op = _DOMCTL
     entry.args[0] = cython.cast(cython.size_t, request)

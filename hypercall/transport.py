@@ -1,5 +1,5 @@
 # cython: language_level=3
-"""The seam between the profiler and Xen. A real and a simulated host answer the same bytes."""
+"""The interface between the profiler and Xen. A real and a simulated host answer the same bytes."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ import cython
 
 
 @dataclass(frozen=True)
-class Region:
+class SharedRegion:
     """Memory that both we and Xen can reach. Neither field may be used after `close`."""
 
     address: int
@@ -35,11 +35,13 @@ class Transport:
         """Make a hypercall. A failure is a negative errno, as in a multicall's result slot."""
         raise NotImplementedError
 
-    def allocate(self, size: int) -> Region:
+    def allocate(self, size: int) -> SharedRegion:
         """Zeroed memory for a hypercall's arguments, which stays shared across a fork."""
         raise NotImplementedError
 
-    def map_frames(self, domain_id: int, frames: Sequence[int], writable: bool = False) -> Region:
+    def map_frames(
+        self, domain_id: int, frames: Sequence[int], writable: bool = False
+    ) -> SharedRegion:
         """Map a domain's frames side by side. Raises OSError unless all of them can be mapped."""
         raise NotImplementedError
 

@@ -1,4 +1,4 @@
-"""Typed calls to Xen, for everything outside the pause window."""
+"""Typed calls to Xen, for everything outside a sample's pause."""
 
 import errno
 import os
@@ -10,7 +10,7 @@ from hypercall import layouts
 from hypercall.c_struct import Layout
 from hypercall.errors import XenError
 from hypercall.layouts import Domctl, MemoryOp, Op, Sysctl, XenVersion
-from hypercall.transport import Region, Transport
+from hypercall.transport import SharedRegion, Transport
 
 
 class HypercallError(XenError):
@@ -40,7 +40,7 @@ class Xen:
         self.release = layouts.RELEASES[self.version]
 
     @contextmanager
-    def buffer(self, size: int, content: bytes = b"") -> Iterator[Region]:
+    def buffer(self, size: int, content: bytes = b"") -> Iterator[SharedRegion]:
         """Memory for a call's arguments or answer, freed on leaving the block."""
         region = self.transport.allocate(size)
         try:
@@ -67,7 +67,7 @@ class Xen:
         """Make a domctl and return its body as Xen left it."""
         request = self.domctl_request(command, domain_id, body)
         name = f"{command.name.lower()} on domain {domain_id}"
-        return layouts.DOMCTL.parse(self._exchange(name, Op.DOMCTL, request)).u
+        return layouts.DOMCTL.parse(self._call_with_buffer(name, Op.DOMCTL, request)).u
 
     def sysctl(self, command: Sysctl, body: bytes = b"") -> bytes:
         """Make a sysctl and return its body as Xen left it."""
@@ -76,7 +76,9 @@ class Xen:
             interface_version=self.release.sysctl_version,
             u=body.ljust(_body_size(layouts.SYSCTL), b"\0"),
         )
-        return layouts.SYSCTL.parse(self._exchange(command.name.lower(), Op.SYSCTL, request)).u
+        return layouts.SYSCTL.parse(
+            self._call_with_buffer(command.name.lower(), Op.SYSCTL, request)
+        ).u
 
     def full_version(self) -> str:
         """Such as `4.17.5`."""
@@ -122,7 +124,7 @@ class Xen:
             self.call("get_pod_target", Op.MEMORY_OP, MemoryOp.GET_POD_TARGET, target.address)
             return layouts.POD_TARGET.parse(target.view)
 
-    def _exchange(self, name: str, op: Op, request: bytes) -> bytes:
+    def _call_with_buffer(self, name: str, op: Op, request: bytes) -> bytes:
         with self.buffer(len(request), request) as region:
             self.call(name, op, region.address)
             return bytes(region.view[: len(request)])

@@ -19,7 +19,7 @@ from hypercall.xen import HypercallError, Xen
 MAX_DOMAINS = 25
 MODE_XEN = 2
 # Xen cuts this down to what fits in 32 pages.
-_MOST_SAMPLES = 1 << 20
+_MAX_SAMPLES = 1 << 20
 
 
 class OprofOp(IntEnum):
@@ -101,7 +101,7 @@ _TEARDOWN = (
 )
 
 
-class Counter(NamedTuple):
+class CounterConfig(NamedTuple):
     code: int
     """The unit mask in bits 8 to 15, and the event in bits 0 to 7."""
     period: int
@@ -134,13 +134,13 @@ class SampleRing:
 def in_use(xen: Xen) -> bool:
     """Whether anyone has set xenoprof up. Changes nothing; fails with ENOSYS if Xen has none."""
     # Only the primary profiler, which dom0 is from `init` to `shutdown`, may ask this.
-    return _try(xen, OprofOp.GET_IBS_CAPS)
+    return _call_if_allowed(xen, OprofOp.GET_IBS_CAPS)
 
 
 def tear_down(xen: Xen) -> None:
     """Unmap the rings first: Xen frees those of a dead guest here, mapped or not."""
     for op in _TEARDOWN:
-        _try(xen, op)
+        _call_if_allowed(xen, op)
 
 
 class Profiler:
@@ -151,14 +151,14 @@ class Profiler:
         self._xen = xen
         self._unmap = ExitStack()
         self.unmap = self._unmap.close
-        answer = self._exchange(OprofOp.INIT, INIT)
+        answer = self._call_with_struct(OprofOp.INIT, INIT)
         self.counters: int = answer.num_events
         self.cpu_type: str = answer.cpu_type.partition(b"\0")[0].decode()
 
     def add_domain(self, domain_id: int) -> list[SampleRing]:
         """Fails with EINVAL if the domain has gone."""
-        answer = self._exchange(
-            OprofOp.SET_PASSIVE, PASSIVE, domain_id=domain_id, max_samples=_MOST_SAMPLES
+        answer = self._call_with_struct(
+            OprofOp.SET_PASSIVE, PASSIVE, domain_id=domain_id, max_samples=_MAX_SAMPLES
         )
         first, size = answer.buf_gmaddr // PAGE_SIZE, answer.bufsize
         frames = range(first, first + -(-answer.nbuf * size // PAGE_SIZE))
@@ -166,30 +166,30 @@ class Profiler:
         self._unmap.callback(region.close)
         return [SampleRing(region.view[index * size :]) for index in range(answer.nbuf)]
 
-    def start(self, counters: Sequence[Counter]) -> None:
+    def start(self, counters: Sequence[CounterConfig]) -> None:
         """Fails with EBUSY if vPMU or the NMI watchdog has the counters."""
         # Xen insists on an active domain with a buffer. It takes the buffer back only from a domain
         # on the active list, so the list comes first, in case we die between the two calls.
         with self._xen.buffer(2, bytes(2)) as dom0:
             _call(self._xen, OprofOp.SET_ACTIVE, dom0.address)
-        self._exchange(OprofOp.GET_BUFFER, GET_BUFFER, max_samples=2)
+        self._call_with_struct(OprofOp.GET_BUFFER, GET_BUFFER, max_samples=2)
         _call(self._xen, OprofOp.RESERVE_COUNTERS)
         for index, (code, period) in enumerate(counters):
             event = {"event": code & 0xFF, "unit_mask": code >> 8, "count": period}
-            self._exchange(
+            self._call_with_struct(
                 OprofOp.COUNTER, COUNTER, ind=index, enabled=1, kernel=1, user=1, **event
             )
         # Xen remembers how an earlier run set them.
         for index in range(len(counters), self.counters):
-            self._exchange(OprofOp.COUNTER, COUNTER, ind=index)
+            self._call_with_struct(OprofOp.COUNTER, COUNTER, ind=index)
         for op in (OprofOp.SETUP_EVENTS, OprofOp.ENABLE_VIRQ, OprofOp.START):
             _call(self._xen, op)
 
     def stop(self) -> None:
         """The rings can still be drained."""
-        _try(self._xen, OprofOp.STOP)
+        _call_if_allowed(self._xen, OprofOp.STOP)
 
-    def _exchange(self, op: OprofOp, layout: Layout, **fields: int) -> Any:
+    def _call_with_struct(self, op: OprofOp, layout: Layout, **fields: int) -> Any:
         with self._xen.buffer(layout.size, layout.build(**fields)) as argument:
             _call(self._xen, op, argument.address)
             return layout.parse(argument.view)
@@ -199,7 +199,7 @@ def _call(xen: Xen, op: OprofOp, pointer: int = 0) -> None:
     xen.call(f"xenoprof's {op.name.lower()}", Op.XENOPROF_OP, op, pointer)
 
 
-def _try(xen: Xen, op: OprofOp) -> bool:
+def _call_if_allowed(xen: Xen, op: OprofOp) -> bool:
     """False if the op does not apply in the present state."""
     try:
         _call(xen, op)

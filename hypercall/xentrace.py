@@ -8,7 +8,7 @@ from construct import Int16ul, Int32ul, Int64ul
 
 from hypercall.c_struct import Layout
 from hypercall.layouts import DOMID_XEN, PAGE_SIZE, Sysctl
-from hypercall.transport import Region
+from hypercall.transport import SharedRegion
 from hypercall.xen import Xen
 
 SCHEDULER_EVENTS = 0x00021000  # TRC_SCHED_MIN
@@ -57,10 +57,10 @@ def stop_tracing(xen: Xen, event_mask: int) -> None:
     trace_op(xen, TraceOp.SET_EVT_MASK, evt_mask=event_mask)
 
 
-class Ring:
+class TraceRing:
     """Both indexes count bytes modulo twice the size, which tells a full ring from an empty one."""
 
-    def __init__(self, cpu: int, region: Region) -> None:
+    def __init__(self, cpu: int, region: SharedRegion) -> None:
         self.cpu = cpu
         self.close = region.close
         self._indexes = region.view[: RING_HEADER.size].cast("I")
@@ -82,7 +82,7 @@ class Ring:
         return data, length > size - _NEARLY_FULL
 
 
-def map_rings(xen: Xen) -> list[Ring]:
+def map_rings(xen: Xen) -> list[TraceRing]:
     """The rings of all CPUs that were online when the buffers were allocated; none before that."""
     info = trace_op(xen, TraceOp.GET_INFO)
     if not info.buffer_mfn:
@@ -97,5 +97,7 @@ def map_rings(xen: Xen) -> list[Ring]:
     for cpu, word in enumerate(lists):
         if word:
             ring_frames = struct.unpack_from(f"<{pages}I", directory, 4 * word)
-            rings.append(Ring(cpu, xen.transport.map_frames(DOMID_XEN, ring_frames, writable=True)))
+            rings.append(
+                TraceRing(cpu, xen.transport.map_frames(DOMID_XEN, ring_frames, writable=True))
+            )
     return rings

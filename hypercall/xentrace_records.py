@@ -25,9 +25,9 @@ class Runstate(IntEnum):
 
 
 Record = tuple[int, int, int, Any]
-"""The TSC, the CPU, a kind and a subject.
+"""The TSC, the CPU, a kind and a value.
 
-A kind below `LOST` is a `change` of state, and its subject is a `vcpu_key`. The subject of `LOST`
+A kind below `LOST` is a `change` of state, and its value is a `vcpu_key`. The value of `LOST`
 is the TSC up to which this CPU's records are missing.
 """
 STILL_RUNNING = 0

@@ -7,7 +7,7 @@ from functools import cached_property
 from random import Random
 
 from hypercall.layouts import DOMID_SELF, DOMID_XEN, MULTICALL_ENTRY, Op, Sysctl
-from hypercall.transport import Region, Transport
+from hypercall.transport import SharedRegion, Transport
 from sim import pages
 from sim.control import Control
 from sim.counters.pmu import Pmu
@@ -82,10 +82,12 @@ class SimulatedHost(Transport):
             entry.result = -errno.EINVAL if nested else self.hypercall(entry.op, *entry.args[:2])
         return 0
 
-    def allocate(self, size: int) -> Region:
+    def allocate(self, size: int) -> SharedRegion:
         return pages.allocate(size)
 
-    def map_frames(self, domain_id: int, frames: Sequence[int], writable: bool = False) -> Region:
+    def map_frames(
+        self, domain_id: int, frames: Sequence[int], writable: bool = False
+    ) -> SharedRegion:
         self._spend(_MAP_TIME)
         domain = self.xl.domains.get(domain_id) if domain_id else None  # dom0 is DOMID_SELF here
         if domain is None and domain_id not in (DOMID_SELF, DOMID_XEN):

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from hypercall.layouts import PAGE_SIZE
-from hypercall.transport import Region
+from hypercall.transport import SharedRegion
 
 _MAP_NORESERVE = 0x4000
 _MREMAP_TO_ADDRESS = 3  # MREMAP_MAYMOVE | MREMAP_FIXED
@@ -54,15 +54,15 @@ class SharedHeap:
         return next(found, None)
 
 
-def allocate(size: int) -> Region:
+def allocate(size: int) -> SharedRegion:
     pages = Pages(-(-size // PAGE_SIZE))
     view = memoryview(pages.data)[:size]
-    return Region(pages.address, view, view.release)
+    return SharedRegion(pages.address, view, view.release)
 
 
 def map_pages(
     sources: Sequence[tuple[Pages, int]], writable: bool, on_close: Callable[[], None]
-) -> Region:
+) -> SharedRegion:
     """Show these frames side by side. As on a real host, a read-only region faults on a write."""
     window = Pages(len(sources))
     for index, (pages, frame) in enumerate(sources):
@@ -84,4 +84,4 @@ def map_pages(
             owners.pop().mappings -= 1
         on_close()
 
-    return Region(window.address, view, close)
+    return SharedRegion(window.address, view, close)

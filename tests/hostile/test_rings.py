@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from agent.targets.xen.counters.ledger import Ledger
 from hypercall import xentrace_records as records
 from hypercall.xenoprof import ENTRY, SAMPLE_RING, SampleRing
-from hypercall.xentrace import Ring
+from hypercall.xentrace import TraceRing
 
 repeatable = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 
@@ -54,7 +54,7 @@ def test_senseless_switches_give_no_negative_time_and_no_more_than_has_passed(en
 @given(words, words)
 def test_any_trace_indexes_stay_inside_the_ring(consumed, produced):
     view = memoryview(bytearray(struct.pack("<2I", consumed, produced) + b"r" * 248))
-    ring = Ring(0, SimpleNamespace(view=view, close=None))
+    ring = TraceRing(0, SimpleNamespace(view=view, close=None))
     data, _ = ring.drain()
     assert set(data) <= set(b"r")
     assert ring.drain()[0] == b""

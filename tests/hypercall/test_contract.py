@@ -13,8 +13,8 @@ from hypercall import layouts
 from hypercall.domains import get_domain, list_domains
 from hypercall.guest_memory import open_memory
 from hypercall.layouts import DomainFlag, Domctl, Op
-from hypercall.pause import PauseWindow
-from hypercall.witness import WITNESS
+from hypercall.pause import DomainPauser
+from hypercall.pause_journal import JOURNAL
 from hypercall.xen import HypercallError
 from symbolize.image import open_image
 from tests import guests
@@ -57,7 +57,7 @@ def runs(host, domain):
 def memory_of(host, domain):
     control = host.xen.vcpu_context(domain.id, 0).ctrlreg
     memory = open_memory(host.xen, domain)
-    memory.enter(control[0], control[3], control[4])
+    memory.use_page_tables(control[0], control[3], control[4])
     return memory
 
 
@@ -227,19 +227,19 @@ def test_watches_fire_at_once_and_when_domains_come_and_go(host):
     assert fires("@releaseDomain")
 
 
-def test_the_window_knows_what_it_holds(host, busy):
-    witness = ctypes.create_string_buffer(WITNESS.size)
-    window = PauseWindow(host.xen, busy, ctypes.addressof(witness))
-    assert window.survey()
-    assert not window.held
-    assert window.pause()
-    assert window.held
+def test_the_pauser_knows_what_it_holds(host, busy):
+    journal = ctypes.create_string_buffer(JOURNAL.size)
+    pauser = DomainPauser(host.xen, busy, ctypes.addressof(journal))
+    assert pauser.poll()
+    assert not pauser.held
+    assert pauser.pause()
+    assert pauser.held
     assert not runs(host, busy)
-    window.settle()
-    assert not window.held
+    pauser.release_if_held()
+    assert not pauser.held
     assert not get_domain(host.xen, busy.id).paused
 
-    assert window.pause()
+    assert pauser.pause()
     host.xen.domctl(Domctl.UNPAUSEDOMAIN, busy.id)
-    assert not window.release(), "someone else's unpause must spoil the sample"
-    window.close()
+    assert not pauser.release(), "someone else's unpause must spoil the sample"
+    pauser.close()

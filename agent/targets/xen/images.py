@@ -22,7 +22,7 @@ def choose_image(xen: Xen, domain: Domain, options: ImageOptions) -> Choice:
     """The user's file, or else the toolstack's, or else what the guest's memory holds."""
     context = xen.vcpu_context(domain.id, 0)
     memory = open_memory(xen, domain)
-    memory.enter(context.ctrlreg[0], context.ctrlreg[3], context.ctrlreg[4])
+    memory.use_page_tables(context.ctrlreg[0], context.ctrlreg[3], context.ctrlreg[4])
     try:
         if image := options.load():
             if difference := mismatch(image, memory.read):

@@ -1,6 +1,6 @@
 from agent.sampling.target cimport Look, Target
 from hypercall.guest_memory cimport GuestMemory
-from hypercall.pause cimport PauseWindow, Vcpu, control_register, read_registers
+from hypercall.pause cimport DomainPauser, VcpuState, control_register, read_registers
 from symbolize.unwind.memory cimport Memory
 from symbolize.unwind.walker cimport Walker
 
@@ -10,13 +10,13 @@ cdef class _DomainMemory(Memory):
     cdef const unsigned char* page(self, unsigned long long address) noexcept
 
 cdef class DomainTarget(Target):
-    cdef PauseWindow _window
+    cdef DomainPauser _pauser
     cdef GuestMemory _guest
     cdef object _claim
     cdef object _idle_addresses
     cdef bint _every_vcpu
     cdef long long _unmapped_at
-    cdef int[::1] _tickets
+    cdef int[::1] _context_requests
     cdef double[::1] _waiting
 
     cdef int survey(self) except -2

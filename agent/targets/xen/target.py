@@ -15,14 +15,14 @@ from agent.targets.xen.host import clock_for
 from hypercall.domains import Domain, describe_end
 from hypercall.guest_memory import GuestMemory, open_memory
 from hypercall.layouts import DomainFlag
-from hypercall.pause import PauseWindow
+from hypercall.pause import DomainPauser
 from hypercall.xen import Xen
 from symbolize.unwind.memory import Memory
 from symbolize.unwind.walker import Walker
 
 if TYPE_CHECKING:
     from cython.cimports.agent.sampling.target import Look
-    from cython.cimports.hypercall.pause import Vcpu, control_register, read_registers
+    from cython.cimports.hypercall.pause import VcpuState, control_register, read_registers
 
 CLAIM_KIND = "pause"
 
@@ -62,10 +62,10 @@ class DomainTarget(Target):
         super().__init__(clock_for(xen), _DomainMemory(self._guest), walker)
         details = {"domain": domain.id, "uuid": domain.uuid}
         self._claim = claims.stake(CLAIM_KIND, details, lasting=not xen.transport.simulated)
-        self._window = PauseWindow(xen, domain, self._claim.address)
+        self._pauser = DomainPauser(xen, domain, self._claim.address)
         self._idle_addresses = idle_addresses
         self._every_vcpu = every_vcpu
-        self._tickets = array("i", [0] * domain.vcpus)
+        self._context_requests = array("i", [0] * domain.vcpus)
         self._waiting = array("d", [0] * domain.vcpus)
         self._unmapped_at = self.clock.now()
         self.reserve(domain.vcpus)
@@ -75,12 +75,12 @@ class DomainTarget(Target):
 
     def survey(self) -> cython.int:
         index: cython.int
-        if not self._window.survey():
+        if not self._pauser.poll():
             return -1
         if self._guest.is_full():
             self.rest()
-        for index in range(self._window.vcpus):
-            vcpu: Vcpu = self._window.vcpu(index)
+        for index in range(self._pauser.vcpus):
+            vcpu: VcpuState = self._pauser.vcpu(index)
             look: cython.pointer[Look] = self.looks + index
             # On a CPU that it shares with us a vCPU is never running, but its time moves on.
             ran: cython.bint = vcpu.running or vcpu.cpu_time > look.cpu_time or self._every_vcpu
@@ -90,15 +90,15 @@ class DomainTarget(Target):
                 look.state = _IDLE if vcpu.blocked else _ON_CPU if ran else _WAITING
             look.cpu_time = max(look.cpu_time, vcpu.cpu_time)
             look.wanted = look.state == _ON_CPU or (self._every_vcpu and vcpu.online)
-        if not self._window.flags & _PAUSED:
+        if not self._pauser.flags & _PAUSED:
             self._watch_contention()
-        return self._window.vcpus
+        return self._pauser.vcpus
 
     def _watch_contention(self) -> None:
         index: cython.int
         worst: cython.double = 0
-        for index in range(self._window.vcpus):
-            vcpu: Vcpu = self._window.vcpu(index)
+        for index in range(self._pauser.vcpus):
+            vcpu: VcpuState = self._pauser.vcpu(index)
             waits: cython.double = vcpu.online and not (vcpu.blocked or vcpu.running)
             self._waiting[index] += (waits - self._waiting[index]) * _WEIGHT_OF_A_SURVEY
             worst = max(worst, self._waiting[index])
@@ -106,30 +106,30 @@ class DomainTarget(Target):
 
     def hold(self) -> cython.bint:
         index: cython.int
-        for index in range(self._window.vcpus):
+        for index in range(self._pauser.vcpus):
             if self.looks[index].wanted:
-                self._tickets[index] = self._window.want(index)
+                self._context_requests[index] = self._pauser.request_context(index)
         self._guest.renew_budget()
-        return self._window.pause()
+        return self._pauser.pause()
 
     def registers(self, index: cython.int, registers: cython.p_ulonglong) -> cython.bint:
-        if self._window.all_blocked() and not self._every_vcpu:
+        if self._pauser.all_blocked() and not self._every_vcpu:
             self.looks[index].state = _IDLE
             return False
-        context: cython.p_const_uchar = self._window.context(index, self._tickets[index])
+        context: cython.p_const_uchar = self._pauser.context(index, self._context_requests[index])
         if context == cython.NULL:
             return False
         read_registers(context, registers)
-        self._guest.enter(
+        self._guest.use_page_tables(
             control_register(context, 0), control_register(context, 3), control_register(context, 4)
         )
         return True
 
     def release(self) -> cython.bint:
-        return self._window.release()
+        return self._pauser.release()
 
     def ending(self) -> str:
-        return describe_end(self._window.flags)
+        return describe_end(self._pauser.flags)
 
     def idle_addresses(self) -> Collection[int]:
         return self._idle_addresses
@@ -147,12 +147,12 @@ class DomainTarget(Target):
 
     def end(self) -> None:
         # An error may have cut a tick short, and the guardian may be dead.
-        self._window.settle()
+        self._pauser.release_if_held()
         self.rest()
 
     def rescue(self) -> None:
-        self._window.settle()
+        self._pauser.release_if_held()
 
     def close(self) -> None:
-        self._window.close()
+        self._pauser.close()
         self._claim.drop()

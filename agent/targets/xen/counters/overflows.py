@@ -11,7 +11,7 @@ from agent.targets.xen.counters.report import LOST_SAMPLES, Figure, Label, Overf
 from hypercall import xenoprof
 from hypercall.domains import get_domain
 from hypercall.xen import HypercallError, Xen
-from hypercall.xenoprof import Counter, Profiler, SampleRing
+from hypercall.xenoprof import CounterConfig, Profiler, SampleRing
 
 _IN_USE = "xenoprof is in use by another profiler, and a host can run only one. Stop that first"
 _COUNTERS_TAKEN = (
@@ -80,7 +80,7 @@ def _initialise(xen: Xen, claim: Claim) -> Profiler:
     return profiler
 
 
-def counters_for(profiler: Profiler, events: Sequence[Event]) -> list[Counter]:
+def counters_for(profiler: Profiler, events: Sequence[Event]) -> list[CounterConfig]:
     if len(events) > profiler.counters:
         raise AgentError(f"this CPU counts at most {profiler.counters} events at once")
     amd = profiler.cpu_type.startswith("x86-64/")
@@ -90,7 +90,7 @@ def counters_for(profiler: Profiler, events: Sequence[Event]) -> list[Counter]:
                 f"xenoprof cannot count {event.name}: it takes only a unit mask and an 8-bit "
                 "event, as in r412e"
             )
-    return [Counter(event.code(amd), event.period) for event in events]
+    return [CounterConfig(event.code(amd), event.period) for event in events]
 
 
 class OverflowSampler:

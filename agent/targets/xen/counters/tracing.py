@@ -46,7 +46,7 @@ class Trace:
         self._claim = claim
         self._clock = xen.transport
         self._khz: int = xen.physinfo().cpu_khz
-        self._rings: list[xentrace.Ring] = []
+        self._rings: list[xentrace.TraceRing] = []
         # A record's TSC, and a time on our clock that was no earlier.
         self._anchor: tuple[int, int] | None = None
         self._complete_until = 0

@@ -157,7 +157,7 @@ def test_searching_memory_for_an_image_spares_a_small_reserve(host):
     domain = create(host, "c-split", on_demand_pages=1000, on_demand_cache=160)
     xen, untouched = Xen(host), domain.machine.ram.frames.stop
     memory = open_memory(xen, find_domain(xen, "web"))
-    memory.enter(0, 0, 0)
+    memory.use_page_tables(0, 0, 0)
     pages = [memory.read((untouched + index) << 12, 4096) for index in range(200)]
     assert pages == [bytes(4096)] * 10 + [None] * 190
     assert not domain.fault

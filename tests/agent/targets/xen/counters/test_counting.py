@@ -213,7 +213,7 @@ def test_teardown_works_wherever_the_set_up_was_cut_short(calls, monkeypatch):
         patch.setattr(xen, "call", dying)
         profiler = xenoprof.Profiler(xen)
         profiler.add_domain(1)
-        profiler.start([xenoprof.Counter(0x3C, 10**6)])
+        profiler.start([xenoprof.CounterConfig(0x3C, 10**6)])
         profiler.stop()
         profiler.stop()
         profiler.stop()
@@ -226,7 +226,7 @@ def test_teardown_works_wherever_the_set_up_was_cut_short(calls, monkeypatch):
 def test_another_profilers_xenoprof_is_not_touched():
     host = host_with(1)
     profiler = xenoprof.Profiler(Xen(host))
-    profiler.start([xenoprof.Counter(0x3C, 10**6)])
+    profiler.start([xenoprof.CounterConfig(0x3C, 10**6)])
     with pytest.raises(AgentError, match="in use by another profiler"):
         begin(host, ["cycles"])
     assert host.xenoprof.sampling

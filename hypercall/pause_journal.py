@@ -2,9 +2,9 @@
 
 Xen's pause count does not say whose pause it holds, and a hypercall buffer dies with its
 processes. So the multicalls that pause and unpause each carry one more entry, whose answer Xen
-writes into a file that outlives us. A multicall always runs to its end, so the answer proves that
-the entry before it ran. Linux may move the file's page during the call and lose an answer; the
-phase, which the sampler writes itself, shows when one could be missing.
+writes into the journal, a file that outlives us. A multicall always runs to its end, so the answer
+proves that the entry before it ran. Linux may move the file's page during the call and lose an
+answer; the phase, which the sampler writes itself, shows when one could be missing.
 """
 
 from enum import Enum, IntEnum, auto
@@ -16,7 +16,7 @@ from hypercall.c_struct import Layout
 from hypercall.domains import Domain
 from hypercall.layouts import DomainFlag
 
-WITNESS = Layout(
+JOURNAL = Layout(
     "",
     168,
     phase=(0, Int64ul),
@@ -34,26 +34,26 @@ class Phase(IntEnum):
     RELEASING = 2
 
 
-class Verdict(Enum):
+class Ownership(Enum):
     NOT_OURS = auto()
     OURS = auto()
-    UNSURE = auto()
+    UNKNOWN = auto()
 
 
-def judge(witness: bytes | memoryview, domain: Domain) -> Verdict:
+def pause_ownership(journal: bytes | memoryview, domain: Domain) -> Ownership:
     """Whether the dead sampler holds one of the pauses that the domain has now."""
-    record = WITNESS.parse(witness)
+    record = JOURNAL.parse(journal)
     if record.phase == Phase.FREE or not domain.paused or domain.flags & DomainFlag.DYING:
-        return Verdict.NOT_OURS
+        return Ownership.NOT_OURS
     if record.phase == Phase.RELEASING and record.released[0] != UNWRITTEN:
-        return Verdict.NOT_OURS
-    seen = layouts.DOMAIN_INFO.parse(layouts.DOMCTL.parse(record.paused).u)
-    if not seen.flags & DomainFlag.PAUSED:
-        return Verdict.UNSURE
-    if seen.cpu_time != domain.cpu_time:
+        return Ownership.NOT_OURS
+    at_pause = layouts.DOMAIN_INFO.parse(layouts.DOMCTL.parse(record.paused).u)
+    if not at_pause.flags & DomainFlag.PAUSED:
+        return Ownership.UNKNOWN
+    if at_pause.cpu_time != domain.cpu_time:
         # It has run since, so someone released it by hand and this pause is a later one.
-        return Verdict.NOT_OURS
+        return Ownership.NOT_OURS
     # A blocked domain may have been released and paused again without running.
-    if record.phase == Phase.RELEASING or seen.flags & DomainFlag.BLOCKED:
-        return Verdict.UNSURE
-    return Verdict.OURS
+    if record.phase == Phase.RELEASING or at_pause.flags & DomainFlag.BLOCKED:
+        return Ownership.UNKNOWN
+    return Ownership.OURS
