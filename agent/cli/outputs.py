@@ -76,7 +76,7 @@ class Outputs:
         if self._format != RECORDING and not self._streamed:
             self._render(profile)
         # If the rendering holds only part of the run, the recording is the one whole copy.
-        if not any(run.flaw for run in profile.runs):
+        if not any(run.damage for run in profile.runs):
             for spool in self._spools:
                 spool.unlink()
                 self.kept.remove((RECORDING, spool))
@@ -106,7 +106,7 @@ class Outputs:
         if self._format == RECORDING:
             writers.append(Recorder(self._open_destination(files), header))
         elif self._format == "perf" and alone and not redirected_to_file:
-            from agent.formats.perf.live import PerfPipe
+            from agent.formats.perf.pipe import PerfPipe
 
             self._streamed = True
             writers.append(PerfPipe(self._open_destination(files), header, idle=self._options.idle))

@@ -10,7 +10,7 @@ import click
 from agent.base.errors import AgentError
 from agent.cli.interrupts import Interrupts
 from agent.cli.messages import say, say_ending, warn
-from agent.cli.stat_table import Table
+from agent.cli.stat_table import StatFormatter
 from agent.recovery import recover
 from agent.supervise.worker import SLICE
 from agent.targets.xen.counters.counting import start_counting
@@ -44,7 +44,7 @@ def count(
             )
             table = None
             for report in reports if interval else joined(reports):
-                table = table or Table(domains, events, report.start)
+                table = table or StatFormatter(domains, events, report.start)
                 if as_json:
                     click.echo(json.dumps(table.document(report)))
                 else:

@@ -10,8 +10,8 @@ from agent.targets.xen.counters.events import CYCLES, INSTRUCTIONS, Event
 from agent.targets.xen.counters.report import SIMULATED, Figure, Label, Report
 from hypercall.domains import Domain
 
-_FEWEST_SAMPLES = 30
-_MOST_MIXED = 0.05
+_MIN_SAMPLES = 30
+_MAX_MIXED = 0.05
 _REMARKS = {
     names.WAITING: "for a CPU",
     names.PAUSED: "or offline",
@@ -34,11 +34,11 @@ def instructions_per_cycle(figures: Figures, events: Sequence[Event]) -> tuple[f
         samples = [
             figures[e.name][0] // e.period for e in events if e.name in (CYCLES, INSTRUCTIONS)
         ]
-        if min(samples) < _FEWEST_SAMPLES:
+        if min(samples) < _MIN_SAMPLES:
             return None
     if (
         label is Label.ESTIMATED
-        and figures[names.MIXED][0] > _MOST_MIXED * figures[names.RUNNING][0]
+        and figures[names.MIXED][0] > _MAX_MIXED * figures[names.RUNNING][0]
     ):
         return None
     return figures[INSTRUCTIONS][0] / cycles, label
@@ -57,7 +57,7 @@ def _place(figure: Figure) -> tuple[bool, int, int, bool]:
     return figure.domain is None, figure.domain or 0, figure.number, is_event
 
 
-class Table:
+class StatFormatter:
     def __init__(self, domains: Sequence[Domain], events: Sequence[Event], origin: int) -> None:
         self._names = {domain.id: domain.name for domain in domains}
         self._events = events

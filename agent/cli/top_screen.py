@@ -77,11 +77,11 @@ class Screen:
         if keys:
             title.append("   s: by self   t: by total   q: quit", "dim not bold")
         notes = [Text(printable(note), "yellow") for note in self._notes]
-        lines = [title, Text(self._honesty(sampled)), *notes, Text()]
+        lines = [title, Text(self._status_line(sampled)), *notes, Text()]
         taken = sum(len(line.wrap(self._console, self._console.width)) for line in lines)
         return Group(*lines, self._table(entries[: max(height - taken - 1, 1)], sampled))
 
-    def _honesty(self, sampled: int) -> str:
+    def _status_line(self, sampled: int) -> str:
         tally, idle = self._totals.tally, self._totals.idle_time
         return (
             f"Shares of {length_of_time(sampled)} of CPU time in the last "

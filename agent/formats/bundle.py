@@ -11,7 +11,7 @@ from agent.base.units import SECOND
 from agent.formats import Options
 from agent.formats.perf.data import PerfData
 from agent.formats.perf.elf import Elf
-from agent.formats.perf.store import relative_path, safe_name
+from agent.formats.perf.elf_cache import relative_path, safe_name
 from agent.formats.titles import caveats
 from agent.profile.model import Profile
 from agent.profile.summary import title
@@ -27,12 +27,12 @@ Run perf in this folder, since perf.data names the files in images/ by relative 
 def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
     files = {}
 
-    def keep(elf: Elf) -> PurePath:
+    def store_elf(elf: Elf) -> PurePath:
         path = "images" / relative_path(elf)
         files[path] = elf.content
         return path
 
-    data = PerfData(profile, options.idle, keep)
+    data = PerfData(profile, options.idle, store_elf)
     readme = "\n".join([title(profile), *caveats(profile), _INSTRUCTIONS])
     files[PurePath("README")] = readme.encode()
     time = profile.started // SECOND

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from agent.base.text import printable
 from agent.formats import Options
-from agent.profile import loops
+from agent.profile import column_ops
 from agent.profile.model import Profile
 from agent.profile.view import View
 
@@ -35,7 +35,7 @@ def _write_event(view: View, event: int, roots: bytes, stream: BinaryIO) -> None
     keys, depths = tree.keys, tree.depths
     # The line so far, and its length at each depth.
     line, lengths = bytearray(roots), [len(roots)] * (max(depths[: tree.size]) + 1)
-    for node in loops.preorder(tree)[1:]:
+    for node in column_ops.preorder(tree)[1:]:
         depth = depths[node]
         line[lengths[depth - 1] :] = names[keys[node]]
         lengths[depth] = len(line)

@@ -40,7 +40,7 @@ def describe(profile: Profile) -> dict[str, Any]:
         "duration_ns": tally.duration,
         "runs": [asdict(run.header) for run in profile.runs],
         "modules": [module._asdict() for module in profile.modules],
-        "filters": profile.filters,
+        "filters": profile.applied_filters,
         "notes": profile.notes,
         "sampling": {
             "busy_samples": sums.samples,

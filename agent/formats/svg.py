@@ -9,9 +9,9 @@ from html import escape
 from typing import BinaryIO
 
 from agent.base.text import printable
-from agent.formats import Options, changes
+from agent.formats import Options, diff
 from agent.formats.palette import CHANGES, KINDS, STRONGEST_CHANGE, Colour
-from agent.profile import loops, summary
+from agent.profile import column_ops, summary
 from agent.profile.comparison import Comparison
 from agent.profile.figures import amount, counted, measure, percent
 from agent.profile.model import Profile
@@ -20,8 +20,8 @@ from agent.recording.tree import Column
 
 WIDTH, MARGIN, ROW = 1200, 12, 17
 _GRAPH_WIDTH = WIDTH - 2 * MARGIN
-_NARROWEST = 0.2
-_LETTER_WIDTH = 6.7
+_MIN_WIDTH = 0.2
+_CHARACTER_WIDTH = 6.7
 _ALL = Frame("all")
 
 Style = Callable[[int, Frame], tuple[str, str]]
@@ -29,14 +29,14 @@ Style = Callable[[int, Frame], tuple[str, str]]
 
 
 def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
-    view, picture = options.view(profile), _Picture(summary.title(profile))
-    picture.add_facts(summary.describe(profile))
-    picture.add_facts(("Counter", " ".join(row)) for row in summary.counter_rows(profile))
-    picture.add_legend(KINDS.values())
+    view, document = options.view(profile), _Document(summary.title(profile))
+    document.add_facts(summary.describe(profile))
+    document.add_facts(("Counter", " ".join(row)) for row in summary.counter_rows(profile))
+    document.add_legend(KINDS.values())
     for event in view.events():
         heading = f"Widths are {measure(profile.events[event], options.idle)}"
-        picture.add_graph(heading, view, event, _style_by_kind)
-    picture.write(stream)
+        document.add_graph(heading, view, event, _style_by_kind)
+    document.write(stream)
 
 
 def write_comparison(comparison: Comparison, stream: BinaryIO, options: Options) -> None:
@@ -53,19 +53,17 @@ def write_comparison(comparison: Comparison, stream: BinaryIO, options: Options)
         strength = min(abs(shift.change) / STRONGEST_CHANGE, 1)
         return _rgb(CHANGES["more" if shift.change > 0 else "less"], 86 - 20 * strength), words
 
-    picture = _Picture(changes.title(comparison))
-    picture.add_facts(
-        [*changes.describe(comparison), ("Colours", f"changes in {comparison.legend}")]
-    )
-    picture.add_legend(CHANGES.values())
+    document = _Document(diff.title(comparison))
+    document.add_facts([*diff.describe(comparison), ("Colours", f"changes in {comparison.legend}")])
+    document.add_legend(CHANGES.values())
     for side, view, event in zip(("before", "after"), views, events, strict=True):
-        picture.add_graph(
+        document.add_graph(
             f"Widths are {measure(comparison.event, comparison.idle)} {side}", view, event, style
         )
-    picture.write(stream)
+    document.write(stream)
 
 
-class _Picture:
+class _Document:
     """Grows downwards as parts are added."""
 
     def __init__(self, title: str) -> None:
@@ -88,7 +86,7 @@ class _Picture:
         for colour in colours:
             self._parts.append(_box(x, self._y - 10, 12, 12, _rgb(colour, 76)))
             self._text(x + 17, colour.label)
-            x += 36 + _LETTER_WIDTH * len(colour.label)
+            x += 36 + _CHARACTER_WIDTH * len(colour.label)
 
     def add_graph(self, heading: str, view: View, event: int, style: Style) -> None:
         counts, weights = _totals(view, event)
@@ -104,8 +102,8 @@ class _Picture:
             figures = f"{percent(weights[node] / weights[0])}, {counted(counts[node], 'sample')}"
             y = top + ROW * view.tree.depths[node]
             self._parts.append(
-                f"<g><title>{_inert(f'{frame.name}{source}: {figures}{more}')}</title>"
-                f"{_box(x, y, max(width - 0.5, _NARROWEST), ROW - 1, colour)}"
+                f"<g><title>{_escaped(f'{frame.name}{source}: {figures}{more}')}</title>"
+                f"{_box(x, y, max(width - 0.5, _MIN_WIDTH), ROW - 1, colour)}"
                 f"{_label(frame.name, x, y, width)}</g>"
             )
             self._y = max(self._y, y + ROW)
@@ -115,18 +113,20 @@ class _Picture:
         head = (
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" '
             f'viewBox="0 0 {WIDTH} {height}" font-family="DejaVu Sans Mono, monospace" '
-            f'font-size="11" fill="#1c1c1c">\n<title>{_inert(self._title)}</title>'
+            f'font-size="11" fill="#1c1c1c">\n<title>{_escaped(self._title)}</title>'
         )
         background = _box(0, 0, WIDTH, height, "#fff")
         stream.write("\n".join([head, background, *self._parts, "</svg>\n"]).encode())
 
     def _text(self, x: float, text: str, attributes: str = "") -> None:
         if text:
-            self._parts.append(f'<text x="{x:g}" y="{self._y}" {attributes}>{_inert(text)}</text>')
+            self._parts.append(
+                f'<text x="{x:g}" y="{self._y}" {attributes}>{_escaped(text)}</text>'
+            )
 
 
 def _totals(view: View, event: int) -> list[Column]:
-    return [loops.accumulate(view.tree, column) for column in view.own_totals(event)]
+    return [column_ops.accumulate(view.tree, column) for column in view.own_totals(event)]
 
 
 def _lay_out(view: View, weights: Column) -> Iterator[tuple[int, float, float]]:
@@ -134,7 +134,7 @@ def _lay_out(view: View, weights: Column) -> Iterator[tuple[int, float, float]]:
     if not weights[0]:
         return
     scale = _GRAPH_WIDTH / weights[0]
-    least = _NARROWEST / scale
+    least = _MIN_WIDTH / scale
     visible = [node for node, weight in enumerate(weights) if weight >= least and node]
     children = defaultdict(list)
     for node in sorted(visible, key=weights.__getitem__, reverse=True):
@@ -162,12 +162,12 @@ def _box(x: float, y: float, width: float, height: float, colour: str) -> str:
 
 
 def _label(name: str, x: float, y: float, width: float) -> str:
-    name, room = printable(name), int((width - 6) / _LETTER_WIDTH)
+    name, room = printable(name), int((width - 6) / _CHARACTER_WIDTH)
     if room < 3:
         return ""
     shown = name if len(name) <= room else f"{name[: room - 1]}…"
     return f'<text x="{x + 3:.1f}" y="{y + 12}">{escape(shown)}</text>'
 
 
-def _inert(text: str) -> str:
+def _escaped(text: str) -> str:
     return escape(printable(text))

@@ -29,7 +29,7 @@ def named_threads(facts: Iterable[tuple[str, object]]) -> dict[str, str]:
 
 
 def caveats(profile: Profile) -> list[str]:
-    filters = [f"Only {words}" for words in profile.filters]
+    filters = [f"Only {words}" for words in profile.applied_filters]
     return [printable(text) for text in (*profile.notes, *filters)]
 
 

@@ -3,7 +3,7 @@
 from array import array
 from functools import cache
 
-from agent.profile import loops
+from agent.profile import column_ops
 from agent.profile.numbering import Numbering
 from agent.recording import payloads
 from agent.recording.code import Function, Line, Location, ModuleInfo
@@ -35,7 +35,7 @@ class CodeTable:
     ) -> Column:
         """Their indexes in `locations()`."""
         descriptions = (modules, functions, files, lines, addresses)
-        numbers = loops.number_rows(self._places, self._numbers, descriptions)
+        numbers = column_ops.number_rows(self._places, self._numbers, descriptions)
         if self._first_in_function is None:
             return numbers
         first = self._first_in_function.setdefault

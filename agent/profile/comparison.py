@@ -7,15 +7,15 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 from agent.base.errors import AgentError
-from agent.profile import loops
+from agent.profile import column_ops
 from agent.profile.figures import measure, share
 from agent.profile.model import Profile
 from agent.profile.tables import Table
-from agent.profile.view import LWT_RESOLUTION, MARKER, Frame, View, build_view, having
+from agent.profile.view import LWT_RESOLUTION, MARKER, Frame, View, build_view, samples_where
 from agent.recording.code import Function, Location
 from agent.recording.tree import Tree, zeros
 
-FALSE_ALARMS = 0.01
+FALSE_POSITIVE_RATE = 0.01
 """The chance that two runs of the same work show any change as real."""
 
 _UNNAMED = Function("[unnamed code]")
@@ -108,7 +108,7 @@ def compare(
     before, after = (_of_event(profile, event) for profile in _with_common_names(before, after))
     old, new = (_Side(build_view(p, idle, raw_frames=True), event) for p in (before, after))
     frames = list(new.entries | old.entries)
-    threshold = NormalDist().inv_cdf(1 - FALSE_ALARMS / (4 * len(frames)))
+    threshold = NormalDist().inv_cdf(1 - FALSE_POSITIVE_RATE / (4 * len(frames)))
     whole_after = old.whole if absolute else new.whole
     yardstick = Yardstick(old.whole, whole_after, old.grain, new.grain, threshold)
 
@@ -127,7 +127,9 @@ class _Side:
 
     def __init__(self, view: View, event: str) -> None:
         self._heaviest = max(view.samples.weights)
-        squared = view.samples._replace(weights=loops.squares(view.samples.weights, self._heaviest))
+        squared = view.samples._replace(
+            weights=column_ops.squares(view.samples.weights, self._heaviest)
+        )
         index = view.profile.events.index(event)
         tables = Table(view, index), Table(replace(view, samples=squared), index)
         self.entries, self._squares = ({e.frame: e for e in t.entries("name")} for t in tables)
@@ -162,7 +164,7 @@ def _common_event(before: Profile, after: Profile) -> str:
 
 
 def _of_event(profile: Profile, event: str) -> Profile:
-    samples = having(profile, profile.samples, lambda c: profile.events[c.event] == event)
+    samples = samples_where(profile, profile.samples, lambda c: profile.events[c.event] == event)
     return replace(profile, samples=samples)
 
 
@@ -190,7 +192,7 @@ def _on_one_tree(views: list[View]) -> list[View]:
     numbers, tree = {name: index for index, name in enumerate(frames)}, Tree()
     shared = []
     for view in views:
-        stacks = loops.project(
+        stacks = column_ops.project(
             view.tree,
             tree,
             view.samples.stacks,

@@ -3,14 +3,14 @@
 from array import array
 from itertools import count
 
-from agent.profile import loops
+from agent.profile import column_ops
 from agent.profile.model import Context, Samples
 from agent.profile.numbering import Numbering
 from agent.recording.tree import Column, Tree
 
-MOST_ROWS = 100_000
+MAX_ROWS = 100_000
 
-_MOST_SLICES, _FEWEST_SLICES = 300, 20
+_MAX_SLICES, _MIN_SLICES = 300, 20
 
 RepeatedContexts = Numbering[tuple[Context, int]]
 """Each with the number of samples that a row in it stands for."""
@@ -21,7 +21,7 @@ class Condenser:
 
     def __init__(self) -> None:
         self.slice_length = 0
-        self._room = MOST_ROWS
+        self._room = MAX_ROWS
 
     def shrink(self, samples: Samples, contexts: RepeatedContexts, origin: int) -> Samples:
         if len(samples.times) <= self._room:
@@ -29,30 +29,30 @@ class Condenser:
         span = max(samples.times) - origin
         # Each length is a multiple of the one before, so that slices merge whole.
         for length in (digit * 10**power for power in count(6) for digit in (1, 5)):
-            if length >= max(self.slice_length, span // _MOST_SLICES):
+            if length >= max(self.slice_length, span // _MAX_SLICES):
                 self.slice_length = length
                 samples = _merge(samples, contexts, origin, length)
-                if len(samples.times) <= MOST_ROWS // 2 or span // length < 5 * _FEWEST_SLICES:
+                if len(samples.times) <= MAX_ROWS // 2 or span // length < 5 * _MIN_SLICES:
                     break
-        self._room = max(MOST_ROWS, 2 * len(samples.times))
+        self._room = max(MAX_ROWS, 2 * len(samples.times))
         return samples
 
 
 def _merge(samples: Samples, contexts: RepeatedContexts, origin: int, length: int) -> Samples:
     known = list(contexts)
     singles = array("I", [contexts[context, 1] for context, _ in known])
-    repeats = loops.take(array("Q", [number for _, number in known]), samples.contexts)
-    plain = samples._replace(contexts=loops.take(singles, samples.contexts))
+    repeats = column_ops.take(array("Q", [number for _, number in known]), samples.contexts)
+    plain = samples._replace(contexts=column_ops.take(singles, samples.contexts))
     stacks, slices, plain_contexts, counts, weights = cells(plain, repeats, origin, length)
     pairs = Tree()
-    pair_of_cell = loops.pair_up(pairs, plain_contexts, array("I", counts))
+    pair_of_cell = column_ops.number_pairs(pairs, plain_contexts, array("I", counts))
     known = list(contexts)
     merged = [
         contexts[known[context][0], number]
-        for context, number in zip(*loops.halves(pairs.keys[1 : pairs.size]), strict=True)
+        for context, number in zip(*column_ops.split_pairs(pairs.keys[1 : pairs.size]), strict=True)
     ]
     times = array("Q", [origin + number * length for number in slices])
-    return Samples(times, weights, loops.take(array("I", [0, *merged]), pair_of_cell), stacks)
+    return Samples(times, weights, column_ops.take(array("I", [0, *merged]), pair_of_cell), stacks)
 
 
 def cells(samples: Samples, counts: Column, origin: int, length: int) -> list[Column]:
@@ -61,9 +61,9 @@ def cells(samples: Samples, counts: Column, origin: int, length: int) -> list[Co
     The columns are those three, then the number of samples and their weight.
     """
     places, table = Tree(), Tree()
-    slices = loops.quantize(samples.times, origin, length)
-    place_of_sample = loops.pair_up(places, slices, samples.contexts)
-    cell_of_sample = loops.pair_up(table, place_of_sample, samples.stacks)
-    sums = [loops.add_up(cell_of_sample, c, table.size)[1:] for c in (counts, samples.weights)]
-    place_of_cell, stacks = loops.halves(table.keys[1 : table.size])
-    return [stacks, *loops.halves(loops.take(places.keys, place_of_cell)), *sums]
+    slices = column_ops.quantize(samples.times, origin, length)
+    place_of_sample = column_ops.number_pairs(places, slices, samples.contexts)
+    cell_of_sample = column_ops.number_pairs(table, place_of_sample, samples.stacks)
+    sums = [column_ops.sum_by(cell_of_sample, c, table.size)[1:] for c in (counts, samples.weights)]
+    place_of_cell, stacks = column_ops.split_pairs(table.keys[1 : table.size])
+    return [stacks, *column_ops.split_pairs(column_ops.take(places.keys, place_of_cell)), *sums]

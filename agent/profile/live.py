@@ -12,9 +12,9 @@ from agent.recording.code import Location
 from agent.recording.facts import Batch, Sample, Tally
 from agent.recording.modules import Module, module_at
 
-_REMEMBERED_ADDRESSES = 50_000
+_CACHED_ADDRESSES = 50_000
 # Each drawing adds up every part, so a long window gets longer parts and not more of them.
-_MOST_PARTS = 100
+_MAX_PARTS = 100
 
 
 @dataclass
@@ -32,14 +32,14 @@ class LiveTotals:
         self._modules = list(modules)
         self._window = window
         self._parts: deque[_Part] = deque()
-        self._frame_at = lru_cache(_REMEMBERED_ADDRESSES)(self._find_frame)
+        self._frame_at = lru_cache(_CACHED_ADDRESSES)(self._find_frame)
 
     def add_module(self, module: Module) -> None:
         self._modules.append(module)
         self._frame_at.cache_clear()
 
     def add(self, batch: Batch) -> None:
-        if not self._parts or self._parts[-1].tally.duration * _MOST_PARTS >= self._window:
+        if not self._parts or self._parts[-1].tally.duration * _MAX_PARTS >= self._window:
             self._parts.append(_Part())
         part = self._parts[-1]
         self_samples, self_weight, total_samples, total_weight = part.sums

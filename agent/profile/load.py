@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from agent.base.errors import AgentError
-from agent.profile import loops
+from agent.profile import column_ops
 from agent.profile.code_table import CodeTable
 from agent.profile.condense import Condenser, RepeatedContexts
-from agent.profile.model import Context, Profile, Run, Samples, Stretch, Thread, join_stretches
+from agent.profile.model import Context, Interval, Profile, Run, Samples, Thread, merge_intervals
 from agent.profile.numbering import Numbering
 from agent.profile.rename import name_generated
 from agent.recording import blocks, columns, payloads
@@ -23,7 +23,7 @@ MAX_LOCATIONS = 5_000_000
 # A run ends by loading itself in dom0, and a guest can make up new stacks without end.
 MAX_CONDENSED_NODES = 1_000_000
 
-_MOST_STRETCHES = 500
+_MAX_INTERVALS = 500
 
 
 def load_profile(sources: Sequence[Path | BinaryIO], condensed: bool = False) -> Profile:
@@ -50,7 +50,7 @@ def load_profile(sources: Sequence[Path | BinaryIO], condensed: bool = False) ->
     return name_generated(profile)
 
 
-class _TooVariedError(Exception):
+class _TooManyStacksError(Exception):
     """A condensed profile has no room for more stacks."""
 
 
@@ -70,24 +70,24 @@ class _Merger:
     def read(self, stream: BinaryIO, source: str) -> None:
         """Reads one recording, or several that were joined end to end."""
         earlier_runs = len(self.runs)
-        flaw = ""
+        damage = ""
         try:
             while blocks.read_start(stream, source):
                 self._read_run(stream)
         except CutShortError:
-            flaw = f"{source} is cut short"
-        except _TooVariedError:
-            flaw = f"Only `report` can show all of {source}, whose stacks grow too varied"
+            damage = f"{source} is cut short"
+        except _TooManyStacksError:
+            damage = f"Only `report` can show all of {source}, whose stacks grow too varied"
         except payloads.MALFORMED as error:
-            flaw = f"{source} is damaged ({error})"
+            damage = f"{source} is damaged ({error})"
         if len(self.runs) == earlier_runs:
             raise AgentError(
-                f"{flaw} within its header, so it holds no samples"
-                if flaw
+                f"{damage} within its header, so it holds no samples"
+                if damage
                 else f"{source} is not a unikprof recording. Make one with `-o NAME.unikprof`"
             )
-        if flaw:
-            self.runs[-1].flaw = f"{flaw}; this is all that came before that point"
+        if damage:
+            self.runs[-1].damage = f"{damage}; this is all that came before that point"
 
     def _read_run(self, stream: BinaryIO) -> None:
         content = blocks.read_blocks(stream)
@@ -104,10 +104,10 @@ class _Merger:
 
     def _condense(self, condenser: Condenser, run: Run) -> None:
         self.samples = condenser.shrink(self.samples, self.contexts, self.runs[0].header.started)
-        if len(run.stretches) > _MOST_STRETCHES:
-            run.stretches[:] = [join_stretches(run.stretches)]
+        if len(run.intervals) > _MAX_INTERVALS:
+            run.intervals[:] = [merge_intervals(run.intervals)]
         if self.stacks.size > MAX_CONDENSED_NODES:
-            raise _TooVariedError
+            raise _TooManyStacksError
 
     def _check_size(self) -> None:
         for count, limit, what in (
@@ -199,11 +199,11 @@ class _RunReader:
         for column, values in zip(self._merger.samples, samples, strict=True):
             column.extend(values)
         if any(block.tally):
-            stretch = Stretch(self._clock, *block[:3])
-            if stretch.end >= 2**63:
+            interval = Interval(self._clock, *block[:3])
+            if interval.end >= 2**63:
                 raise ValueError("it lasts for centuries")
-            self.run.stretches.append(stretch)
-            self._clock = stretch.end
+            self.run.intervals.append(interval)
+            self._clock = interval.end
 
     def _read_addresses(self, block: payloads.SampleColumns) -> None:
         self._locations += self._code.number_locations(
@@ -233,5 +233,5 @@ _READERS: dict[int, Callable[[_RunReader, bytes], None]] = {
 
 
 def _in_time_order(samples: Samples) -> Samples:
-    order = loops.sorting_order(samples.times)
-    return samples if order is None else Samples(*(loops.take(c, order) for c in samples))
+    order = column_ops.sorting_order(samples.times)
+    return samples if order is None else Samples(*(column_ops.take(c, order) for c in samples))

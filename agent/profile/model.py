@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from agent.profile import loops
+from agent.profile import column_ops
 from agent.recording import columns
 from agent.recording.code import Location, ModuleInfo
 from agent.recording.facts import Header, Tally
@@ -54,7 +54,7 @@ class Samples(NamedTuple):
         return cls(array("Q"), array("Q"), array("I"), array("I"))
 
 
-class Stretch(NamedTuple):
+class Interval(NamedTuple):
     """A batch's tally, left in columns until it is needed."""
 
     start: int
@@ -67,17 +67,19 @@ class Stretch(NamedTuple):
         return self.start + self.figures[0]
 
 
-def join_stretches(stretches: list[Stretch]) -> Stretch:
+def merge_intervals(intervals: list[Interval]) -> Interval:
     every_length, counts = array("Q"), array("Q")
-    for stretch in stretches:
-        every_length += columns.from_steps(stretch.pause_length_steps, 0)
-        counts += stretch.pause_counts
+    for interval in intervals:
+        every_length += columns.from_steps(interval.pause_length_steps, 0)
+        counts += interval.pause_counts
     lengths = Tree()
-    sums = loops.add_up(loops.halves(lengths.number(every_length))[1], counts, lengths.size)
-    figures = [sum(s.figures[i] for s in stretches) % 2**64 for i in range(len(TALLY_FIGURES))]
-    start = stretches[0].start if stretches else 0
+    sums = column_ops.sum_by(
+        column_ops.split_pairs(lengths.number(every_length))[1], counts, lengths.size
+    )
+    figures = [sum(s.figures[i] for s in intervals) % 2**64 for i in range(len(TALLY_FIGURES))]
+    start = intervals[0].start if intervals else 0
     steps = columns.to_steps(lengths.keys[1 : lengths.size])
-    return Stretch(start, array("Q", figures), steps, sums[1:])
+    return Interval(start, array("Q", figures), steps, sums[1:])
 
 
 @dataclass
@@ -85,9 +87,9 @@ class Run:
     """One recording."""
 
     header: Header
-    stretches: list[Stretch] = field(default_factory=list)
+    intervals: list[Interval] = field(default_factory=list)
     facts: list[tuple[str, Any]] = field(default_factory=list)
-    flaw: str = ""
+    damage: str = ""
     """Says so if the recording is cut or damaged."""
 
 
@@ -105,8 +107,8 @@ class Profile:
     stacks: Tree
     """Its keys are indexes into `locations`."""
     samples: Samples
-    filters: tuple[str, ...] = ()
-    """The filters that were applied, in words."""
+    applied_filters: tuple[str, ...] = ()
+    """In words."""
     unfiltered: "Profile | None" = None
     """Before the filters that the tally cannot follow: by vCPU, event and pattern."""
     resolution: int = 0
@@ -128,18 +130,18 @@ class Profile:
     @cached_property
     def started(self) -> int:
         """Unix time in nanoseconds."""
-        starts = [r.stretches[0].start if r.stretches else r.header.started for r in self.runs]
+        starts = [r.intervals[0].start if r.intervals else r.header.started for r in self.runs]
         return min([*starts, *self.samples.times[:1]])
 
     @cached_property
     def duration(self) -> int:
         """From the start to the end of the last run, gaps included."""
-        ends = [run.stretches[-1].end for run in self.runs if run.stretches]
+        ends = [run.intervals[-1].end for run in self.runs if run.intervals]
         return max([self.started, *ends, *self.samples.times[-1:]]) - self.started
 
     @cached_property
     def tally(self) -> Tally:
-        whole = join_stretches([stretch for run in self.runs for stretch in run.stretches])
+        whole = merge_intervals([interval for run in self.runs for interval in run.intervals])
         lengths = columns.from_steps(whole.pause_length_steps, 0)
         pauses = Counter(dict(zip(lengths, whole.pause_counts, strict=True)))
         return Tally(**dict(zip(TALLY_FIGURES, whole.figures, strict=True)), pauses=pauses)
@@ -147,7 +149,7 @@ class Profile:
     @property
     def notes(self) -> list[str]:
         """Caveats that every report repeats."""
-        notes = [note for run in self.runs for note in (run.flaw, *run.header.notes)]
+        notes = [note for run in self.runs for note in (run.damage, *run.header.notes)]
         notes += [str(note) for note in self.facts("note")]
         notes += [module.advice for module in self.modules]
         return [note for note in dict.fromkeys(notes) if note]
@@ -158,11 +160,11 @@ class Profile:
 
     def counts(self, samples: Samples) -> Column:
         """How many samples each row stands for."""
-        return loops.take(self.repeats, samples.contexts)
+        return column_ops.take(self.repeats, samples.contexts)
 
     def totals(self, samples: Samples, groups: Column, size: int) -> list[Column]:
         """The number and the weight of the samples in each group."""
-        return [loops.add_up(groups, c, size) for c in (self.counts(samples), samples.weights)]
+        return [column_ops.sum_by(groups, c, size) for c in (self.counts(samples), samples.weights)]
 
     def by_context(self) -> Iterator[tuple[Context, int, int]]:
         """Each context that has samples, with their number and their weight."""

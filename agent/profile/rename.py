@@ -11,10 +11,10 @@ from agent.profile.numbering import Numbering
 from agent.recording.code import Function, Line, Location
 from agent.recording.tree import Tree
 
-Target = tuple[str, int]
+TargetKey = tuple[str, int]
 """The name and id of a domain or process."""
 
-Locate = Callable[[Target, int, Location], Location]
+Locate = Callable[[TargetKey, int, Location], Location]
 
 _GENERATED_ROW = (int, int, str, int, int, str, int)
 
@@ -27,7 +27,7 @@ def relocate(profile: Profile, locate: Locate, changes: list[int]) -> Profile:
     targets = [profile.threads[context.thread][:2] for context in profile.contexts]
     locations, tree = Numbering[Location](), Tree()
     old, stacks, epoch = profile.stacks, array("I"), 0
-    copies: dict[Target, dict[int, int]] = defaultdict(lambda: {0: 0})
+    copies: dict[TargetKey, dict[int, int]] = defaultdict(lambda: {0: 0})
     for time, _, context, stack in zip(*profile.samples, strict=True):
         if epoch != (epoch := bisect_right(changes, time)):
             copies.clear()
@@ -50,7 +50,7 @@ def with_locations(profile: Profile, locations: list[Location]) -> Profile:
 
 def name_generated(profile: Profile) -> Profile:
     """Applies the names that a JIT compiler gave out only after its code had been sampled."""
-    histories: dict[tuple[Target, int], dict[int, Function]] = defaultdict(dict)
+    histories: dict[tuple[TargetKey, int], dict[int, Function]] = defaultdict(dict)
     for run in profile.runs:
         header = run.header
         tables = (rows for kind, rows in run.facts if kind == "generated" and type(rows) is list)
@@ -63,7 +63,7 @@ def name_generated(profile: Profile) -> Profile:
         return profile
     times = {key: sorted(history) for key, history in histories.items()}
 
-    def locate(target: Target, time: int, location: Location) -> Location:
+    def locate(target: TargetKey, time: int, location: Location) -> Location:
         key = target, location.address
         if not (earlier := bisect_right(times.get(key, ()), time)):
             return location

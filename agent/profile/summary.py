@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from agent.base.text import printable
-from agent.profile import loops
+from agent.profile import column_ops
 from agent.profile.figures import counted, date, length_of_time, measure, percent, share
 from agent.profile.model import Profile
 from agent.profile.roles import Activity, activity_of
-from agent.profile.view import having
+from agent.profile.view import samples_where
 from agent.recording.facts import CPU_TIME
 from symbolize.unwind.end import End
 
@@ -23,7 +23,7 @@ _ACTIVITY_NAMES = {
     Activity.LWT: "Lwt",
     Activity.HYPERCALL: "hypercalls",
 }
-_MOST_NOTES = 12
+_MAX_NOTES = 12
 
 
 @dataclass
@@ -69,7 +69,7 @@ def idle_share(profile: Profile) -> float:
     return share(sums.idle_time, sums.idle_time + sums.sampled_time + whole.tally.unsampled_time)
 
 
-def honesty_line(profile: Profile) -> str:
+def sampling_line(profile: Profile) -> str:
     """How well the run was sampled, and what that cost the target."""
     whole = profile.unfiltered or profile
     sums, tally = totals(whole), whole.tally
@@ -96,9 +96,9 @@ def honesty_line(profile: Profile) -> str:
 def split(profile: Profile, event: int) -> dict[str, int | None]:
     """The weight of each activity, idle left out. None is an activity that cannot be seen."""
     by_location = array("I", map(activity_of, profile.locations))
-    samples = having(profile, profile.samples, lambda c: c.event == event and not c.idle)
-    activities = loops.take(loops.inherit(profile.stacks, by_location), samples.stacks)
-    weights = loops.add_up(activities, samples.weights, len(Activity))
+    samples = samples_where(profile, profile.samples, lambda c: c.event == event and not c.idle)
+    activities = column_ops.take(column_ops.inherit(profile.stacks, by_location), samples.stacks)
+    weights = column_ops.sum_by(activities, samples.weights, len(Activity))
     weights[Activity.PROGRAM] += weights[Activity.AS_CALLER]
     found: dict[str, int | None] = {name: weights[a] for a, name in _ACTIVITY_NAMES.items()}
     functions = {place.function for place in profile.locations if not place.in_xen}
@@ -160,18 +160,20 @@ def describe(profile: Profile) -> list[tuple[str, str]]:
     """The run's facts as labelled sentences, safe to print."""
     whole = profile.unfiltered or profile
     facts = [("Target", _target(profile)), ("Run", _run(profile))]
-    facts.append(("Sampling", honesty_line(profile)))
+    facts.append(("Sampling", sampling_line(profile)))
     if CPU_TIME in whole.events:
         facts.append(("CPU time", _cpu_time(whole)))
-    if profile.filters:
+    if profile.applied_filters:
         kept = f"; kept {totals(profile).samples:,} of {counted(totals(whole).samples, 'sample')}"
-        facts.append(("Filters", ", ".join(profile.filters) + kept * (whole is not profile)))
+        facts.append(
+            ("Filters", ", ".join(profile.applied_filters) + kept * (whole is not profile))
+        )
     busy = {context.event for context, _, _ in profile.by_context() if not context.idle}
     facts += [("Split", split_line(profile, event)) for event in sorted(busy)]
     notes = profile.notes
-    facts += [("Note", note) for note in notes[:_MOST_NOTES]]
-    if len(notes) > _MOST_NOTES:
-        facts.append(("Note", f"and {len(notes) - _MOST_NOTES:,} more, which `json` lists"))
+    facts += [("Note", note) for note in notes[:_MAX_NOTES]]
+    if len(notes) > _MAX_NOTES:
+        facts.append(("Note", f"and {len(notes) - _MAX_NOTES:,} more, which `json` lists"))
     return [(label, printable(text)) for label, text in facts]
 
 

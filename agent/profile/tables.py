@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from agent.profile import loops, roles
+from agent.profile import column_ops, roles
 from agent.profile.numbering import Numbering
 from agent.profile.view import IDLE, MARKER, NO_STACK, TRUNCATED, Frame, View
 from agent.recording.code import XEN
@@ -42,7 +42,7 @@ class Table:
         self._view = view
         self._node_frames = view.node_frames()
         self._own = view.own_totals(event)
-        self._below = [loops.accumulate(view.tree, column) for column in self._own]
+        self._below = [column_ops.accumulate(view.tree, column) for column in self._own]
         self.samples, self.weight = (column[0] for column in self._below)
 
     def entries(self, by: str = "function") -> list[Entry]:
@@ -57,8 +57,10 @@ class Table:
         tree, frames, pairs = self._view.tree, [*self._view.frames, Frame("[root]")], Tree()
         callees = self._node_frames[:]
         callees[0] = len(frames) - 1
-        groups = loops.pair_up(pairs, loops.take(callees, tree.parents[: tree.size]), callees)
-        callers, callees = loops.halves(pairs.keys[: pairs.size])
+        groups = column_ops.number_pairs(
+            pairs, column_ops.take(callees, tree.parents[: tree.size]), callees
+        )
+        callers, callees = column_ops.split_pairs(pairs.keys[: pairs.size])
         rows = zip(callers, callees, *self._once_per_stack(groups, pairs.size), strict=True)
         calls = [Call(frames[a], frames[b], count, weight) for a, b, count, weight in rows if count]
         return sorted(calls, key=lambda call: -call.weight)
@@ -66,15 +68,15 @@ class Table:
     def _grouped(self, group_of: Callable[[Frame], Frame]) -> list[Entry]:
         groups = Numbering[Frame]()
         by_frame = array("I", [groups[group_of(frame)] for frame in self._view.frames])
-        by_node = loops.take(by_frame, self._node_frames)
-        own = [loops.add_up(by_node, column, len(groups)) for column in self._own]
+        by_node = column_ops.take(by_frame, self._node_frames)
+        own = [column_ops.sum_by(by_node, column, len(groups)) for column in self._own]
         rows = zip(groups, *own, *self._once_per_stack(by_node, len(groups)), strict=True)
         return [entry for entry in map(Entry._make, rows) if entry.total_samples]
 
     def _once_per_stack(self, groups: Column, size: int) -> list[Column]:
-        nodes = loops.outermost(self._view.tree, groups, size)
-        groups = loops.take(groups, nodes)
-        return [loops.add_up(groups, loops.take(c, nodes), size) for c in self._below]
+        nodes = column_ops.outermost(self._view.tree, groups, size)
+        groups = column_ops.take(groups, nodes)
+        return [column_ops.sum_by(groups, column_ops.take(c, nodes), size) for c in self._below]
 
     def _tasks(self) -> list[Entry]:
         """A task is the first of the program's frames below Lwt's innermost `callback`."""
@@ -91,8 +93,8 @@ class Table:
             tasks.append(frame if task == resuming and frames[frame].kind == "ocaml" else task)
         leaves = zip(tasks, self._node_frames, strict=True)
         in_itself = array("I", [task if task == leaf else 0 for task, leaf in leaves])
-        own = [loops.add_up(in_itself, column, len(frames)) for column in self._own]
-        total = [loops.add_up(tasks, column, len(frames)) for column in self._own]
+        own = [column_ops.sum_by(in_itself, column, len(frames)) for column in self._own]
+        total = [column_ops.sum_by(tasks, column, len(frames)) for column in self._own]
         rows = map(Entry._make, zip(frames, *own, *total, strict=True))
         return [entry for entry in rows if entry.total_samples]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import NamedTuple
 
-from agent.profile import loops, roles
+from agent.profile import column_ops, roles
 from agent.profile.model import Context, Profile, Samples
 from agent.profile.numbering import Numbering
 from agent.recording.code import XEN, Function, Line, Location
@@ -48,11 +48,11 @@ class View:
 
     def node_frames(self) -> Column:
         """The frame of each node."""
-        return loops.halves(self.tree.keys[: self.tree.size])[1]
+        return column_ops.split_pairs(self.tree.keys[: self.tree.size])[1]
 
     def own_totals(self, event: int) -> list[Column]:
         """The number and the weight of this event's samples that end at each node."""
-        samples = having(self.profile, self.samples, lambda context: context.event == event)
+        samples = samples_where(self.profile, self.samples, lambda context: context.event == event)
         return self.profile.totals(samples, samples.stacks, self.tree.size)
 
     def events(self) -> list[int]:
@@ -79,20 +79,22 @@ def build_view(
             known[key] = [frames[frame] for frame in found]
         replacements.extend(known[key])
         offsets.append(len(replacements))
-    samples = having(profile, profile.samples, lambda context: idle or not context.idle)
+    samples = samples_where(profile, profile.samples, lambda context: idle or not context.idle)
     tree = Tree()
-    roots = _plant_roots(profile, samples, tree, frames)
-    stacks = loops.project(profile.stacks, tree, samples.stacks, roots, offsets, replacements, 0)
+    roots = _add_roots(profile, samples, tree, frames)
+    stacks = column_ops.project(
+        profile.stacks, tree, samples.stacks, roots, offsets, replacements, 0
+    )
     return View(profile, list(frames), tree, samples._replace(stacks=stacks))
 
 
-def having(profile: Profile, samples: Samples, wanted: Callable[[Context], bool]) -> Samples:
+def samples_where(profile: Profile, samples: Samples, wanted: Callable[[Context], bool]) -> Samples:
     flags = array("I", map(wanted, profile.contexts))
-    return samples if all(flags) else subset(samples, loops.where(samples.contexts, flags))
+    return samples if all(flags) else subset(samples, column_ops.where(samples.contexts, flags))
 
 
 def subset(samples: Samples, indexes: Column) -> Samples:
-    return Samples(*(loops.take(column, indexes) for column in samples))
+    return Samples(*(column_ops.take(column, indexes) for column in samples))
 
 
 def root_names(idle: bool, end: int, outermost: Location | None) -> list[str]:
@@ -110,17 +112,15 @@ def root_names(idle: bool, end: int, outermost: Location | None) -> list[str]:
     return [*names, f"{TRUNCATED}{reason}]"]
 
 
-def _plant_roots(
-    profile: Profile, samples: Samples, tree: Tree, frames: Numbering[Frame]
-) -> Column:
+def _add_roots(profile: Profile, samples: Samples, tree: Tree, frames: Numbering[Frame]) -> Column:
     """The node of `tree` below which each sample's stack goes."""
     # Of its stack, a sample's roots depend only on whether it is empty, the guest's or Xen's.
     examples = {2 if location.in_xen else 1: location for location in profile.locations}
     owners = array("I", [2 if location.in_xen else 1 for location in profile.locations])
-    owner_of_stack = loops.inherit(profile.stacks, owners, from_root=True)
-    stack_kinds = loops.take(owner_of_stack, samples.stacks)
+    owner_of_stack = column_ops.inherit(profile.stacks, owners, from_root=True)
+    stack_kinds = column_ops.take(owner_of_stack, samples.stacks)
     cases = Tree()
-    case_of_sample = loops.pair_up(cases, samples.contexts, stack_kinds)
+    case_of_sample = column_ops.number_pairs(cases, samples.contexts, stack_kinds)
     roots, several_targets = array("I", [0]), len(profile.names) > 1
     for case in cases.keys[1 : cases.size]:
         context = profile.contexts[case >> 32]
@@ -133,7 +133,7 @@ def _plant_roots(
             kind = "xen" if name == XEN else MARKER
             node = tree.child(node, frames[Frame(name, name, kind=kind)])
         roots.append(node)
-    return loops.take(roots, case_of_sample)
+    return column_ops.take(roots, case_of_sample)
 
 
 def _sources(locations: list[Location]) -> dict[Function | None, Line]:

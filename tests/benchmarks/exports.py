@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from agent.formats import FORMATS, Options
-from agent.formats.perf.live import PerfPipe
+from agent.formats.perf.pipe import PerfPipe
 from agent.profile.load import load_profile
 from agent.recording.facts import Sample
 from agent.recording.modules import Module

@@ -109,5 +109,5 @@ def test_endlessly_new_stacks_cut_the_summary_short_but_not_the_recording(agent,
     result = agent("--simulate", "--elf", elf, "-F", 199, "-d", 1, "-o", "run.unikprof")
     assert "Only `report` can show all of run.unikprof" in " ".join(result.output.split())
     whole = load_profile([Path("run.unikprof")])
-    assert (whole.tally.duration, whole.runs[0].flaw) == (pytest.approx(SECOND, rel=0.02), "")
+    assert (whole.tally.duration, whole.runs[0].damage) == (pytest.approx(SECOND, rel=0.02), "")
     assert load_profile([Path("run.unikprof")], condensed=True).stacks.size < whole.stacks.size / 2

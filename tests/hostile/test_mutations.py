@@ -44,4 +44,4 @@ def test_a_module_that_ends_before_it_starts_is_damage():
     stream = io.BytesIO()
     Recorder(stream, make_header(), [Module("guest.xen", 2, 1, 0, None, None)])
     stream.seek(0)
-    assert "ends before it starts" in load_profile([stream]).runs[0].flaw
+    assert "ends before it starts" in load_profile([stream]).runs[0].damage

@@ -10,7 +10,7 @@ import click
 from agent.cli.destination import STANDARD_OUTPUT, choose_format
 from agent.cli.messages import say
 from agent.cli.params import Parsed, output_options
-from agent.cli.reading import SOURCE, open_output, shared_options
+from agent.cli.report_options import SOURCE, open_output, shared_options
 
 if TYPE_CHECKING:
     from agent.profile.comparison import Comparison
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 REGRESSION_STATUS = 3
 
 _FORMAT_NAMES = ["text", "json", "html", "svg"]
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 def _percentage(text: str) -> float:
@@ -51,7 +51,7 @@ def command(
     limit: int | None,
     idle: bool,
     raw_frames: bool,
-    **filters: Any,
+    **filter_options: Any,
 ) -> None:
     """Compare two recordings, also of different builds.
 
@@ -59,30 +59,30 @@ def command(
       unikprof-agent diff old.unikprof new.unikprof
       unikprof-agent diff old.unikprof new.unikprof -o changes.html --fail-above 5
     """
-    from agent.formats import Options, changes, html, svg
-    from agent.profile.archive import load_paths
+    from agent.formats import Options, diff, html, svg
     from agent.profile.comparison import compare
-    from agent.profile.selection import Selection, select
+    from agent.profile.filters import Filters, apply_filters
+    from agent.profile.inputs import load_paths
 
     writers = {
-        "text": changes.write_text,
-        "json": changes.write_json,
+        "text": diff.write_text,
+        "json": diff.write_json,
         "html": html.write_comparison,
         "svg": svg.write_comparison,
     }
     write = writers[choose_format(output, format_name, _FORMAT_NAMES)]
-    selection = Selection(**filters)
-    old, new = (select(*load_paths([path], selection)) for path in (before, after))
+    filters = Filters(**filter_options)
+    old, new = (apply_filters(*load_paths([path], filters)) for path in (before, after))
     comparison = compare(old, new, absolute, idle)
     with open_output(output, [before, after]) as stream:
         write(comparison, stream, Options(limit=limit, raw_frames=raw_frames))
     if fail_above is not None:
-        _gate(comparison, fail_above)
+        _fail_on_regressions(comparison, fail_above)
 
 
-def _gate(comparison: "Comparison", points: float) -> None:
+def _fail_on_regressions(comparison: "Comparison", points: float) -> None:
     regressions = comparison.regressions(points / 100)
-    for change in regressions[:_MOST_NAMED]:
+    for change in regressions[:_MAX_NAMED]:
         growth = f"{100 * change.growth:.1f} points, which is over {points:g}"
         say(f"{change.frame.name} grew by {growth}")
     if regressions:

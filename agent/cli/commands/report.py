@@ -9,7 +9,7 @@ from agent.base.errors import AgentError
 from agent.cli.destination import STANDARD_OUTPUT, choose_format
 from agent.cli.messages import say
 from agent.cli.params import DIRECTORY, FILE, output_options, sort_option
-from agent.cli.reading import SOURCE, open_output, shared_options
+from agent.cli.report_options import SOURCE, open_output, shared_options
 from agent.formats import FORMATS, GROUPINGS, Options
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _FORMAT_NAMES = [*FORMATS, "perfetto"]
 @click.option("--lines", is_flag=True, help="Show source lines and inlined calls.")
 @shared_options
 @click.option(
-    "--elf", "elves", multiple=True, type=FILE, help="Check this image, and take names from it."
+    "--elf", "elf_paths", multiple=True, type=FILE, help="Check this image, and take names from it."
 )
 @click.option("--symbols", multiple=True, type=FILE, help="Take names from nm output or a map.")
 @click.option(
@@ -39,7 +39,7 @@ def command(
     sources: tuple[Path, ...],
     format_name: str | None,
     output: str,
-    elves: tuple[Path, ...],
+    elf_paths: tuple[Path, ...],
     symbols: tuple[Path, ...],
     debug_dirs: tuple[Path, ...],
     jitdump: Path | None,
@@ -56,32 +56,32 @@ def command(
       unikprof-agent report web.unikprof -o web.html
       unikprof-agent report /var/lib/unikprof --domain web --since 03:00 --until 03:30
     """
-    from agent.profile.archive import load_paths
-    from agent.profile.selection import Selection, select
+    from agent.profile.filters import Filters, apply_filters
+    from agent.profile.inputs import load_paths
 
     options = Options(**{name: rest.pop(name) for name in Options.__annotations__})
     format_name = choose_format(output, format_name, _FORMAT_NAMES)
-    about_stacks = any([*rest.values(), elves, symbols, debug_dirs, jitdump])
+    about_stacks = any([*rest.values(), elf_paths, symbols, debug_dirs, jitdump])
     if _report_trace(sources, format_name, output, options, about_stacks):
         return
     _check_tables(format_name, options)
-    profile, selection = load_paths(sources, Selection(**rest))
-    if elves or symbols or debug_dirs:
-        from agent.profile.images import name_anew
+    profile, filters = load_paths(sources, Filters(**rest))
+    if elf_paths or symbols or debug_dirs:
+        from agent.profile.resymbolize import resymbolize
 
         lines = options.lines or options.by == "line" or format_name == "pprof"
-        profile = name_anew(profile, elves, symbols, debug_dirs, lines)
+        profile = resymbolize(profile, elf_paths, symbols, debug_dirs, lines)
     if jitdump:
         from agent.profile.importers.jitdump import name_jitted
 
         profile = name_jitted(profile, jitdump)
-    profile = select(profile, selection)
+    profile = apply_filters(profile, filters)
     with open_output(output, sources) as stream:
         FORMATS[format_name].write(profile, stream, options)
-    _say_what_the_format_cannot(profile, format_name, options)
+    _print_notes(profile, format_name, options)
 
 
-def _say_what_the_format_cannot(profile: "Profile", format_name: str, options: Options) -> None:
+def _print_notes(profile: "Profile", format_name: str, options: Options) -> None:
     from agent.formats.text import why_empty
 
     if format_name in ("folded", "speedscope", "perf"):

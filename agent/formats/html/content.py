@@ -17,7 +17,7 @@ from agent.recording.tree import Column
 if TYPE_CHECKING:
     from agent.profile.comparison import Comparison
 
-_MOST_SLICES = 300
+_MAX_SLICES = 300
 _SAMPLES_PER_SLICE = 20
 
 Content = tuple[dict[str, Any], list[Column]]
@@ -40,13 +40,13 @@ def of_view(view: View, idle: bool) -> Content:
 
 
 def of_comparison(comparison: "Comparison", raw_frames: bool) -> Content:
-    from agent.formats import changes
+    from agent.formats import diff
 
     before, after = comparison.views(raw_frames)
     event = after.profile.events.index(comparison.event)
     facts = {
-        "title": changes.title(comparison),
-        "facts": changes.describe(comparison),
+        "title": diff.title(comparison),
+        "facts": diff.describe(comparison),
         "counters": [],
         "events": [_event(after.profile, event, comparison.idle)],
         "threads": [],
@@ -109,8 +109,8 @@ def _cells(view: View, step: int) -> list[Column]:
 def _slice_length(profile: Profile) -> int:
     """A round length of time, with enough samples in it that the timeline is not all noise."""
     if profile.resolution:
-        return profile.resolution * (profile.duration // profile.resolution // _MOST_SLICES + 1)
+        return profile.resolution * (profile.duration // profile.resolution // _MAX_SLICES + 1)
     samples = len((profile.unfiltered or profile).samples.times)
-    slices = min(max(samples // _SAMPLES_PER_SLICE, 10), _MOST_SLICES)
+    slices = min(max(samples // _SAMPLES_PER_SLICE, 10), _MAX_SLICES)
     round_lengths = (digit * 10**power for power in range(6, 20) for digit in (1, 2, 5))
     return next(length for length in round_lengths if length * slices >= profile.duration)

@@ -1,7 +1,7 @@
 // The flame graph. Its canvas is only as tall as the window, and draws the rows scrolled into it.
 
 const ROW = 19;
-const NARROWEST = 0.4;
+const MIN_WIDTH = 0.4;
 
 // A name loses its line first and then its modules, since its end says the most.
 function shortened(name, room) {
@@ -59,7 +59,7 @@ class Graph {
       const below = [];
       for (const box of this.rows.at(-1)) {
         for (const child of box.children) {
-          if (child.weight * this.scale < NARROWEST) break;
+          if (child.weight * this.scale < MIN_WIDTH) break;
           below.push(child);
         }
       }
@@ -128,7 +128,7 @@ class Graph {
   }
 
   draw() {
-    const context = freshContext(this.canvas);
+    const context = clearedContext(this.canvas);
     const { scrollTop, clientHeight } = this.viewport;
     context.translate(0, -scrollTop);
     context.font = `11.5px ${themed("--mono")}`;

@@ -31,7 +31,7 @@ class Timeline {
       const slice = this.sliceAt(event);
       const whole = amount(this.heights[slice].reduce((a, b) => a + b), this.event);
       showTooltip(event, [this.words([slice, slice]), `${whole} of ${this.event.measure}`]);
-      if (canvas.hasPointerCapture(event.pointerId)) this.stretchTo(slice);
+      if (canvas.hasPointerCapture(event.pointerId)) this.extendTo(slice);
     });
     canvas.addEventListener("pointerup", (event) => {
       const onlyClicked = this.sliceAt(event) === this.anchor;
@@ -51,7 +51,7 @@ class Timeline {
     event.preventDefault();
     const slice = this.clamp(this.cursor + steps[event.key]);
     if (event.shiftKey) {
-      this.stretchTo(slice);
+      this.extendTo(slice);
       this.select(this.range);
     } else {
       this.cursor = this.anchor = slice;
@@ -67,7 +67,7 @@ class Timeline {
     return this.clamp(Math.floor((offsetX / this.canvas.clientWidth) * this.count));
   }
 
-  stretchTo(slice) {
+  extendTo(slice) {
     this.cursor = slice;
     this.range = [Math.min(slice, this.anchor), Math.max(slice, this.anchor)];
     this.draw();
@@ -102,7 +102,7 @@ class Timeline {
   }
 
   draw() {
-    const context = freshContext(this.canvas);
+    const context = clearedContext(this.canvas);
     const width = this.canvas.clientWidth / this.count;
     const floor = this.canvas.clientHeight - AXIS;
     const [first, last] = this.range ?? [0, this.count - 1];

@@ -4,11 +4,11 @@ from typing import BinaryIO
 
 from agent.formats import Options
 from agent.formats.perf.data import PerfData
-from agent.formats.perf.store import keep
+from agent.formats.perf.elf_cache import store_elf
 from agent.profile.model import Profile
 
 
 def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
     """perf reads only pipe mode from a pipe, but can do more with file mode."""
-    data = PerfData(profile, options.idle, keep)
+    data = PerfData(profile, options.idle, store_elf)
     stream.writelines(data.in_file_mode() if stream.seekable() else data.in_pipe_mode())

@@ -12,13 +12,13 @@ from pathlib import PurePath
 from agent.base.errors import AgentError
 from agent.formats.perf import records
 from agent.formats.perf.elf import Elf
-from agent.formats.perf.layout import Layout
 from agent.formats.perf.markers import Markers
-from agent.formats.perf.tasks import Tasks
+from agent.formats.perf.placement import ModulePlacement
+from agent.formats.perf.thread_ids import ThreadIds
 from agent.formats.titles import thread_names
-from agent.profile import loops
+from agent.profile import column_ops
 from agent.profile.model import Profile
-from agent.profile.view import having
+from agent.profile.view import samples_where
 
 # magic, own size, size of an attr entry; offset and size of attrs, data and event types; features
 _FILE_HEADER = struct.Struct("<8s8Q32s")
@@ -27,12 +27,12 @@ _SECTION = struct.Struct("<QQ")
 _ROUND = 1000
 _CACHED_CHAINS = 50_000
 # A record's size is a u16, and a stack gets up to two roots.
-_MOST_FRAMES = (0xFFFF - records.SAMPLE_BASE) // 8 - 2
+_MAX_FRAMES = (0xFFFF - records.SAMPLE_BASE) // 8 - 2
 
 
 class PerfData:
-    def __init__(self, profile: Profile, idle: bool, keep: Callable[[Elf], PurePath]) -> None:
-        """`keep` is given each generated file, and answers with the path that perf should open."""
+    def __init__(self, profile: Profile, idle: bool, store_elf: Callable[[Elf], PurePath]) -> None:
+        """`store_elf` takes each generated file, and returns the path that perf should open."""
         self._profile = profile
         self._header = replace(
             profile.header,
@@ -40,19 +40,24 @@ class PerfData:
             simulated=profile.simulated,
             notes=tuple(profile.notes),
         )
-        self._samples = having(profile, profile.samples, lambda context: idle or not context.idle)
-        if max(loops.take(profile.stacks.depths, self._samples.stacks), default=0) > _MOST_FRAMES:
-            raise AgentError(f"perf holds stacks of up to {_MOST_FRAMES:,} frames. Try pprof")
-        self._tasks = Tasks()
+        self._samples = samples_where(
+            profile, profile.samples, lambda context: idle or not context.idle
+        )
+        if (
+            max(column_ops.take(profile.stacks.depths, self._samples.stacks), default=0)
+            > _MAX_FRAMES
+        ):
+            raise AgentError(f"perf holds stacks of up to {_MAX_FRAMES:,} frames. Try pprof")
+        self._ids = ThreadIds()
         self._markers = Markers({context.end for context in profile.contexts})
-        self._layout = Layout(profile.locations)
+        self._placement = ModulePlacement(profile.locations)
         # For each stack, its outermost location plus one, or 0 if it is empty.
-        self._outermost = loops.inherit(
+        self._outermost = column_ops.inherit(
             profile.stacks, array("I", range(1, len(profile.locations) + 1)), from_root=True
         )
         self._roots = lru_cache(maxsize=None)(self._find_roots)
         self._chain = lru_cache(_CACHED_CHAINS)(self._find_chain)
-        self._preamble = b"".join(self._describe_tasks(keep))
+        self._preamble = b"".join(self._describe_threads(store_elf))
 
     def in_pipe_mode(self) -> Iterator[bytes]:
         yield records.pipe_header(self._header)
@@ -94,23 +99,23 @@ class PerfData:
     def _data_size(self) -> int:
         """Known beforehand, so that the file can go straight into an archive."""
         tree, (_, _, contexts, stacks) = self._profile.stacks, self._samples
-        cases = Counter(zip(contexts, loops.take(self._outermost, stacks), strict=True))
+        cases = Counter(zip(contexts, column_ops.take(self._outermost, stacks), strict=True))
         roots = sum(count * len(self._roots(*case)) for case, count in cases.items())
-        frames = 8 * sum(loops.take(tree.depths, stacks))
+        frames = 8 * sum(column_ops.take(tree.depths, stacks))
         rounds = len(range(0, len(stacks), _ROUND)) * len(records.FINISHED_ROUND)
         return len(self._preamble) + len(stacks) * records.SAMPLE_BASE + frames + roots + rounds
 
-    def _describe_tasks(self, keep: Callable[[Elf], PurePath]) -> Iterator[bytes]:
+    def _describe_threads(self, store_elf: Callable[[Elf], PurePath]) -> Iterator[bytes]:
         profile, markers = self._profile, self._markers.elf
-        placed = [*self._layout.mappings, (markers.start, markers)]
-        mappings = [(start, elf, keep(elf)) for start, elf in placed]
+        placed = [*self._placement.mappings, (markers.start, markers)]
+        mappings = [(start, elf, store_elf(elf)) for start, elf in placed]
         headers = [run.header for run in profile.runs]
-        targets = {self._tasks.pid(h.name, h.id, h.kind): h.name for h in headers}
+        targets = {self._ids.pid(h.name, h.id, h.kind): h.name for h in headers}
         for pid, name in targets.items():
             yield records.comm(pid, pid, name)
             yield from (records.mmap(pid, 0, *mapping) for mapping in mappings)
         for thread, name in thread_names(profile).items():
-            pid, tid, _ = self._tasks[thread]
+            pid, tid, _ = self._ids[thread]
             yield records.comm(pid, tid, name)
         if profile.tally.missed_ticks:
             yield records.lost_samples(next(iter(targets)), 0, profile.tally.missed_ticks)
@@ -119,7 +124,7 @@ class PerfData:
         yield self._preamble
         profile, chain, sample = self._profile, self._chain, records.sample
         started = profile.started
-        sources = [(c.event, *self._tasks[profile.threads[c.thread]]) for c in profile.contexts]
+        sources = [(c.event, *self._ids[profile.threads[c.thread]]) for c in profile.contexts]
         rows = zip(*self._samples, strict=True)
         while batch := [
             sample(sources[context], time - started, weight, chain(context, stack))
@@ -128,7 +133,7 @@ class PerfData:
             yield b"".join([*batch, records.FINISHED_ROUND])
 
     def _find_chain(self, context: int, stack: int) -> tuple[int, bytes]:
-        path, addresses = self._profile.stack(stack), self._layout.addresses
+        path, addresses = self._profile.stack(stack), self._placement.addresses
         frames = array("Q", [addresses[location] for location in path]).tobytes()
         return records.chain(frames + self._roots(context, self._outermost[stack]))
 

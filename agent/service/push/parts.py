@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from agent.base.errors import AgentError
 from agent.formats import pprof
+from agent.profile.filters import Filters, apply_filters
 from agent.profile.model import Profile, Samples
-from agent.profile.moments import Moment
-from agent.profile.selection import Selection, select
+from agent.profile.time_range import TimeSpec
 from agent.recording.facts import CPU_TIME
 
 _MOST_SAMPLES = 16_000
@@ -72,8 +72,8 @@ def _profiles(profile: Profile) -> Iterator[bytes]:
     middle = times[len(times) // 2]
     if middle == times[0] or _unpacked_size(names) > LARGEST_PROFILE * 0.9:
         raise AgentError("it cannot be cut into parts of 2 MB. Try a shorter window")
-    yield from _profiles(select(profile, Selection(until=Moment(middle))))
-    yield from _profiles(select(profile, Selection(since=Moment(middle))))
+    yield from _profiles(apply_filters(profile, Filters(until=TimeSpec(middle))))
+    yield from _profiles(apply_filters(profile, Filters(since=TimeSpec(middle))))
 
 
 def _unpacked_size(gzipped: bytes) -> int:

@@ -10,7 +10,7 @@ ADDRESS = TEXT_START + 0x10
 
 @pytest.mark.parametrize("condensed", [False, True])
 def test_late_names_apply_from_their_time_on_and_to_their_own_process(condensed, monkeypatch):
-    monkeypatch.setattr("agent.profile.condense.MOST_ROWS", 10)
+    monkeypatch.setattr("agent.profile.condense.MAX_ROWS", 10)
     rows = [
         [ADDRESS, 701 * PERIOD, "second", TEXT_START, 64, "app.js", 3],
         [ADDRESS, 103 * PERIOD, "first", TEXT_START, 64, "", 0],

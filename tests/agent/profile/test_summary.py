@@ -21,7 +21,7 @@ from tests.agent.recordings import (
 )
 
 
-def test_the_honesty_line_has_every_figure():
+def test_the_sampling_line_has_every_figure():
     tally = Tally(10**9, 990, 10, cpu_time=800 * PERIOD, unsampled_time=100 * PERIOD)
     for length in [16_000] * 99 + [2_000_000]:
         tally.add_pause(length)
@@ -33,7 +33,7 @@ def test_the_honesty_line_has_every_figure():
     stream = io.BytesIO()
     Recorder(stream, make_header()).add(Batch(samples, tally))
     profile = load_profile([io.BytesIO(stream.getvalue())])
-    assert summary.honesty_line(profile) == (
+    assert summary.sampling_line(profile) == (
         "100 samples and 1 idle at 990 Hz, 10 ticks missed, 20.0% idle, 99.0% of stacks complete, "
         "paused 0.4% (p99 16.1 µs, longest 2.03 ms)"
     )
@@ -49,12 +49,12 @@ def test_cpu_time_in_recordings_of_events_is_not_left_unexplained():
 
 def test_one_broken_stack_is_never_rounded_away():
     profile = make_profile([Stack("a", 4000), Stack("a", end=End.UNREADABLE)])
-    assert ">99.9% of stacks complete" in summary.honesty_line(profile)
+    assert ">99.9% of stacks complete" in summary.sampling_line(profile)
 
 
 def test_samples_without_a_stack_are_said_to_have_none():
     profile = make_profile([Stack("a", 2, end=End.LEAF_ONLY)])
-    assert "none with a stack" in summary.honesty_line(profile)
+    assert "none with a stack" in summary.sampling_line(profile)
     assert render(profile, "folded") == b"[no stack];a 2\n"
 
 
@@ -92,7 +92,7 @@ def test_counters_add_up_and_keep_their_labels_apart():
 
 
 def test_a_condensed_profile_is_small_and_has_the_same_figures(monkeypatch):
-    monkeypatch.setattr(condense, "MOST_ROWS", 600)
+    monkeypatch.setattr(condense, "MAX_ROWS", 600)
     chance = random.Random(1)
     kinds = [("a;b", False), ("a;c", False), ("", True)]
     stacks = [
@@ -101,7 +101,7 @@ def test_a_condensed_profile_is_small_and_has_the_same_figures(monkeypatch):
     ]
     data = make_recording(stacks, batch_size=10)
     whole, small = (load_profile([io.BytesIO(data)], condensed) for condensed in (False, True))
-    assert len(small.samples.times) < 1000 and len(small.runs[0].stretches) < 500
+    assert len(small.samples.times) < 1000 and len(small.runs[0].intervals) < 500
     for name in ("json", "folded", "svg"):
         assert render(small, name, idle=True) == render(whole, name, idle=True)
 

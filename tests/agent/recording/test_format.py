@@ -221,7 +221,7 @@ def test_malformed_blocks_with_right_checksums_break_no_view():
         except AgentError:
             assert index == 0
             continue
-        damaged += bool(profile.runs[0].flaw)
+        damaged += bool(profile.runs[0].damage)
         for name in ("text", "json", "folded", "svg", "html"):
             render(profile, name, lines=True, idle=True)
     assert 40 < damaged < 180

@@ -68,7 +68,7 @@ def test_start_reload_and_stop(lab):
         assert (lab.shell(_CLAIMS).stdout, busy.is_paused()) == ("", False)
         profile = stored(lab, "c-split")
         assert function_names(profile) >= set(guests.GUESTS["c-split"].split)
-        assert not any(run.flaw for run in profile.runs)
+        assert not any(run.damage for run in profile.runs)
 
 
 @pytest.mark.xen("4.17")

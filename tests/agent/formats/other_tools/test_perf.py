@@ -6,7 +6,7 @@ import pytest
 
 from agent.formats import FORMATS, Options
 from agent.formats.perf.elf import Symbol, build_elf
-from agent.formats.perf.live import PerfPipe
+from agent.formats.perf.pipe import PerfPipe
 from agent.profile.rename import with_locations
 from agent.recording.facts import Batch, Tally
 from agent.recording.modules import Module

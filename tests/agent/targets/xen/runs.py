@@ -56,10 +56,10 @@ def report(lab, path=RECORDING, **selection):
 
 
 def report_of(recording, **selection):
-    from agent.profile.selection import Selection, select
+    from agent.profile.filters import Filters, apply_filters
 
     stream = io.BytesIO()
-    profile = select(load_profile([io.BytesIO(recording)]), Selection(**selection))
+    profile = apply_filters(load_profile([io.BytesIO(recording)]), Filters(**selection))
     FORMATS["json"].write(profile, stream, Options(limit=0))
     return json.loads(stream.getvalue())
 

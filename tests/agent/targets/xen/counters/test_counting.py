@@ -9,7 +9,7 @@ import sim
 from agent.base.errors import AgentError
 from agent.cli.doctor import counters as checks
 from agent.cli.stat_run import choose_domains, joined
-from agent.cli.stat_table import Table, by_subject
+from agent.cli.stat_table import StatFormatter, by_subject
 from agent.targets.xen.counters import tracing, vpmu
 from agent.targets.xen.counters.counting import start_counting
 from agent.targets.xen.counters.events import parse_events
@@ -281,7 +281,7 @@ def test_vpmu_measures_each_cpu_and_estimates_each_vcpu(monkeypatch):
     monkeypatch.setattr(vpmu, "open_counters", lambda cpu, names: SimulatedPerf(host, cpu, names))
     events = parse_events(["cycles,instructions"])
     report = finish(begin(host, ["cycles,instructions"]))
-    document = Table(choose_domains(Xen(host), ()), events, 0).document(report)
+    document = StatFormatter(choose_domains(Xen(host), ()), events, 0).document(report)
     shared, other, alone = (entry["figures"] for entry in document["vcpus"])
     assert alone["instructions"]["method"] == "estimated"
     truth = host.pmu.truth(host.xl.domains[3].vcpus[0])

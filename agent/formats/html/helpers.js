@@ -47,7 +47,7 @@ function shade([, hue, saturation], depth = 0.5) {
 }
 
 // Clears a canvas, and gives a context that draws in CSS pixels at the screen's resolution.
-function freshContext(canvas) {
+function clearedContext(canvas) {
   canvas.width = Math.round(canvas.clientWidth * devicePixelRatio);
   canvas.height = Math.round(canvas.clientHeight * devicePixelRatio);
   const context = canvas.getContext("2d");

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent.formats.perf.elf import Elf, Symbol, build_elf
-from agent.profile.images import recorded_image
+from agent.profile.resymbolize import recorded_image
 from agent.recording.code import JIT_LABEL, Function, ModuleInfo
 from agent.recording.modules import MAX_TEXT, Module
 from symbolize.errors import ImageError
@@ -27,7 +27,7 @@ _MAX_MAPPING, MAX_FUNCTION = 1 << 40, 1 << 28
 _DEBUG_SECTIONS = "info abbrev line str line_str str_offsets addr aranges ranges rnglists"
 
 
-class Picture(NamedTuple):
+class ModuleElf(NamedTuple):
     elf: Elf
     moved: dict[Function, int] | None = None
     """Where each function starts in the file, if that is not its link-time address."""
@@ -38,7 +38,7 @@ def of_live_module(module: Module) -> Elf:
     return _build(info, module.image, _all_symbols(module.names) if module.names else [])
 
 
-def of_recorded_module(module: ModuleInfo, functions: Collection[Function]) -> Picture:
+def of_recorded_module(module: ModuleInfo, functions: Collection[Function]) -> ModuleElf:
     """The recording gives the names of sampled functions; the image, if still there, the rest."""
     symbols = sorted({Symbol(f.start, f.size, f.name) for f in functions})
     if module.label == JIT_LABEL:
@@ -50,7 +50,7 @@ def of_recorded_module(module: ModuleInfo, functions: Collection[Function]) -> P
         a.address + a.size > b.address for a, b in pairwise(symbols)
     ):
         return _pack(module, functions, {})
-    return Picture(_build(module, image, symbols))
+    return ModuleElf(_build(module, image, symbols))
 
 
 def _all_symbols(names: Names) -> list[Symbol]:
@@ -87,7 +87,9 @@ def _debug_sections(image: Image) -> dict[str, bytes]:
         return {}
 
 
-def _pack(module: ModuleInfo, functions: Iterable[Function], code: dict[Symbol, bytes]) -> Picture:
+def _pack(
+    module: ModuleInfo, functions: Iterable[Function], code: dict[Symbol, bytes]
+) -> ModuleElf:
     """Lay functions end to end, since generated code reuses addresses and an ELF file cannot."""
     moved, symbols, pieces, end = {}, [], [], _PACKED_START
     for function in sorted(functions):
@@ -97,7 +99,7 @@ def _pack(module: ModuleInfo, functions: Iterable[Function], code: dict[Symbol, 
         pieces.append(code.get(Symbol(function.start, function.size, function.name), b""))
         end += size
     content = b"".join(pieces) if all(pieces) else b""
-    return Picture(build_elf(module.name, range(_PACKED_START, end), content, symbols), moved)
+    return ModuleElf(build_elf(module.name, range(_PACKED_START, end), content, symbols), moved)
 
 
 def _jitted_code(path: Path) -> dict[Symbol, bytes]:

@@ -3,10 +3,10 @@ from pathlib import Path
 import pytest
 
 from agent.base.units import SECOND
-from agent.profile.archive import load_paths
-from agent.profile.moments import Moment
-from agent.profile.selection import Selection
-from agent.profile.shortlist import shortlist
+from agent.profile.filters import Filters
+from agent.profile.inputs import load_paths
+from agent.profile.time_range import TimeSpec
+from agent.profile.window_pruning import prune_windows
 from agent.recording import window_paths
 from tests.agent.recordings import STARTED, make_recording
 
@@ -30,8 +30,8 @@ def files(tmp_path_factory):
 
 @pytest.mark.parametrize("domain", ["a/b é", "a*", "1"])
 def test_only_nearby_windows_and_each_guests_first_and_last_are_left(files, domain):
-    selection = Selection(Moment(offset=10 * HOUR), Moment(offset=12 * HOUR), [domain])
-    left = [files[file] for file in shortlist(list(files), selection)]
+    filters = Filters(TimeSpec(offset=10 * HOUR), TimeSpec(offset=12 * HOUR), [domain])
+    left = [files[file] for file in prune_windows(list(files), filters)]
     assert [hour for name, hour in left if name == "a/b é"] == [0, 9, 10, 11, 23]
     assert [hour for name, hour in left if name == "web"] == [0, 23]
     assert sum(name == NAMES[2] for name, _ in left) == 24
@@ -39,6 +39,6 @@ def test_only_nearby_windows_and_each_guests_first_and_last_are_left(files, doma
 
 def test_a_report_gets_the_window_that_was_open_at_its_start(files):
     directory = Path(next(iter(files))).parents[1]
-    since, until = (Moment(STARTED + hour * HOUR + 5_000_000) for hour in (10, 11))
-    profile, _ = load_paths([directory], Selection(since, until, ["web"]))
+    since, until = (TimeSpec(STARTED + hour * HOUR + 5_000_000) for hour in (10, 11))
+    profile, _ = load_paths([directory], Filters(since, until, ["web"]))
     assert [(run.header.started - STARTED) // HOUR for run in profile.runs] == [10, 11]

@@ -4,17 +4,17 @@ import os
 from collections.abc import Sequence
 
 from agent.base.units import SECOND
-from agent.profile.moments import resolve_range
-from agent.profile.selection import Selection
+from agent.profile.filters import Filters
+from agent.profile.time_range import resolve_range
 from agent.recording import window_paths
 from agent.recording.survey import outline
 
 # The longest window that can be configured, and as much again for one that a stall drew out.
-_LONGEST_WINDOW = 2 * 3600 * SECOND
+_MAX_WINDOW_LENGTH = 2 * 3600 * SECOND
 
 
-def shortlist(files: Sequence[str], selection: Selection) -> list[str]:
-    """Those that the selection may need, and enough others to tell which guests and times exist."""
+def prune_windows(files: Sequence[str], filters: Filters) -> list[str]:
+    """Those that the filters may need, and enough others to tell which guests and times exist."""
     kept: set[str] = set()
     by_domain: dict[tuple[str, int], list[tuple[int, str]]] = {}
     for file in files:
@@ -25,13 +25,13 @@ def shortlist(files: Sequence[str], selection: Selection) -> list[str]:
         else:
             kept.add(file)
     kept.update(end(windows)[1] for windows in by_domain.values() for end in (min, max))
-    known = [each for each in map(outline, kept) if each and selection.wants(each.name, each.id)]
+    known = [each for each in map(outline, kept) if each and filters.wants(each.name, each.id)]
     if not known:
         return list(files)
     first = min(each.started for each in known)
     last = max(each.ended or each.started for each in known)
-    start, end = resolve_range(selection.since, selection.until, first, last)
+    start, end = resolve_range(filters.since, filters.until, first, last)
     for domain, windows in by_domain.items():
-        if selection.wants(*domain):
-            kept.update(f for at, f in windows if start - _LONGEST_WINDOW < at < end)
+        if filters.wants(*domain):
+            kept.update(f for at, f in windows if start - _MAX_WINDOW_LENGTH < at < end)
     return [file for file in files if file in kept]

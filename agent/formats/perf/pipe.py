@@ -5,10 +5,10 @@ from typing import BinaryIO
 
 from agent.formats.perf import records
 from agent.formats.perf.elf import Elf
-from agent.formats.perf.images import of_live_module
+from agent.formats.perf.elf_cache import store_elf
 from agent.formats.perf.markers import Markers
-from agent.formats.perf.store import keep
-from agent.formats.perf.tasks import Task, Tasks
+from agent.formats.perf.module_elf import of_live_module
+from agent.formats.perf.thread_ids import PerfThread, ThreadIds
 from agent.formats.titles import named_threads
 from agent.profile.model import Thread
 from agent.recording.code import Location, ModuleInfo
@@ -24,9 +24,9 @@ class PerfPipe:
         self, stream: BinaryIO, header: Header, modules: Iterable[Module] = (), idle: bool = False
     ) -> None:
         self._stream, self._header, self._idle = stream, header, idle
-        self._tasks = Tasks()
-        self._pid = self._tasks.pid(header.name, header.id, header.kind)
-        self._threads: dict[int, Task] = {}
+        self._ids = ThreadIds()
+        self._pid = self._ids.pid(header.name, header.id, header.kind)
+        self._threads: dict[int, PerfThread] = {}
         self._markers = Markers(End)
         self._xen: ModuleInfo | None = None
         self._now = self._mapped_at = 0
@@ -62,9 +62,9 @@ class PerfPipe:
 
     def _name_thread(self, number: int, name: str) -> None:
         header = self._header
-        task = self._tasks[Thread(header.name, header.id, number, header.kind)]
-        self._threads[number] = task
-        self._send(records.comm(task.pid, task.tid, name))
+        ids = self._ids[Thread(header.name, header.id, number, header.kind)]
+        self._threads[number] = ids
+        self._send(records.comm(ids.pid, ids.tid, name))
 
     def _sample(self, sample: Sample) -> bytes:
         roots = self._markers.frames(sample.idle, sample.end, self._outermost(sample.stack))
@@ -81,7 +81,9 @@ class PerfPipe:
 
     def _map(self, elf: Elf, bias: int) -> None:
         self._mapped_at = self._now
-        self._send(records.mmap(self._pid, self._now, (elf.start + bias) % 2**64, elf, keep(elf)))
+        self._send(
+            records.mmap(self._pid, self._now, (elf.start + bias) % 2**64, elf, store_elf(elf))
+        )
 
     def _send(self, *parts: bytes) -> None:
         self._stream.write(b"".join(parts))

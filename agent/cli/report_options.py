@@ -13,10 +13,10 @@ from agent.base.files import is_stream, replacing
 from agent.cli.destination import STANDARD_OUTPUT
 from agent.cli.messages import say
 from agent.cli.params import Parsed, split_lists, together
-from agent.profile.moments import parse_moment
+from agent.profile.time_range import parse_time
 
 SOURCE = click.Path(exists=True, allow_dash=True, path_type=Path)
-_MOMENT = Parsed("time", parse_moment)
+_TIME = Parsed("time", parse_time)
 
 shared_options = together(
     click.option(
@@ -24,8 +24,8 @@ shared_options = together(
     ),
     click.option("--idle", is_flag=True, help="Include idle time, under the frame [idle]."),
     click.option("--raw-frames", is_flag=True, help="Do not fold Lwt's resolution frames."),
-    click.option("--since", type=_MOMENT, help="Such as 10s (into the run), 03:00 or '5m ago'."),
-    click.option("--until", type=_MOMENT, help="The end of the range, written like --since."),
+    click.option("--since", type=_TIME, help="Such as 10s (into the run), 03:00 or '5m ago'."),
+    click.option("--until", type=_TIME, help="The end of the range, written like --since."),
     click.option(
         "-D",
         "--domain",

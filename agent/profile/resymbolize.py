@@ -14,12 +14,12 @@ from symbolize.image import Image, open_image
 from symbolize.names import Names
 
 # Stands in where the recording had no image, and so no module.
-_ANYWHERE = ModuleInfo("[symbols]", 0, 2**64)
+_NO_MODULE = ModuleInfo("[symbols]", 0, 2**64)
 
 
-def name_anew(
+def resymbolize(
     profile: Profile,
-    elves: Sequence[Path] = (),
+    elf_paths: Sequence[Path] = (),
     symbol_files: Sequence[Path] = (),
     debug_dirs: Sequence[Path] = (),
     lines: bool = False,
@@ -27,7 +27,7 @@ def name_anew(
     """An image names only the modules whose text it has. Symbol files name the main module."""
     images = {m: recorded_image(m, debug_dirs) for m in profile.modules if debug_dirs}
     notes = []
-    for path in elves:
+    for path in elf_paths:
         image = open_image(path, debug_dirs)
         owners = [module for module in profile.modules if image.has_text_hash(module.text_hash)]
         if not owners:
@@ -65,7 +65,7 @@ def _guest_modules(profile: Profile) -> list[ModuleInfo]:
 
 
 def _main_modules(profile: Profile) -> list[ModuleInfo]:
-    modules = _guest_modules(profile) or [_ANYWHERE]
+    modules = _guest_modules(profile) or [_NO_MODULE]
     same_file = [module for module in modules if module.path == modules[0].path]
     if len({module.text_hash for module in same_file}) > 1 or len(profile.names) > 1:
         raise AgentError("a symbol file fits one build, and these are several. Use --elf")
@@ -81,9 +81,9 @@ def _unchecked_owner(profile: Profile, image: Image) -> ModuleInfo:
             f"{image.text_hash[:12]}, and that of {hashed.name} was {hashed.text_hash[:12]}. "
             "Find the same build"
         )
-    owner = modules[0] if modules else _ANYWHERE
+    owner = modules[0] if modules else _NO_MODULE
     for location in profile.locations:
-        if (location.module or _ANYWHERE) == owner and not image.is_text(location.link_address):
+        if (location.module or _NO_MODULE) == owner and not image.is_text(location.link_address):
             raise AgentError(
                 f"{image.path} is not the image that was recorded: it has no code at "
                 f"{location.link_address:#x}. Find the same build"
@@ -95,7 +95,7 @@ def _module(info: ModuleInfo, names: Names, image: Image | None) -> Module:
     if image is None:
         return Module(info.path, info.start, info.end, info.bias, names, None, info.label)
     start, end = info.start, info.end
-    if info is _ANYWHERE:
+    if info is _NO_MODULE:
         start, end = image.text_ranges[0][0], image.text_ranges[-1][1]
     return Module(image.path.absolute(), start, end, info.bias, names, image)
 
@@ -104,7 +104,7 @@ def _renamed(
     locations: list[Location], old: ModuleInfo, module: Module, lines: bool
 ) -> list[Location]:
     """What the new source does not know stays as it was recorded."""
-    indexes = [i for i, location in enumerate(locations) if (location.module or _ANYWHERE) == old]
+    indexes = [i for i, location in enumerate(locations) if (location.module or _NO_MODULE) == old]
     dwarf = module.lines_of({locations[index].address for index in indexes}) if lines else {}
     info = module.info() if module.image else old._replace(advice="")
     result = list(locations)

@@ -10,7 +10,7 @@ from agent.base.folders import make_exclusive
 from agent.formats.perf.elf import Elf
 
 # Root's home is closed to the user who ran sudo, and the user's own is no place for root to write.
-_SUDO_STORE = Path("/var/cache/unikprof-images")
+_SUDO_CACHE = Path("/var/cache/unikprof-images")
 # Others may pass through a folder, but not list it. The files themselves are private.
 _FOLDER_MODE = 0o711
 
@@ -25,9 +25,9 @@ def safe_name(name: str) -> str:
     return re.sub(r"[^\w.+-]+", "_", name, flags=re.ASCII).strip("_.-")[:100] or "image"
 
 
-def keep(elf: Elf) -> PurePath:
+def store_elf(elf: Elf) -> PurePath:
     """Store the file, unless it is there already, and return its absolute path."""
-    path = _store() / relative_path(elf)
+    path = _cache_folder() / relative_path(elf)
     _make_folder(path.parent)
     if not _holds(path, elf.content):
         with replacing(path) as file:
@@ -35,9 +35,9 @@ def keep(elf: Elf) -> PurePath:
     return path
 
 
-def _store() -> Path:
+def _cache_folder() -> Path:
     if os.geteuid() == 0 and "SUDO_UID" in os.environ:
-        return _SUDO_STORE / str(int(os.environ["SUDO_UID"]))
+        return _SUDO_CACHE / str(int(os.environ["SUDO_UID"]))
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return cache.absolute() / "unikprof" / "images"
 
@@ -47,8 +47,8 @@ def _make_folder(folder: Path) -> None:
         make_exclusive(folder, _FOLDER_MODE)
     except OSError as error:
         raise AgentError(
-            f"cannot keep perf's images in {_store()}: {error.strerror}. Try --format bundle, "
-            "or set XDG_CACHE_HOME to a folder of your own"
+            f"cannot keep perf's images in {_cache_folder()}: {error.strerror}. "
+            "Try --format bundle, or set XDG_CACHE_HOME to a folder of your own"
         ) from error
 
 

@@ -13,13 +13,13 @@ _SPARE_IDS = 1_000_000_000
 _UNKNOWN_CPU = 2**32 - 1
 
 
-class Task(NamedTuple):
+class PerfThread(NamedTuple):
     pid: int
     tid: int
     cpu: int
 
 
-class Tasks(dict[Thread, Task]):
+class ThreadIds(dict[Thread, PerfThread]):
     """Where merged recordings share an id, the later ones get spare ids."""
 
     def __init__(self) -> None:
@@ -31,14 +31,14 @@ class Tasks(dict[Thread, Task]):
             self._pids[name, target_id, kind] = self._take(target_id)
         return self._pids[name, target_id, kind]
 
-    def __missing__(self, thread: Thread) -> Task:
+    def __missing__(self, thread: Thread) -> PerfThread:
         is_vcpu = thread.kind == "domain"
         pid = self.pid(thread.name, thread.id, thread.kind)
         wanted = thread.id + thread.number * _VCPU_STEP if is_vcpu else thread.number
         tid = pid if wanted == thread.id else self._take(wanted)
         cpu = min(thread.number, _UNKNOWN_CPU) if is_vcpu else _UNKNOWN_CPU
-        task = self[thread] = Task(pid, tid, cpu)
-        return task
+        ids = self[thread] = PerfThread(pid, tid, cpu)
+        return ids
 
     def _take(self, wanted: int) -> int:
         free = 0 <= wanted < _SPARE_IDS and wanted not in self._taken

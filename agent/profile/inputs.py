@@ -8,19 +8,19 @@ from pathlib import Path
 
 from agent.base.errors import AgentError
 from agent.profile.figures import counted, date
+from agent.profile.filters import Filters
 from agent.profile.load import load_profile
 from agent.profile.model import Profile
-from agent.profile.moments import Moment, resolve_range
-from agent.profile.selection import Selection
-from agent.profile.shortlist import shortlist
+from agent.profile.time_range import TimeSpec, resolve_range
+from agent.profile.window_pruning import prune_windows
 from agent.recording.blocks import SUFFIX
 from agent.recording.survey import Outline, outline
 
 _STANDARD_INPUT = Path("-")
 
 
-def load_paths(paths: Sequence[Path], selection: Selection) -> tuple[Profile, Selection]:
-    """Also gives the selection to apply, with its times fixed as they were for choosing files."""
+def load_paths(paths: Sequence[Path], filters: Filters) -> tuple[Profile, Filters]:
+    """Also gives the filters to apply, with its times fixed as they were for choosing files."""
     directories = [path for path in paths if path.is_dir() and path != _STANDARD_INPUT]
     named = [path for path in paths if path not in directories]
     unreadable: list[str] = []
@@ -28,13 +28,13 @@ def load_paths(paths: Sequence[Path], selection: Selection) -> tuple[Profile, Se
         found = [file for directory in directories for file in _recordings_below(directory)]
         # Named files have a say in which domains exist, and in when the recordings start.
         beside = [str(path) for path in named if path.is_file()]
-        windows = {file: outline(file) for file in shortlist([*found, *beside], selection)}
+        windows = {file: outline(file) for file in prune_windows([*found, *beside], filters)}
         readable = {file: window for file, window in windows.items() if window}
         if readable.keys().isdisjoint(found):
             places = ", ".join(map(str, directories))
             raise AgentError(f"there is no {SUFFIX} recording below {places}")
         unreadable = [file for file in windows if file not in readable]
-        chosen, selection = _choose(readable, selection)
+        chosen, filters = _choose(readable, filters)
         named += chosen
     # A file that is reached in two ways, as through a link named `latest`, counts once.
     distinct = {os.path.realpath(path): path for path in named}.values()
@@ -44,7 +44,7 @@ def load_paths(paths: Sequence[Path], selection: Selection) -> tuple[Profile, Se
         note = f"Skipped {counted(len(unreadable), 'file')} with no header, such as {unreadable[0]}"
         for run in profile.runs:
             run.facts.append(("note", note))
-    return profile, selection
+    return profile, filters
 
 
 def _recordings_below(directory: Path) -> list[str]:
@@ -59,13 +59,13 @@ def _recordings_below(directory: Path) -> list[str]:
     return files
 
 
-def _choose(windows: dict[str, Outline], selection: Selection) -> tuple[list[Path], Selection]:
-    wanted = {file: w for file, w in windows.items() if selection.wants(w.name, w.id)}
+def _choose(windows: dict[str, Outline], filters: Filters) -> tuple[list[Path], Filters]:
+    wanted = {file: w for file, w in windows.items() if filters.wants(w.name, w.id)}
     if not wanted:
-        raise selection.no_such_domain(sorted(window.name for window in windows.values()))
+        raise filters.no_such_domain(sorted(window.name for window in windows.values()))
     first = min(window.started for window in wanted.values())
     last = max(window.ended or window.started for window in wanted.values())
-    start, end = resolve_range(selection.since, selection.until, first, last)
+    start, end = resolve_range(filters.since, filters.until, first, last)
     chosen = [
         (window.started, file)
         for file, window in wanted.items()
@@ -76,6 +76,6 @@ def _choose(windows: dict[str, Outline], selection: Selection) -> tuple[list[Pat
             f"nothing was recorded in that range of time. "
             f"The recordings reach from {date(first)} to {date(last)}"
         )
-    if selection.since or selection.until:
-        selection = replace(selection, since=Moment(start), until=Moment(end))
-    return [Path(file) for _, file in sorted(chosen)], selection
+    if filters.since or filters.until:
+        filters = replace(filters, since=TimeSpec(start), until=TimeSpec(end))
+    return [Path(file) for _, file in sorted(chosen)], filters

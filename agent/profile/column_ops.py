@@ -79,7 +79,7 @@ def where(groups: U32s, wanted: U32s) -> Column:
     return result[:count]
 
 
-def add_up(groups: U32s, values: U64s, size: int) -> Column:
+def sum_by(groups: U32s, values: U64s, size: int) -> Column:
     """The sum of the values in each group."""
     result = zeros("Q", size)
     sums: U64s = result
@@ -191,7 +191,7 @@ def project(
     return result
 
 
-def pair_up(table: Tree, firsts: U32s, seconds: U32s) -> Column:
+def number_pairs(table: Tree, firsts: U32s, seconds: U32s) -> Column:
     """A node of `table` for each pair, whose key is the first shifted 32 bits, and the second."""
     result = zeros("I", firsts.shape[0])
     numbers: U32s = result
@@ -202,7 +202,7 @@ def pair_up(table: Tree, firsts: U32s, seconds: U32s) -> Column:
     return result
 
 
-def halves(column: Column) -> tuple[Column, Column]:
+def split_pairs(column: Column) -> tuple[Column, Column]:
     """The high and the low 32 bits of each u64."""
     words = array("I", column.tobytes())
     return words[1::2], words[::2]
