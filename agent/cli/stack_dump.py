@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from agent.base.text import printable
 from agent.recording.code import Line
 from agent.recording.facts import Batch, Header, Sample
-from agent.recording.modules import Module, module_at
+from agent.recording.modules import Module
+from symbolize.module_map import ModuleMap
 from symbolize.unwind.end import End
 
 if TYPE_CHECKING:
@@ -21,12 +22,12 @@ class StackDump:
     def __init__(self, header: Header) -> None:
         self._header = header
         self._notes = list(header.notes)
-        self._modules: list[Module] = []
+        self._modules = ModuleMap[Module]()
         self._samples: dict[int, Sample] = {}
         self._thread_names: dict[str, str] = {}
 
     def add_module(self, module: Module) -> None:
-        self._modules.insert(0, module)
+        self._modules.add(module)
 
     def add_facts(self, kind: str, value: Any) -> None:
         if kind == "threads":
@@ -64,7 +65,7 @@ class StackDump:
             yield f"  [truncated: {End(sample.end).reason}]"
 
     def _describe(self, address: int, sources: tuple[Line, ...]) -> Iterator[str]:
-        module = module_at(self._modules, address)
+        module = self._modules.at(address)
         function = module.function_at(address) if module else None
         if module is None or function is None:
             yield ""
@@ -81,7 +82,7 @@ class StackDump:
         wanted = defaultdict(set)
         for sample in self._samples.values():
             for address in array("Q", sample.stack):
-                if module := module_at(self._modules, address):
+                if module := self._modules.at(address):
                     wanted[module].add(address)
         found, failure = resolve_apart(wanted)
         return dict(ChainMap(*found.values())), failure

@@ -10,7 +10,8 @@ from agent.profile.tables import Entry, ranked
 from agent.profile.view import Frame, frames_of, root_names
 from agent.recording.code import Location
 from agent.recording.facts import Batch, Sample, Tally
-from agent.recording.modules import Module, module_at
+from agent.recording.modules import Module
+from symbolize.module_map import ModuleMap
 
 _CACHED_ADDRESSES = 50_000
 # Each drawing adds up every part, so a long window gets longer parts and not more of them.
@@ -29,13 +30,13 @@ class LiveTotals:
     """Covers the last `window` nanoseconds, so its memory is bounded."""
 
     def __init__(self, modules: Iterable[Module], window: int) -> None:
-        self._modules = list(modules)
+        self._modules = ModuleMap(modules)
         self._window = window
         self._parts: deque[_Part] = deque()
         self._frame_at = lru_cache(_CACHED_ADDRESSES)(self._find_frame)
 
     def add_module(self, module: Module) -> None:
-        self._modules.append(module)
+        self._modules.add(module)
         self._frame_at.cache_clear()
 
     def add(self, batch: Batch) -> None:
@@ -79,6 +80,6 @@ class LiveTotals:
         return [Frame(name, name) for name in roots] + [frame for _, frame in found]
 
     def _find_frame(self, address: int) -> tuple[Location, Frame]:
-        module = module_at(reversed(self._modules), address)
+        module = self._modules.at(address)
         location = module.locate(address) if module else Location(address)
         return location, frames_of(location, lines=False, raw_frames=True)[0]

@@ -88,11 +88,3 @@ class Module:
             for address, lines in found.items()
             if lines
         }
-
-
-def module_at(newest_first: Iterable[Module], address: int) -> Module | None:
-    """Where modules overlap, the one that was loaded last is there."""
-    for module in newest_first:
-        if module.start <= address < module.end:
-            return module
-    return None

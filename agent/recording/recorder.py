@@ -9,9 +9,10 @@ from agent.recording import columns, payloads
 from agent.recording.blocks import BlockWriter, Kind
 from agent.recording.code import Function
 from agent.recording.facts import Batch, Header, Sample, Tally
-from agent.recording.modules import Module, module_at
+from agent.recording.modules import Module
 from agent.recording.payloads import SampleColumns, pack_context, to_json
 from agent.recording.tree import Column, Tree
+from symbolize.module_map import ModuleMap
 from symbolize.unwind.end import End
 
 # Past either limit the tables start afresh, so endlessly new stacks cost disk and not memory.
@@ -30,7 +31,8 @@ class Recorder:
 
     def __init__(self, stream: BinaryIO, header: Header, modules: Iterable[Module] = ()) -> None:
         self._blocks = BlockWriter(stream)
-        self._modules: dict[Module, int] = {}
+        self._modules = ModuleMap[Module]()
+        self._module_numbers: dict[Module, int] = {}
         self._module_count = 0
         self._wanted_lines: dict[Module, set[int]] = {}
         self._room_for_lines = MAX_LINE_ADDRESSES
@@ -47,13 +49,9 @@ class Recorder:
         if any(module.start <= address < module.end for address in known):
             self._reset()
         self._module_count += 1
-        still_visible = {
-            old: number
-            for old, number in self._modules.items()
-            if old.start < module.start or old.end > module.end or old in self._wanted_lines
-        }
-        still_visible.pop(module, None)
-        self._modules = {module: self._module_count, **still_visible}
+        self._modules.add(module)
+        numbers = self._module_numbers | {module: self._module_count}
+        self._module_numbers = {m: numbers[m] for m in (*self._modules, *self._wanted_lines)}
         self._blocks.add(Kind.MODULE, to_json(module.info()._asdict()))
         self._blocks.flush()
 
@@ -124,7 +122,7 @@ class Recorder:
         new_functions: list[Function] = []
         new_files: list[str] = []
         for address in addresses:
-            module = module_at(self._modules, address)
+            module = self._modules.at(address)
             if module is None:
                 rows.extend((0, 0, 0, 0))
                 continue
@@ -135,7 +133,8 @@ class Recorder:
             if file not in self._files:
                 self._files[file] = len(self._files)
                 new_files.append(file)
-            rows.extend((self._modules[module], self._functions[function], self._files[file], line))
+            number = self._module_numbers[module]
+            rows.extend((number, self._functions[function], self._files[file], line))
             if self._room_for_lines and module.has_lines:
                 self._want_line(module, address)
         self._add_rows(Kind.FUNCTIONS, new_functions)
@@ -152,7 +151,7 @@ class Recorder:
 
         found, failure = resolve_apart(self._wanted_lines)
         for module, lines in found.items():
-            rows = [(self._modules[module], *row) for row in sorted(lines.items())]
+            rows = [(self._module_numbers[module], *row) for row in sorted(lines.items())]
             self._add_rows(Kind.LINES, rows)
         if failure:
             self.add_facts("note", f"Some source lines are missing: {failure}")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from agent.recording.code import JIT_LABEL, Function, ModuleInfo
-from agent.recording.modules import Module, module_at
+from agent.recording.modules import Module
 from agent.sampling.source import Sink
 from agent.targets.image_options import ImageOptions
 from agent.targets.process.code import FileId, News, Placement, close_files
@@ -16,6 +16,7 @@ from agent.targets.process.layout import open_descriptor
 from agent.targets.process.maps import VDSO
 from symbolize.errors import ImageError
 from symbolize.image import Image
+from symbolize.module_map import ModuleMap
 from symbolize.names import Names
 
 
@@ -48,8 +49,8 @@ class Library:
     def __init__(self, options: ImageOptions, generated: Generated) -> None:
         self.notes: list[str] = []
         self.extra_was_found = False
-        # Those that are visible, the latest first, and those of them that the sink has.
-        self._modules: list[Module] = []
+        self._modules = ModuleMap[Module]()
+        # Those that the sink has, and in which nothing has hidden any part since.
         self._told: set[Module] = set()
         self._options = options
         self._generated = generated
@@ -78,13 +79,12 @@ class Library:
         return [self._module(placement) for placement in news.placements]
 
     def show(self, module: Module) -> None:
-        visible = [m for m in self._modules if m.start < module.start or m.end > module.end]
-        self._modules = [module, *visible]
-        self._told.intersection_update(visible)
+        self._modules.add(module)
+        self._told.intersection_update(self._modules)
 
     def tell(self, sink: Sink, addresses: Sequence[int]) -> None:
         """Gives the sink the modules that it needs for these sorted addresses, and no others."""
-        for module in reversed(self._modules):
+        for module in self._modules:
             hit = bisect_left(addresses, module.start) < bisect_left(addresses, module.end)
             if hit and module not in self._told:
                 sink.add_module(_readable(module))
@@ -94,7 +94,7 @@ class Library:
                 self._told.add(module)
 
     def is_generated(self, address: int) -> bool:
-        module = module_at(self._modules, address)
+        module = self._modules.at(address)
         return module is not None and module.label == JIT_LABEL
 
     def _open(self, file: FileId, descriptor: int) -> None:

@@ -16,10 +16,9 @@ from agent.targets.xen.images import choose_image
 from agent.targets.xen.target import DomainTarget
 from hypercall.domains import Domain, NoSuchDomainError, find_domain, get_domain
 from hypercall.xen import HypercallError, Xen
+from symbolize.address_space import LoadedModule, PreparedImage
 from symbolize.image import Image
 from symbolize.names import Names
-from symbolize.unwind.table import build_table
-from symbolize.unwind.walker import Walker
 
 _POLL = 5 * MILLISECOND
 _EFER_LONG_MODE_ACTIVE = 1 << 10
@@ -39,9 +38,9 @@ class DomainSubject:
         self._told: set[str] = set()
         require_64_bits(xen, domain)
         self.image, self.notes = choose_image(xen, domain, options)
-        self._walker = Walker([(build_table(self.image), 0)] if self.image else [])
         names = Names(self.image, options.symbol_files)
         start, end = _extent(self.image)
+        self._kernel = LoadedModule(start, end, self.image and PreparedImage.of(self.image))
         path = self.image.path if self.image else domain.name
         self.module = Module(path, start, end, 0, names, self.image)
 
@@ -61,7 +60,7 @@ class DomainSubject:
 
     def open_target(self) -> Target:
         halts = idle_addresses(self.image, self.domain.hvm) if self.image else ()
-        return DomainTarget(self.xen, self.domain, self._walker, halts, self._every_vcpu)
+        return DomainTarget(self.xen, self.domain, [self._kernel], halts, self._every_vcpu)
 
     def introduce(self, sink: Sink) -> None:
         sink.add_module(self.module)

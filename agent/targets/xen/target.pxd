@@ -2,7 +2,6 @@ from agent.sampling.target cimport Look, Target
 from hypercall.guest_memory cimport GuestMemory
 from hypercall.pause cimport DomainPauser, VcpuState, control_register, read_registers
 from symbolize.unwind.memory cimport Memory
-from symbolize.unwind.walker cimport Walker
 
 cdef class _DomainMemory(Memory):
     cdef GuestMemory _guest

@@ -17,8 +17,8 @@ from hypercall.guest_memory import GuestMemory, open_memory
 from hypercall.layouts import DomainFlag
 from hypercall.pause import DomainPauser
 from hypercall.xen import Xen
+from symbolize.address_space import AddressSpace, LoadedModule
 from symbolize.unwind.memory import Memory
-from symbolize.unwind.walker import Walker
 
 if TYPE_CHECKING:
     from cython.cimports.agent.sampling.target import Look
@@ -54,12 +54,13 @@ class DomainTarget(Target):
         self,
         xen: Xen,
         domain: Domain,
-        walker: Walker,
+        modules: Collection[LoadedModule],
         idle_addresses: Collection[int] = (),
         every_vcpu: bool = False,
     ) -> None:
         self._guest = open_memory(xen, domain)
-        super().__init__(clock_for(xen), _DomainMemory(self._guest), walker)
+        space = AddressSpace(_DomainMemory(self._guest), modules)
+        super().__init__(clock_for(xen), space.memory, space.walker)
         details = {"domain": domain.id, "uuid": domain.uuid}
         self._claim = claims.stake(CLAIM_KIND, details, lasting=not xen.transport.simulated)
         self._pauser = DomainPauser(xen, domain, self._claim.address)
