@@ -50,7 +50,7 @@ def stacks(folder):
     """Complete stacks, the worst error in a known split, and the size of the recording."""
     programs = {
         # About 10,000 samples of each split, since with fewer the error is mostly chance.
-        "C": ([builds.scenes(), "split", 10], C_SPLIT),
+        "C": ([builds.workloads(), "split", 10], C_SPLIT),
         **{
             name: ([*builds.ocaml_argv(name), rounds], GUESTS[name].split)
             for version in (4, 5)

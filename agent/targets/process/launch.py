@@ -25,38 +25,38 @@ _LISTED_LIBRARY = re.compile(rb"(/.*) \(0x\w+\)$", re.M)
 
 
 class Command(Process):
-    def __init__(self, words: Sequence[str]) -> None:
-        self.program = _find_program(words[0])
-        waiting, self._gate = os.pipe()
-        self._outcome, reporting = os.pipe()
+    def __init__(self, argv: Sequence[str]) -> None:
+        self.program = _find_program(argv[0])
+        child_start_pipe, self._start_pipe = os.pipe()
+        self._error_pipe, child_error_pipe = os.pipe()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         pid = os.fork()
         if pid == 0:
-            os.close(self._gate)
-            _become(self.program, words, waiting, reporting, mask)
+            os.close(self._start_pipe)
+            _exec_when_started(self.program, argv, child_start_pipe, child_error_pipe, mask)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        os.close(waiting)
-        os.close(reporting)
+        os.close(child_start_pipe)
+        os.close(child_error_pipe)
         # If it were ignored, the command's exit status would be thrown away.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         super().__init__(pid)
-        self.name = Path(words[0]).name
+        self.name = Path(argv[0]).name
 
     def descriptors(self) -> Collection[int]:
-        return [*super().descriptors(), self._gate, self._outcome]
+        return [*super().descriptors(), self._start_pipe, self._error_pipe]
 
     def begin_sampling(self) -> None:
         """Returns once the command has replaced our child."""
         super().begin_sampling()
         with contextlib.suppress(BrokenPipeError):
-            os.write(self._gate, b"!")
-        if failure := os.read(self._outcome, 256):
+            os.write(self._start_pipe, b"!")
+        if failure := os.read(self._error_pipe, 256):
             raise AgentError(f"cannot run {self.program}: {failure.decode()}")
 
     def wait(self) -> None:
         """Until it has ended. A command that has not started yet never will."""
-        os.close(self._gate)
-        os.close(self._outcome)
+        os.close(self._start_pipe)
+        os.close(self._error_pipe)
         os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
 
     def reap(self) -> int:
@@ -91,10 +91,10 @@ def _find_program(name: str) -> Path:
     raise AgentError(f"cannot run {name}: no such command{advice}")
 
 
-def _become(
-    program: Path, words: Sequence[str], gate: int, outcome: int, mask: Collection[int]
+def _exec_when_started(
+    program: Path, argv: Sequence[str], start_pipe: int, error_pipe: int, mask: Collection[int]
 ) -> NoReturn:
-    """Leaves the child as the agent was when it started, and turns it into the command."""
+    """Restores the state in which the agent was started, waits for the sampler, and execs."""
     try:
         # Yama lets only ancestors trace, and the sampler is a sibling. This covers descendants.
         ctypes.CDLL(None).prctl(_PR_SET_PTRACER, ctypes.c_ulong(os.getppid()), 0, 0, 0)
@@ -105,10 +105,10 @@ def _become(
         # Not os.environ, to which Python may have added LC_CTYPE.
         entries = Path("/proc/self/environ").read_bytes().split(b"\0")
         environment = dict(entry.split(b"=", 1) for entry in entries if b"=" in entry[1:])
-        if os.read(gate, 1):
-            os.execve(program, list(words), environment)
+        if os.read(start_pipe, 1):
+            os.execve(program, list(argv), environment)
     except OSError as error:
-        os.write(outcome, _explain(error, program).encode())
+        os.write(error_pipe, _explain(error, program).encode())
     finally:
         os._exit(_CANNOT_EXECUTE)
 

@@ -1,4 +1,4 @@
-"""Lists a process's executable mappings, and finds the very files that they were made from."""
+"""Lists a process's executable mappings, and finds the files behind them."""
 
 import contextlib
 import os
@@ -34,9 +34,9 @@ def code_mappings(thread: int) -> list[Mapping]:
     ]
 
 
-def locate(thread: int, mapping: Mapping) -> tuple[str, os.stat_result] | None:
+def find_file(thread: int, mapping: Mapping) -> tuple[str, os.stat_result] | None:
     """A path that leads to the mapped file, even if that was deleted or is in a container."""
-    for path in _routes(thread, mapping):
+    for path in _candidate_paths(thread, mapping):
         with contextlib.suppress(OSError):
             status = os.stat(path)  # noqa: PTH116 (this runs for each library at each refresh)
             if status.st_ino == mapping.inode and stat.S_ISREG(status.st_mode):
@@ -44,7 +44,7 @@ def locate(thread: int, mapping: Mapping) -> tuple[str, os.stat_result] | None:
     return None
 
 
-def _routes(thread: int, mapping: Mapping) -> Iterator[str]:
+def _candidate_paths(thread: int, mapping: Mapping) -> Iterator[str]:
     yield mapping.path
     yield f"/proc/{thread}/root{mapping.path}"
     yield f"/proc/{thread}/exe"

@@ -16,11 +16,11 @@ cdef class ProcessMemory(Memory):
     cdef unsigned long long _walk
     cdef unsigned char* _copies
     cdef int _used
-    cdef int _run
-    cdef unsigned long long _after_run
+    cdef int _read_ahead
+    cdef unsigned long long _next_page
     cdef Slot _slots[SLOTS]
 
-    cdef void enter(self, int thread) noexcept
+    cdef void begin_walk(self, int thread) noexcept
     cdef void _fetch(self, unsigned long long number) noexcept
 
 cdef ssize_t copy_from(int thread, unsigned long long address, void* into, size_t size) noexcept

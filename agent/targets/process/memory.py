@@ -11,28 +11,28 @@ from cython.cimports.posix.uio import iovec
 from symbolize.unwind.memory import Memory
 
 _PAGE_BITS = cython.declare(cython.int, 12)
-_PAGES_A_WALK = cython.declare(cython.int, 2048)
-_LONGEST_RUN = cython.declare(cython.int, 16)
+_PAGES_PER_WALK = cython.declare(cython.int, 2048)
+_MAX_READ_AHEAD = cython.declare(cython.int, 16)
 
 
 class ProcessMemory(Memory):
     """Copies the pages that one walk asks for, and reads ahead once it climbs a deep stack."""
 
     def __cinit__(self) -> None:
-        self._copies = cython.cast(cython.p_uchar, malloc(_PAGES_A_WALK << _PAGE_BITS))
+        self._copies = cython.cast(cython.p_uchar, malloc(_PAGES_PER_WALK << _PAGE_BITS))
         if not self._copies:
             raise MemoryError
 
     def __dealloc__(self) -> None:
         free(self._copies)
 
-    def enter(self, thread: cython.int) -> cython.void:
+    def begin_walk(self, thread: cython.int) -> cython.void:
         """A walk of this thread begins, so all copies are stale."""
         self._thread = thread
         self._walk += 1
         self._used = 0
-        self._run = 1
-        self._after_run = 0
+        self._read_ahead = 1
+        self._next_page = 0
 
     def page(self, address: cython.ulonglong) -> cython.p_const_uchar:
         number: cython.ulonglong = address >> _PAGE_BITS
@@ -43,8 +43,10 @@ class ProcessMemory(Memory):
         return slot.copy
 
     def _fetch(self, number: cython.ulonglong) -> cython.void:
-        self._run = min(2 * self._run, _LONGEST_RUN) if number == self._after_run else 1
-        size: cython.size_t = min(self._run, _PAGES_A_WALK - self._used) << _PAGE_BITS
+        self._read_ahead = (
+            min(2 * self._read_ahead, _MAX_READ_AHEAD) if number == self._next_page else 1
+        )
+        size: cython.size_t = min(self._read_ahead, _PAGES_PER_WALK - self._used) << _PAGE_BITS
         into: cython.p_uchar = self._copies + (self._used << _PAGE_BITS)
         copied: cython.ssize_t = copy_from(self._thread, number << _PAGE_BITS, into, size)
         for _ in range(max(copied, 0) >> _PAGE_BITS):
@@ -52,7 +54,7 @@ class ProcessMemory(Memory):
             into += 1 << _PAGE_BITS
             number += 1
             self._used += 1
-        self._after_run = number
+        self._next_page = number
 
 
 def copy_from(

@@ -4,6 +4,8 @@ import os
 import time
 from pathlib import Path
 
+from agent.targets.process.status import read_status
+
 _SCOPE = Path("/proc/sys/kernel/yama/ptrace_scope")
 _SCOPE_ADVICE = {
     1: "lets you trace only what you launch. Launch it with `unikprof-agent -- COMMAND`, use "
@@ -12,20 +14,10 @@ _SCOPE_ADVICE = {
     3: "forbids all tracing until the next boot",
 }
 # Another agent traces a thread for moments only.
-_LOOKS_FOR_TRACER, _LOOK_SECONDS = 10, 0.003
+_TRACER_CHECKS, _TRACER_CHECK_SECONDS = 10, 0.003
 
 
-def read_status(pid: int) -> dict[str, str]:
-    """The fields of /proc/PID/status. Empty if there is no such process."""
-    try:
-        text = Path(f"/proc/{pid}/status").read_text(errors="backslashreplace")
-    except OSError:
-        return {}
-    fields = (line.partition(":") for line in text.split("\n"))
-    return {name: value.strip() for name, _, value in fields}
-
-
-def obstacle(pid: int) -> str | None:
+def why_untraceable(pid: int) -> str | None:
     """The cause and what to try, or None if nothing is in the way."""
     status = read_status(pid)
     if not status:
@@ -36,7 +28,7 @@ def obstacle(pid: int) -> str | None:
         return "it is this agent"
     if "VmSize" not in status and status["Threads"] == "1":
         return "it is a kernel thread. Use perf record"
-    if tracer := _lasting_tracer(pid):
+    if tracer := _persistent_tracer(pid):
         name = read_status(tracer).get("Name", "unknown")
         return f"another tracer has it (process {tracer}, {name}). Detach that first"
     try:
@@ -49,12 +41,12 @@ def obstacle(pid: int) -> str | None:
     return None
 
 
-def _lasting_tracer(pid: int) -> int:
-    for _ in range(_LOOKS_FOR_TRACER):
+def _persistent_tracer(pid: int) -> int:
+    for _ in range(_TRACER_CHECKS):
         tracer = int(read_status(pid).get("TracerPid", 0))
         if not tracer:
             break
-        time.sleep(_LOOK_SECONDS)
+        time.sleep(_TRACER_CHECK_SECONDS)
     return tracer
 
 

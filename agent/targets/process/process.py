@@ -1,4 +1,4 @@
-"""A handle on a process, which its id's reuse cannot turn towards another."""
+"""A handle on a process, which stays with that process even if its id is used again."""
 
 import ctypes
 import mmap
@@ -8,15 +8,15 @@ import select
 import signal
 import struct
 from collections.abc import Collection
-from pathlib import Path
 
-from agent.targets.process.permission import obstacle
+from agent.targets.process.permission import why_untraceable
+from agent.targets.process.status import thread_name
 
 EXITED = "exited"
 
 _PR_SET_TIMERSLACK = 29
 _SYS_SCHED_SETATTR = 314
-_SHORTEST_SLICE = 100_000
+_MIN_SLICE = 100_000
 
 
 class Process:
@@ -25,56 +25,48 @@ class Process:
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.name = thread_name(pid) or str(pid)
-        self._handle = os.pidfd_open(pid)
-        self._watch = select.poll()
-        self._watch.register(self._handle, select.POLLIN)
+        self._pidfd = os.pidfd_open(pid)
+        self._exit_poll = select.poll()
+        self._exit_poll.register(self._pidfd, select.POLLIN)
         self.threads_folder = os.open(f"/proc/{pid}/task", os.O_RDONLY | os.O_DIRECTORY)
-        self._sampler_at_work = mmap.mmap(-1, 1)
+        self._sampler_running = mmap.mmap(-1, 1)
         # We keep two files open for each thread, and one for each library.
-        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
 
     def descriptors(self) -> Collection[int]:
-        return [self._handle, self.threads_folder]
+        return [self._pidfd, self.threads_folder]
 
     def has_ended(self) -> bool:
-        return bool(self._watch.poll(0))
+        return bool(self._exit_poll.poll(0))
 
-    def refuse(self) -> str:
-        """The ending, if the process has come to forbid tracing. Else empty."""
-        reason = obstacle(self.pid)
+    def untraceable_ending(self) -> str:
+        """Why sampling must end, if the process has come to forbid tracing. Otherwise empty."""
+        reason = why_untraceable(self.pid)
         return f"become impossible to trace: {reason}" if reason else ""
 
     def begin_sampling(self) -> None:
-        self._sampler_at_work[0] = True
+        self._sampler_running[0] = True
         # If it were ignored, the kernel would not tell us of stops.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         _wake_promptly()
 
     def end_sampling(self) -> None:
-        self._sampler_at_work[0] = False
+        self._sampler_running[0] = False
 
-    def sampler_was_lost(self) -> bool:
-        return bool(self._sampler_at_work[0])
+    def sampler_died(self) -> bool:
+        return bool(self._sampler_running[0])
 
     def close(self) -> None:
-        os.close(self._handle)
+        os.close(self._pidfd)
         os.close(self.threads_folder)
-
-
-def thread_name(thread: int) -> str | None:
-    try:
-        name = Path(f"/proc/{thread}/comm").read_bytes()
-    except OSError:
-        return None
-    return name.removesuffix(b"\n").decode(errors="backslashreplace")
 
 
 def _wake_promptly() -> None:
     """Without real-time priority, a short slice lets us preempt a busy thread (Linux 6.12)."""
     if os.sched_getscheduler(0) == os.SCHED_OTHER:
-        library = ctypes.CDLL(None)
-        library.prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(1))
+        libc = ctypes.CDLL(None)
+        libc.prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(1))
         # struct sched_attr: size, policy, flags, nice, priority, runtime, deadline, period.
-        wish = struct.pack("<IIQiIQQQ", 48, os.SCHED_OTHER, 0, os.nice(0), 0, _SHORTEST_SLICE, 0, 0)
-        library.syscall(_SYS_SCHED_SETATTR, 0, wish, 0)
+        request = struct.pack("<IIQiIQQQ", 48, os.SCHED_OTHER, 0, os.nice(0), 0, _MIN_SLICE, 0, 0)
+        libc.syscall(_SYS_SCHED_SETATTR, 0, request, 0)

@@ -20,41 +20,40 @@ from agent.sampling.samplers import Sampling
 from agent.sampling.source import Sink, new_header
 from agent.sampling.target import Target
 from agent.targets.image_options import ImageOptions
-from agent.targets.process.code import Wire
-from agent.targets.process.generated import Generated
+from agent.targets.process.children import ChildCpuTime
+from agent.targets.process.jit_names import JitNames
 from agent.targets.process.launch import Command
-from agent.targets.process.layout import Layout
-from agent.targets.process.library import Library
-from agent.targets.process.permission import obstacle, read_status
-from agent.targets.process.process import EXITED, Process, thread_name
-from agent.targets.process.relay import Relay
+from agent.targets.process.mapping_tracker import MappingTracker
+from agent.targets.process.module_catalog import ModuleCatalog
+from agent.targets.process.permission import why_untraceable
+from agent.targets.process.process import EXITED, Process
+from agent.targets.process.signal_forwarder import SignalForwarder
+from agent.targets.process.status import read_status, thread_name
 from agent.targets.process.target import ProcessTarget
+from agent.targets.process.updates import UpdateChannel
 
-_ROWS_A_FACT = 200
+_ROWS_PER_FACT = 200
 _ELF_32 = b"\x7fELF\x01"
-# Children are not followed, which is worth a note once they use this share of the CPU time.
-_NOTABLE_CHILDREN = 0.2
-_NOTABLE_SECONDS = 0.05
 
 
 class ProcessSubject:
-    def __init__(self, process: Process, options: ImageOptions, idle: bool, wire: Wire) -> None:
+    def __init__(
+        self, process: Process, options: ImageOptions, idle: bool, channel: UpdateChannel
+    ) -> None:
         self.exit_status = 0
-        self.relay: Relay | None = None
+        self.forwarder: SignalForwarder | None = None
         self._process = process
         self._options = options
         self._idle = idle
-        self._wire = wire
-        self._layout = Layout(wire, options.load())
-        self._usage = psutil.Process(process.pid)
-        self._children_time, self._own_time = 0.0, 0.0
-        self._first_times = self._usage.cpu_times()
-        self._live_children_before = self._time_of_live_children()
-        self._generated = Generated(process.pid, self._usage.create_time())
-        self._library = Library(options, self._generated)
-        self._coming: deque[tuple[int, Module]] = deque()
+        self._channel = channel
+        self._tracker = MappingTracker(channel, options.load())
+        usage = psutil.Process(process.pid)
+        self._children = ChildCpuTime(usage)
+        self._jit_names = JitNames(process.pid, usage.create_time())
+        self._catalog = ModuleCatalog(options, self._jit_names)
+        self._pending_modules: deque[tuple[int, Module]] = deque()
         self._thread_names: dict[int, str] = {}
-        self._delivered = 0
+        self._delivered_until = 0
         self._prepare()
 
     def header(self, frequency: int) -> Header:
@@ -69,31 +68,35 @@ class ProcessSubject:
         )
 
     def open_target(self) -> Target:
-        return ProcessTarget(self._process, self._layout, self._idle)
+        return ProcessTarget(self._process, self._tracker, self._idle)
 
     def forward_signal(self, number: int) -> None:
-        if self.relay:
-            self.relay.forward(number)
+        if self.forwarder:
+            self.forwarder.forward(number)
 
     def introduce(self, sink: Sink) -> None:
         """A sink hears of a module only with the first sample in it."""
 
     def deliver(self, sink: Sink, batch: Batch, sampling: Sampling) -> None:
         """Each module goes between the samples from before it was mapped and those from after."""
-        self._read_news()
-        self._generated.refresh(self._delivered)
+        self._read_updates()
+        self._jit_names.refresh(self._delivered_until)
         self._name_threads(sink, batch.samples)
         samples, origin = batch.samples, sampling.origin
         # A module that is newer than all of these waits, since older samples may be on their way.
-        while self._coming and samples and self._coming[0][0] - origin <= samples[-1].time:
-            since, module = self._coming.popleft()
+        while (
+            self._pending_modules
+            and samples
+            and self._pending_modules[0][0] - origin <= samples[-1].time
+        ):
+            since, module = self._pending_modules.popleft()
             if before := bisect_left(samples, since - origin, key=attrgetter("time")):
                 self._add(sink, Batch(samples[:before], Tally()))
                 samples = samples[before:]
-            self._library.show(module)
+            self._catalog.add(module)
         self._add(sink, Batch(samples, batch.tally))
-        self._delivered = origin + samples[-1].time if samples else self._delivered
-        self._follow_children()
+        self._delivered_until = origin + samples[-1].time if samples else self._delivered_until
+        self._children.update()
         if sampling.ending is not None:
             self._conclude(sink, sampling)
 
@@ -102,27 +105,31 @@ class ProcessSubject:
         if isinstance(process, Command):
             program = process.program
             _require_64_bits(program, process.name)
-            self._layout.prepare_files(process.expected_files())
-            self._read_news()
+            self._tracker.prepare_files(process.expected_files())
+            self._read_updates()
         else:
             program = Path(f"/proc/{process.pid}/exe")
             _require_64_bits(program, process.name)
-            files = {placement.file for placement in self._layout.prepare(process.pid)}
-            self._read_news()
-            if self._options.elf and not self._library.holds_extra(files):
-                raise AgentError(f"{self._absent_image()} Give the right file, or leave out --elf")
+            files = {mapping.file for mapping in self._tracker.prepare(process.pid)}
+            self._read_updates()
+            if self._options.elf and not self._catalog.includes_given_image(files):
+                raise AgentError(
+                    f"{self._image_absent_message()} Give the right file, or leave out --elf"
+                )
         if self._options.symbol_files and not self._options.elf:
-            self._library.name_program(program)
+            self._catalog.apply_symbol_files(program)
 
-    def _read_news(self) -> None:
-        for news in self._wire.receive():
-            self._coming.extend((news.time, module) for module in self._library.take_in(news))
+    def _read_updates(self) -> None:
+        for update in self._channel.receive():
+            self._pending_modules.extend(
+                (update.time, module) for module in self._catalog.load(update)
+            )
 
     def _add(self, sink: Sink, batch: Batch) -> None:
         stacks = b"".join({sample.stack for sample in batch.samples})
         addresses = sorted(set(array("Q", stacks)))
-        self._library.tell(sink, addresses)
-        self._generated.watch(addresses, self._library.is_generated)
+        self._catalog.announce(sink, addresses)
+        self._jit_names.note_sampled(addresses, self._catalog.is_generated)
         sink.add(batch)
 
     def _name_threads(self, sink: Sink, samples: Sequence[Sample]) -> None:
@@ -132,41 +139,19 @@ class ProcessSubject:
             sink.add_facts("threads", {str(thread): name for thread, name in changed})
         self._thread_names = names or self._thread_names
 
-    def _follow_children(self) -> None:
-        try:
-            now, first = self._usage.cpu_times(), self._first_times
-        except psutil.Error:
-            return
-        self._own_time = now.user + now.system - first.user - first.system
-        self._children_time = now.children_user + now.children_system
-        self._children_time -= first.children_user + first.children_system
-
-    def _time_of_live_children(self) -> float:
-        """Linux adds a child's time to its parent's only once the child is reaped."""
-        try:
-            return sum(sum(child.cpu_times()[:4]) for child in self._usage.children(recursive=True))
-        except psutil.Error:
-            return 0.0
-
     def _conclude(self, sink: Sink, sampling: Sampling) -> None:
-        rows = self._generated.rows(sampling.origin)
-        while some := list(islice(rows, _ROWS_A_FACT)):
+        rows = self._jit_names.rows(sampling.origin)
+        while some := list(islice(rows, _ROWS_PER_FACT)):
             sink.add_facts("generated", some)
-        notes = [*self._library.notes, *self._generated.notes, *self._generated.advice()]
+        notes = [*self._catalog.notes, *self._jit_names.notes, *self._jit_names.advice()]
         if sampling.ending not in ("", EXITED):
             notes.append(f"Sampling ended early, since the process has {sampling.ending}.")
-        if self._options.elf and not self._library.extra_was_found:
-            notes.append(self._absent_image())
-        self._children_time += self._time_of_live_children() - self._live_children_before
-        if self._children_time > max(_NOTABLE_CHILDREN * self._own_time, _NOTABLE_SECONDS):
-            notes.append(
-                f"Its child processes used {self._children_time:.1f} s of CPU time, which is not "
-                "in this profile. Launch the program that does the work, or give its --pid."
-            )
-        for note in notes:
+        if self._options.elf and not self._catalog.given_image_found:
+            notes.append(self._image_absent_message())
+        for note in [*notes, *self._children.notes()]:
             sink.add_facts("note", note)
 
-    def _absent_image(self) -> str:
+    def _image_absent_message(self) -> str:
         return f"'{self._process.name}' does not have the code of {self._options.elf} in memory."
 
 
@@ -179,16 +164,18 @@ def open_process(
     with ExitStack() as stack:
         process = _attach(pid) if pid else Command(command)
         stack.enter_context(closing(process))
-        relay = None
+        forwarder = None
         try:
             if isinstance(process, Command):
-                relay = Relay(process.pid)
+                forwarder = SignalForwarder(process.pid)
                 _require_permission(process.pid, f"'{process.name}'")
-            subject = _make_subject(process, images, idle, stack.enter_context(closing(Wire())))
-            subject.relay = relay
+            subject = _make_subject(
+                process, images, idle, stack.enter_context(closing(UpdateChannel()))
+            )
+            subject.forwarder = forwarder
             yield subject
         finally:
-            status = _see_out(process, relay) if isinstance(process, Command) else 0
+            status = _wait_and_reap(process, forwarder) if isinstance(process, Command) else 0
         subject.exit_status = status
 
 
@@ -202,24 +189,26 @@ def _attach(pid: int) -> Process:
         raise AgentError(f"cannot sample process {pid}: {error.strerror}") from error
 
 
-def _make_subject(process: Process, images: ImageOptions, idle: bool, wire: Wire) -> ProcessSubject:
+def _make_subject(
+    process: Process, images: ImageOptions, idle: bool, channel: UpdateChannel
+) -> ProcessSubject:
     try:
-        return ProcessSubject(process, images, idle, wire)
+        return ProcessSubject(process, images, idle, channel)
     except (psutil.Error, OSError) as error:
         if not process.has_ended():
             raise
         raise AgentError(f"cannot sample '{process.name}': it has exited") from error
 
 
-def _see_out(command: Command, relay: Relay | None) -> int:
+def _wait_and_reap(command: Command, forwarder: SignalForwarder | None) -> int:
     command.wait()
-    if relay:
-        relay.close()
+    if forwarder:
+        forwarder.close()
     return command.reap()
 
 
 def _require_permission(pid: int, who: str) -> None:
-    if reason := obstacle(pid):
+    if reason := why_untraceable(pid):
         raise AgentError(f"cannot sample {who}: {reason}")
     if not Path("/proc/self/schedstat").exists():
         raise AgentError(f"cannot sample {who}: this kernel was built without CONFIG_SCHED_INFO")

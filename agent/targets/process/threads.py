@@ -13,17 +13,21 @@ from cython.cimports.posix.unistd import close, pread
 
 from agent.base.units import SECOND
 
-# Time of threads that came and went unseen waits for a young one, up to this many ticks' worth.
+# The CPU time of threads that came and went unseen is kept for a young thread to be credited with,
+# up to this many ticks' worth.
 _UNSEEN_TICKS = 12
 _YOUNG_TICKS = cython.declare(cython.int, 4)
 _SCHEDULER_CLOCK = 2
 _DORMANT_AFTER = cython.declare(cython.longlong, 2 * SECOND)
 # Dormant threads take turns, so that thousands of them do not use up the time between ticks.
 _DORMANT_POLLS = cython.declare(cython.int, 32)
+# From taking a thread's CPU to reading the clock.
+_WAKE_LATENCY = cython.declare(cython.longlong, 3_000)
+_MAX_TICKS_PER_STACK = 500
 
 
 class Thread:
-    """`ran` says that it has had a CPU since the flag was last cleared."""
+    """`ran` says that it has had a CPU since the flag was last cleared. Times are nanoseconds."""
 
     def __cinit__(self) -> None:
         self._counters_file = self._syscall_file = -1
@@ -52,32 +56,61 @@ class Thread:
         return True
 
     def poll(self, now: cython.longlong) -> cython.bint:
-        """False if the thread is gone. One that has not moved costs a single read."""
+        """False if the thread is gone. One that has not run costs a single read."""
         cpu_time: cython.longlong = self.cpu_time
         runs: cython.longlong = self.runs
         if not self.read_counters():
             return False
         if self.cpu_time != cpu_time or self.runs != runs:
             self.ran = self.runs > 0
-            self.moved_at = now
+            self.last_ran_at = now
             size: cython.ssize_t = pread(self._syscall_file, self._syscall, 255, 0)
             self._syscall[max(size, 0)] = 0
             self.asleep = size > 0 and self._syscall[0] != ord("r")  # "running"
         return True
 
     def is_dormant(self, now: cython.longlong) -> cython.bint:
-        return self.asleep and now - self.moved_at > _DORMANT_AFTER
+        return self.asleep and now - self.last_ran_at > _DORMANT_AFTER
+
+    def report_cpu_time(self) -> cython.longlong:
+        """Brings the time that the sampler is told up to date, and returns it."""
+        self.reported_cpu_time = self.cpu_time + self.credited_time
+        return self.reported_cpu_time
+
+    def note_interrupt(self, look: cython.int, now: cython.longlong) -> cython.void:
+        """It is about to be interrupted, to get the stack for this look."""
+        self.look = look
+        self.interrupted_at = now
+        self.cpu_time_at_interrupt = self.cpu_time
+        self.queued_time_at_interrupt = self.queued_time
+        self.ticks_awaited = 0
+
+    def was_queued(self, now: cython.longlong) -> cython.bint:
+        """Whether it was waiting for a CPU even before the tick, and so not because we took it.
+
+        Such a thread stands where it last woke or was preempted, not where it spends its time.
+        """
+        return (
+            self.queued_time - self.queued_time_at_interrupt
+            > now - self.interrupted_at + _WAKE_LATENCY
+        )
+
+    def ticks_on_cpu(self, now: int) -> int:
+        """A stack cannot change during a system call, so it stands for each tick in that call."""
+        waited = max(now - self.interrupted_at, 1)
+        busy_share = min((self.cpu_time - self.cpu_time_at_interrupt) / waited, 1)
+        return min(1 + round(self.ticks_awaited * busy_share), _MAX_TICKS_PER_STACK)
 
     def syscall(self) -> bytes:
         """Where a sleeping thread stands, as /proc/PID/syscall gives it."""
         return cython.cast(bytes, cython.cast(cython.p_char, self._syscall))
 
 
-class Roster:
+class ThreadList:
     """The threads of a process, whose /proc/PID/task is open as `folder`.
 
-    Those that live for less than a tick are mostly never seen, so the few that are seen inherit
-    the CPU time of the others. What none inherits adds up in `written_off`.
+    Those that live for less than a tick are mostly never seen, so the few that are seen are
+    credited with the CPU time of the others. What is left over adds up in `unattributed_time`.
     """
 
     def __init__(self, pid: int, folder: int, now: int) -> None:
@@ -85,14 +118,14 @@ class Roster:
         self._now = now
         self._folder = folder
         self.threads = {}  # type: dict[int, Thread]
-        self._admit()
+        self._add_new_threads()
         for thread in self.threads.values():
             cython.cast(Thread, thread).listed = True
-        self._of_departed = self._unaccounted()
+        self._exited_time = self._unaccounted()
 
     def poll(self, now: cython.longlong) -> cython.void:
         thread: Thread
-        self._gap = now - self._now
+        self._interval = now - self._now
         self._now = now
         self.all_asleep = True
         dormant: cython.int = 0
@@ -100,23 +133,27 @@ class Roster:
         for thread in self.threads.values():
             if thread.is_dormant(now):
                 dormant += 1
-                if not self._turn < dormant <= self._turn + _DORMANT_POLLS:
+                if not self._dormant_cursor < dormant <= self._dormant_cursor + _DORMANT_POLLS:
                     continue
             if not thread.poll(now):
                 gone.append(thread)
             self.all_asleep &= thread.asleep
-        self._turn = self._turn + _DORMANT_POLLS if self._turn + _DORMANT_POLLS < dormant else 0
+        self._dormant_cursor = (
+            self._dormant_cursor + _DORMANT_POLLS
+            if self._dormant_cursor + _DORMANT_POLLS < dormant
+            else 0
+        )
         for thread in gone:
-            self._of_departed += thread.cpu_time + thread.inherited
+            self._exited_time += thread.cpu_time + thread.credited_time
             del self.threads[thread.id]
         # The folder has a link for each thread, and two of its own.
         status = cython.declare(struct_stat)
         fstat(self._folder, cython.address(status))
         if gone or status.st_nlink != cython.cast(cython.size_t, 2 + len(self.threads)):
-            self._admit()
+            self._add_new_threads()
             self._count_unseen()
 
-    def _admit(self) -> None:
+    def _add_new_threads(self) -> None:
         thread: Thread
         with contextlib.suppress(FileNotFoundError):
             present = {int(entry.name) for entry in os.scandir(self._folder)}
@@ -127,20 +164,22 @@ class Roster:
                         self.threads[number] = thread
                         self.all_asleep &= thread.asleep
 
-    def bequeath(self, thread: Thread) -> cython.void:
+    def credit_unseen_time(self, thread: Thread) -> cython.void:
         """A thread was sampled. If it is young, it may also stand for some that were not."""
-        thread.sampled_time += self._gap
-        if thread.cpu_time < _YOUNG_TICKS * self._gap:
-            lacking: cython.longlong = thread.sampled_time - thread.cpu_time - thread.inherited
-            gift: cython.longlong = max(min(lacking, self._unseen), 0)
-            thread.inherited += gift
-            self._unseen -= gift
+        thread.sampled_time += self._interval
+        if thread.cpu_time < _YOUNG_TICKS * self._interval:
+            shortfall: cython.longlong = (
+                thread.sampled_time - thread.cpu_time - thread.credited_time
+            )
+            credit: cython.longlong = max(min(shortfall, self._unseen_time), 0)
+            thread.credited_time += credit
+            self._unseen_time -= credit
 
     def _count_unseen(self) -> None:
         unseen = max(self._unaccounted(), 0)
-        self._unseen = min(unseen, _UNSEEN_TICKS * self._gap)
-        self.written_off += unseen - self._unseen
-        self._of_departed += unseen - self._unseen
+        self._unseen_time = min(unseen, _UNSEEN_TICKS * self._interval)
+        self.unattributed_time += unseen - self._unseen_time
+        self._exited_time += unseen - self._unseen_time
 
     def _unaccounted(self) -> int:
         """The process's CPU time that no look has shown."""
@@ -150,5 +189,5 @@ class Roster:
         except OSError:
             return 0
         for thread in self.threads.values():
-            total -= thread.cpu_time + thread.inherited
-        return total - self._of_departed
+            total -= thread.cpu_time + thread.credited_time
+        return total - self._exited_time

@@ -2,8 +2,8 @@
 # mypy: disable-error-code="attr-defined, has-type"
 """Stops a thread with ptrace, and lets it go on as if nothing had happened.
 
-A thread is traced only for its own sample. Between ticks its signals, clones and execs owe us
-nothing, and if we die the kernel lets go of it.
+A thread is traced only for its own sample. Between ticks its signals, clones and execs do not
+involve us, and if we die the kernel detaches it.
 """
 
 import cython
@@ -30,16 +30,16 @@ from cython.cimports.posix.wait import P_ALL, P_PID, WEXITED, WNOHANG, WNOWAIT, 
 from agent.base.clock import Clock
 from agent.base.units import SECOND
 
-_LONGEST_SPIN = cython.declare(cython.longlong, 40_000)
-_LONGEST_WATCH_INTERVAL = cython.declare(cython.int, 127)
+_MAX_SPIN = cython.declare(cython.longlong, 40_000)
+_MAX_SPINS_SKIPPED = cython.declare(cython.int, 127)
 _SECOND = cython.declare(cython.longlong, SECOND)
 # The kernel's ERESTARTNOHAND: restart the call, unless a handler runs, and then fail with EINTR.
 _RESTART_UNLESS_HANDLED = cython.declare(cython.long, -514)
-_LARGEST_SIGNAL = cython.declare(cython.int, 0xFF)
+_MAX_SIGNAL = cython.declare(cython.int, 0xFF)
 
 
 class Tracer:
-    """`awaited` holds the threads that were interrupted and not let go. SIGCHLD must be blocked."""
+    """`awaited` holds the threads that are interrupted and attached. SIGCHLD must be blocked."""
 
     def __init__(self) -> None:
         self.awaited = set()  # type: set[int]
@@ -60,34 +60,34 @@ class Tracer:
             self.awaited.remove(thread)
         return False
 
-    def next_stop(self, patience: cython.longlong) -> cython.int:
-        """A stopped thread, which must be let go next, or 0. It may give up early."""
+    def next_stop(self, timeout_ns: cython.longlong) -> cython.int:
+        """A stopped thread, which must be detached next, or 0. It may give up early."""
         thread: cython.int = self._stopped_thread()
-        if thread or patience <= 0:
+        if thread or timeout_ns <= 0:
             return thread
         signals = cython.declare(sigset_t)
         sigemptyset(cython.address(signals))
         sigaddset(cython.address(signals), SIGCHLD)
-        timeout: timespec = timespec(tv_sec=patience // _SECOND, tv_nsec=patience % _SECOND)
+        timeout: timespec = timespec(tv_sec=timeout_ns // _SECOND, tv_nsec=timeout_ns % _SECOND)
         sigtimedwait(cython.address(signals), cython.NULL, cython.address(timeout))
         return self._stopped_thread()
 
-    def watch_for_stop(self, clock: Clock) -> cython.int:
+    def spin_for_stop(self, clock: Clock) -> cython.int:
         """Like `next_stop`, but spins for a moment, which spares the thread our waking up.
 
         That only delays a thread that needs our own CPU, so each failure halves how often we try.
         """
-        if self._unwatched < self._watch_interval:
-            self._unwatched += 1
+        if self._spins_skipped < self._spins_to_skip:
+            self._spins_skipped += 1
             return 0
-        self._unwatched = 0
-        deadline: cython.longlong = clock.now() + _LONGEST_SPIN
+        self._spins_skipped = 0
+        deadline: cython.longlong = clock.now() + _MAX_SPIN
         while clock.now() < deadline:
             thread: cython.int = self._stopped_thread()
             if thread:
-                self._watch_interval //= 4
+                self._spins_to_skip //= 4
                 return thread
-        self._watch_interval = min(2 * self._watch_interval + 1, _LONGEST_WATCH_INTERVAL)
+        self._spins_to_skip = min(2 * self._spins_to_skip + 1, _MAX_SPINS_SKIPPED)
         return 0
 
     def read_registers(self, thread: cython.int, registers: cython.p_ulonglong) -> cython.bint:
@@ -107,7 +107,7 @@ class Tracer:
             ptrace(PTRACE_POKEUSER, thread, 8 * RAX, _RESTART_UNLESS_HANDLED)
         return True
 
-    def let_go(self, thread: cython.int) -> cython.void:
+    def detach(self, thread: cython.int) -> cython.void:
         # This fails if it has been killed, and then it is still ours to reap.
         if ptrace(PTRACE_DETACH, thread, 0, self._signal):
             self.awaited.add(thread)
@@ -125,7 +125,7 @@ class Tracer:
                 return 0
             if not event.si_pid or event.si_code == CLD_TRAPPED:
                 # Our own interruption and job control come with an event in the higher bits.
-                self._signal = event.si_status if event.si_status <= _LARGEST_SIGNAL else 0
+                self._signal = event.si_status if event.si_status <= _MAX_SIGNAL else 0
                 return event.si_pid
             self.awaited.discard(event.si_pid)
             waitid(P_PID, event.si_pid, cython.address(event), always)

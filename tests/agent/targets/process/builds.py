@@ -22,12 +22,12 @@ def compile_c(source: Path, name: str, *flags: str) -> Path:
     return cached(f"processes/{name}", [source, SOURCES / "work.h", _COMMON, flags], fill) / name
 
 
-def scenes(*flags: str) -> Path:
-    return compile_c(SOURCES / "scenes.c", "scenes", *_PROGRAM, *flags)
+def workloads(*flags: str) -> Path:
+    return compile_c(SOURCES / "workloads.c", "workloads", *_PROGRAM, *flags)
 
 
-def witness() -> Path:
-    return compile_c(SOURCES / "witness.c", "witness", *_PROGRAM)
+def side_effects() -> Path:
+    return compile_c(SOURCES / "side_effects.c", "side_effects", *_PROGRAM)
 
 
 def plugin(worker: str) -> Path:

@@ -64,7 +64,7 @@ def test_the_command_inherits_what_it_would_without_us(tmp_path, command):
 
 @slow
 def test_each_signal_reaches_the_command_once(tmp_path):
-    argv = agent_argv("--", builds.witness(), "echo")
+    argv = agent_argv("--", builds.side_effects(), "echo")
     with started(tmp_path, argv, start_new_session=True) as agent:
         for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1):
             for send in (os.kill, os.killpg):
@@ -78,7 +78,7 @@ def test_each_signal_reaches_the_command_once(tmp_path):
 @slow
 def test_ctrl_c_reaches_the_command_once(tmp_path):
     keyboard, terminal = pty.openpty()
-    argv = ["setsid", "--ctty", *agent_argv("--", builds.witness(), "echo")]
+    argv = ["setsid", "--ctty", *agent_argv("--", builds.side_effects(), "echo")]
     with started(tmp_path, argv, stdin=terminal) as agent:
         os.write(keyboard, b"\x03")
         assert int(agent.stdout.readline()) == signal.SIGINT
@@ -126,7 +126,7 @@ def test_another_tracer_is_named(tmp_path):
 
 @slow
 def test_a_wrong_image_is_refused(tmp_path):
-    with started(tmp_path, [builds.witness(), "timeout", 1000]) as process:
+    with started(tmp_path, [builds.side_effects(), "timeout", 1000]) as process:
         message = refusal(tmp_path, "--pid", process.pid, "--elf", builds.loaded_image())
     assert "does not have the code of" in message
 

@@ -9,13 +9,13 @@ pytestmark = pytest.mark.xen("4.17")
 USER = ("setpriv", "--reuid=1000", "--regid=1000", "--clear-groups")
 RECORD = ("unikprof-agent", "--format", "folded", "-o", "-")
 SCOPE = "/proc/sys/kernel/yama/ptrace_scope"
-PROGRAM = "/work/scenes"
+PROGRAM = "/work/workloads"
 
 
 @pytest.fixture
 def scope(lab):
     before = lab.run("cat", SCOPE).stdout.strip()
-    lab.put(builds.scenes(), PROGRAM)
+    lab.put(builds.workloads(), PROGRAM)
     lab.run("chmod", "755", PROGRAM)
     yield lambda level: lab.shell(f"echo {level} > {SCOPE}")
     lab.shell(f"echo {before} > {SCOPE}")

@@ -25,7 +25,7 @@ FAST = 4999
 
 
 def scene(folder, name, seconds, *arguments, options=(), **how):
-    return record(folder, *options, "--", builds.scenes(), name, seconds, *arguments, **how)
+    return record(folder, *options, "--", builds.workloads(), name, seconds, *arguments, **how)
 
 
 def about(seconds):
@@ -37,7 +37,7 @@ def test_stacks_reach_the_root_through_the_plt_and_the_vdso(tmp_path):
     assert stacks.share("_start", "main", "stubs") > 0.9
     assert stacks.seconds("main", "stubs", "labs@plt") > 0
     modules = {location.module.name for location in stacks.profile.locations}
-    assert {"scenes", "libc.so.6", "[vdso]"} <= modules
+    assert {"workloads", "libc.so.6", "[vdso]"} <= modules
     assert stacks.complete_share > 0.99
 
 
@@ -117,7 +117,7 @@ def test_a_quick_system_call_is_not_charged_with_the_work_after_it(tmp_path):
 @slow
 @pytest.mark.parametrize("how", ["exec", "exec_in_thread"])
 def test_exec_into_another_program_at_the_same_addresses(tmp_path, how):
-    first, second = builds.scenes("-no-pie"), builds.scenes("-no-pie", "-O1")
+    first, second = builds.workloads("-no-pie"), builds.workloads("-no-pie", "-O1")
     stacks = record(tmp_path, "--", first, how, 0.15, second, "handler", 0.15)
     assert stacks.seconds("before_exec") == about(0.15)
     assert stacks.seconds("main", "handler", "in_handler") == about(0.15)
@@ -126,12 +126,12 @@ def test_exec_into_another_program_at_the_same_addresses(tmp_path, how):
 @slow
 @pytest.mark.parametrize("prefix", [(), UNPRIVILEGED], ids=["as is", "unprivileged"])
 def test_a_program_rebuilt_and_a_library_deleted_since_the_start(tmp_path, prefix):
-    program = Path(shutil.copy(builds.scenes(), tmp_path))
+    program = Path(shutil.copy(builds.workloads(), tmp_path))
     library = Path(shutil.copy(builds.plugin("alpha"), tmp_path))
     with started(tmp_path, [*prefix, program, "endless_plugin", 1000, library]) as process:
         library.unlink()
         program.unlink()
-        shutil.copy(builds.witness(), program)
+        shutil.copy(builds.side_effects(), program)
         stacks = record(tmp_path, "--pid", process.pid, "-d", 0.5, prefix=prefix)
     assert stacks.share("_start", "main", "endless_plugin") == 1
     explained = any("was deleted" in note for note in stacks.profile.notes)
@@ -175,7 +175,7 @@ def test_sleeping_threads_are_sampled_only_on_request(tmp_path):
 
 
 def test_dump_shows_every_thread(tmp_path):
-    with started(tmp_path, [builds.scenes(), "sleepers", 1000]) as process:
+    with started(tmp_path, [builds.workloads(), "sleepers", 1000]) as process:
         states = list(Path(f"/proc/{process.pid}/task").glob("*/stat"))
         eventually(lambda: sum(") S " in state.read_text() for state in states) == 2)
         output = run(tmp_path, [*AGENT, "dump", "--pid", process.pid]).stdout
@@ -185,7 +185,7 @@ def test_dump_shows_every_thread(tmp_path):
 
 @slow
 def test_children_that_do_the_work_are_pointed_out(tmp_path):
-    stacks = record(tmp_path, "--", "sh", "-c", f"{builds.scenes()} split 0.2; true")
+    stacks = record(tmp_path, "--", "sh", "-c", f"{builds.workloads()} split 0.2; true")
     assert any("child processes used 0." in note for note in stacks.profile.notes)
 
 

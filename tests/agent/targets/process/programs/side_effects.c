@@ -1,4 +1,4 @@
-/* Reports what a program could notice of a profiler. Usage: witness SCENE [SECONDS] */
+/* Reports what a program could notice of a profiler. Usage: side_effects MODE [SECONDS] */
 #include "work.h"
 #include <dlfcn.h>
 #include <errno.h>

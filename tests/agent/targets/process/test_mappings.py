@@ -9,9 +9,9 @@ import pytest
 from agent.base.errors import AgentError
 from agent.targets.image_options import ImageOptions
 from agent.targets.process import subject
-from agent.targets.process.code import Wire, close_files
-from agent.targets.process.generated import open_jitdump
-from agent.targets.process.layout import Layout
+from agent.targets.process.jit_names import open_jitdump
+from agent.targets.process.mapping_tracker import MappingTracker
+from agent.targets.process.updates import UpdateChannel, close_files
 from tests.agent.targets.process import builds
 from tests.agent.targets.process.runs import started
 
@@ -22,26 +22,26 @@ def test_more_libraries_than_a_socket_holds_can_be_prepared(tmp_path):
     paths = [folder / f"{number}.so" for number in range(200)]
     for path in paths:
         shutil.copy(builds.plugin("alpha"), path)
-    with closing(Wire()) as wire:
-        wire.sender.settimeout(5)  # nobody else reads, so a full socket would block for ever
-        Layout(wire, None).prepare_files(paths)
-        news = list(wire.receive())
+    with closing(UpdateChannel()) as channel:
+        channel.sender.settimeout(5)  # nobody else reads, so a full socket would block for ever
+        MappingTracker(channel, None).prepare_files(paths)
+        updates = list(channel.receive())
 
-    inodes = {file.path: os.fstat(fd).st_ino for n in news for file, fd in n.files.items()}
-    for item in news:
-        close_files(item)
+    inodes = {file.path: os.fstat(fd).st_ino for u in updates for file, fd in u.files.items()}
+    for update in updates:
+        close_files(update)
     assert inodes == {str(path): path.stat().st_ino for path in paths}
 
 
 def test_a_process_that_exits_while_we_attach_is_said_to_have(tmp_path, monkeypatch):
-    with started(tmp_path, [builds.witness(), "timeout", 1000]) as process:
+    with started(tmp_path, [builds.side_effects(), "timeout", 1000]) as process:
 
         def exit_then_prepare(*arguments):
             process.kill()
             process.wait()
-            return Layout(*arguments)
+            return MappingTracker(*arguments)
 
-        monkeypatch.setattr(subject, "Layout", exit_then_prepare)
+        monkeypatch.setattr(subject, "MappingTracker", exit_then_prepare)
         with (
             pytest.raises(AgentError, match="it has exited"),
             subject.open_process(process.pid, (), ImageOptions(), idle=False),

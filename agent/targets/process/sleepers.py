@@ -1,6 +1,6 @@
 """Decides how to get a sleeping thread's stack.
 
-/proc shows a sleeper's rsp and rip, which is enough for most code. Code with frame pointers needs
+/proc shows its rsp and rip, which is enough for most code. Code with frame pointers needs
 rbp too, and only a stop gives that. A stop is allowed where the kernel resumes the call exactly: a
 stopped epoll_wait would start its timeout again, and a stopped write would return a short count.
 """
@@ -31,38 +31,38 @@ _RESUMED_EXACTLY = {
 }
 
 
-class Bed(NamedTuple):
-    """Where a thread sleeps."""
+class BlockedCall(NamedTuple):
+    """Where a thread sleeps, as /proc/PID/syscall gives it."""
 
-    call: int
+    number: int
     arguments: tuple[int, ...]
     sp: int
     pc: int
 
     @classmethod
-    def parse(cls, text: bytes) -> "Bed":
-        call, *arguments, sp, pc = (int(word, 0) for word in text.split())
-        return cls(call, tuple(arguments), sp, pc)
+    def parse(cls, text: bytes) -> "BlockedCall":
+        number, *arguments, sp, pc = (int(word, 0) for word in text.split())
+        return cls(number, tuple(arguments), sp, pc)
 
     def allows_stop(self, thread: int) -> bool:
-        if self.call in _EPOLL_WAITS:
+        if self.number in _EPOLL_WAITS:
             return self.arguments[3] & _NO_TIMEOUT == _NO_TIMEOUT
-        if self.call == _READ:
+        if self.number == _READ:
             return _is_pipe(thread, self.arguments[0])
-        return self.call in _RESUMED_EXACTLY
+        return self.number in _RESUMED_EXACTLY
 
 
-class Nap(NamedTuple):
-    """A sleeper's stack, which holds while the thread stays in that bed."""
+class SleepStack(NamedTuple):
+    """A sleeping thread's stack, which is valid while the thread stays in the same call."""
 
-    bed: Bed
+    call: BlockedCall
     runs: int
     """It has woken if it has had a CPU more often than this."""
     stack: Stack | None
     may_stop: bool
 
-    def lasts(self, bed: Bed, runs: int) -> bool:
-        return runs <= self.runs and (bed.sp, bed.pc) == (self.bed.sp, self.bed.pc)
+    def is_valid(self, call: BlockedCall, runs: int) -> bool:
+        return runs <= self.runs and (call.sp, call.pc) == (self.call.sp, self.call.pc)
 
 
 def _is_pipe(thread: int, descriptor: int) -> bool:

@@ -1,7 +1,7 @@
 """Names the code that a process generates, from the perf map or the jitdump that it writes.
 
 A runtime may write its names long after the code first ran, and may reuse an address for other
-code. So names are given twice: as they appear, for those who watch, and at the end of the run for
+code. So names are given twice: as they appear, for live views, and at the end of the run for
 each address that was sampled, with the time from which each name holds.
 """
 
@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from agent.recording.modules import MAX_TEXT
-from agent.targets.process.code import Placement
-from agent.targets.process.permission import read_status
+from agent.targets.process.status import read_status
+from agent.targets.process.updates import ResolvedMapping
 from symbolize.errors import ImageError
 from symbolize.names import GeneratedCode, Names
 from symbolize.names.jitdump import JitCode, JitDump
@@ -24,7 +24,7 @@ from symbolize.names.symbol_file import parse_perf_map
 MAX_ADDRESSES = 200_000
 
 _JITDUMP = re.compile(r"/jit-\d+\.dump$")
-_LARGEST_READ = 64 << 20
+_MAX_READ = 64 << 20
 # Both a file's time and a process's are coarse.
 _CLOCK_SLACK_SECONDS = 2
 
@@ -32,44 +32,44 @@ _CLOCK_SLACK_SECONDS = 2
 Row = tuple[int, int, str, int, int, str, int]
 
 
-class Generated:
-    """`started` is the process's Unix time of birth: a perf map from before is another's."""
+class JitNames:
+    """`started` is the process's Unix start time. An older perf map is another process's."""
 
     def __init__(self, pid: int, started: float) -> None:
         self.names = Names(None)
         self.notes: list[str] = []
         self._pid = pid
-        self._map = _PerfMap(pid, started)
+        self._perf_map = _PerfMap(pid, started)
         self._dumps: dict[str, JitDump | None] = {}
-        self._generates = False
+        self._has_jit_code = False
         self._sampled: set[int] = set()
         self._history: list[tuple[int, GeneratedCode]] = []
 
-    def add_region(self, placement: Placement) -> None:
+    def add_region(self, mapping: ResolvedMapping) -> None:
         """Executable memory that holds no image."""
-        self._generates |= placement.path != "[vsyscall]"
+        self._has_jit_code |= mapping.path != "[vsyscall]"
         # A runtime maps its jitdump as executable for the very purpose of being found.
-        if _JITDUMP.search(placement.path) and placement.path not in self._dumps:
-            self._dumps[placement.path] = open_jitdump(placement.path, f"/proc/{self._pid}/root")
+        if _JITDUMP.search(mapping.path) and mapping.path not in self._dumps:
+            self._dumps[mapping.path] = open_jitdump(mapping.path, f"/proc/{self._pid}/root")
 
     def refresh(self, written_after: int) -> None:
         """Takes in what is new. A perf map has no times, so its lines get `written_after`."""
         dumps = {path: dump for path, dump in self._dumps.items() if dump}
-        mapped = self._map.read() if self._generates else []
-        news = [] if dumps else [(written_after, code) for code in mapped]
+        mapped = self._perf_map.read() if self._has_jit_code else []
+        new_code = [] if dumps else [(written_after, code) for code in mapped]
         for path, dump in dumps.items():
             try:
-                news += [(code.time, _describe(code)) for code in dump.refresh()]
+                new_code += [(code.time, _describe(code)) for code in dump.refresh()]
             except OSError:
                 continue
             except ImageError as error:
                 self.notes.append(f"Some generated code has no names: {error}.")
                 self._dumps[path] = None
-        self.names.add_generated(code for _, code in news)
-        self._history += news
+        self.names.add_generated(code for _, code in new_code)
+        self._history += new_code
 
-    def watch(self, addresses: Iterable[int], is_generated: Callable[[int], bool]) -> None:
-        if self._generates and len(self._sampled) < MAX_ADDRESSES:
+    def note_sampled(self, addresses: Iterable[int], is_generated: Callable[[int], bool]) -> None:
+        if self._has_jit_code and len(self._sampled) < MAX_ADDRESSES:
             self._sampled.update(filter(is_generated, set(addresses) - self._sampled))
 
     def advice(self) -> list[str]:
@@ -121,7 +121,7 @@ class _PerfMap:
         size = os.fstat(self._descriptor).st_size
         if size < self._offset:
             self._offset = 0
-        content = os.pread(self._descriptor, min(size - self._offset, _LARGEST_READ), self._offset)
+        content = os.pread(self._descriptor, min(size - self._offset, _MAX_READ), self._offset)
         whole = content[: content.rfind(b"\n") + 1]
         self._offset += len(whole)
         return parse_perf_map(whole.decode(errors="backslashreplace"))

@@ -1,8 +1,8 @@
 """Passes our signals on to a command, unless it got them too.
 
 Ctrl-C, a hang-up and `kill -- -GROUP` reach our whole process group, whereas `kill PID` reaches us
-alone, and the receiver cannot tell which it was. So the group gets a bystander that blocks every
-signal: what is pending there was sent to all.
+alone, and the receiver cannot tell which it was. So the group gets a sentinel process that blocks
+every signal: what is pending there was sent to the whole group.
 """
 
 import os
@@ -10,36 +10,36 @@ import shutil
 import signal
 import subprocess
 
-from agent.targets.process.permission import read_status
+from agent.targets.process.status import read_status
 
-_ALSO_RELAYED = (signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
+_ALSO_FORWARDED = (signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 
 
-class Relay:
+class SignalForwarder:
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._closed = False
-        self._bystander = _start_bystander()
-        self._sent_to_all = 0
+        self._sentinel = _start_sentinel()
+        self._sent_to_group = 0
         self._previous = {
             number: signal.signal(number, lambda number, _: self.forward(number))
-            for number in _ALSO_RELAYED
+            for number in _ALSO_FORWARDED
             if signal.getsignal(number) != signal.SIG_IGN
         }
 
     def forward(self, number: int) -> None:
         if self._closed:
             return
-        if pending := int(read_status(self._bystander.pid).get("ShdPnd", "0"), 16):
-            # Nothing clears a blocked signal, so the next one needs a new bystander.
-            self._sent_to_all |= pending
-            spent, self._bystander = self._bystander, _start_bystander()
-            spent.kill()
-            spent.communicate()
+        if pending := int(read_status(self._sentinel.pid).get("ShdPnd", "0"), 16):
+            # Nothing clears a blocked signal, so the next one needs a new sentinel.
+            self._sent_to_group |= pending
+            used, self._sentinel = self._sentinel, _start_sentinel()
+            used.kill()
+            used.communicate()
         bit = 1 << number - 1
-        had_it = self._sent_to_all & bit and os.getpgid(self._pid) == os.getpgrp()
-        self._sent_to_all &= ~bit
-        if not had_it:
+        already_received = self._sent_to_group & bit and os.getpgid(self._pid) == os.getpgrp()
+        self._sent_to_group &= ~bit
+        if not already_received:
             os.kill(self._pid, number)
 
     def close(self) -> None:
@@ -47,11 +47,11 @@ class Relay:
         self._closed = True
         for number, handler in self._previous.items():
             signal.signal(number, handler)
-        self._bystander.kill()
-        self._bystander.communicate()
+        self._sentinel.kill()
+        self._sentinel.communicate()
 
 
-def _start_bystander() -> "subprocess.Popen[bytes]":
+def _start_sentinel() -> "subprocess.Popen[bytes]":
     """It ends by itself if we die, since its input then does."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:

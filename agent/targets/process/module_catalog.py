@@ -1,4 +1,4 @@
-"""The parent's side of a process's code: turns the sampler's news into modules with names."""
+"""The parent's side of a process's code: turns the sampler's updates into modules with names."""
 
 import contextlib
 import os
@@ -10,17 +10,17 @@ from agent.recording.code import JIT_LABEL, Function, ModuleInfo
 from agent.recording.modules import Module
 from agent.sampling.source import Sink
 from agent.targets.image_options import ImageOptions
-from agent.targets.process.code import FileId, News, Placement, close_files
-from agent.targets.process.generated import Generated
-from agent.targets.process.layout import open_descriptor
+from agent.targets.process.jit_names import JitNames
+from agent.targets.process.mapping_tracker import open_descriptor
 from agent.targets.process.maps import VDSO
+from agent.targets.process.updates import FileId, MappingUpdate, ResolvedMapping, close_files
 from symbolize.errors import ImageError
 from symbolize.image import Image
 from symbolize.module_map import ModuleMap
 from symbolize.names import Names
 
 
-class _GeneratedModule(Module):
+class _JitModule(Module):
     def info(self) -> ModuleInfo:
         return super().info()._replace(advice="")
 
@@ -43,55 +43,58 @@ class _FileModule(Module):
         return "", 0
 
 
-class Library:
+class ModuleCatalog:
     """`--symbols` describe the image that `--elf` names, or else the program."""
 
-    def __init__(self, options: ImageOptions, generated: Generated) -> None:
+    def __init__(self, options: ImageOptions, jit_names: JitNames) -> None:
         self.notes: list[str] = []
-        self.extra_was_found = False
+        self.given_image_found = False
+        """Whether the process has had the code that `--elf` names."""
         self._modules = ModuleMap[Module]()
         # Those that the sink has, and in which nothing has hidden any part since.
-        self._told: set[Module] = set()
+        self._announced: set[Module] = set()
         self._options = options
-        self._generated = generated
+        self._jit_names = jit_names
         self._images: dict[FileId, tuple[Image, Names]] = {}
-        self._extra: tuple[Image, Names] | None = None
-        if extra := options.load():
-            self._extra = extra, Names(extra, options.symbol_files)
-            self._images[FileId(str(extra.path))] = self._extra
+        self._given: tuple[Image, Names] | None = None
+        if given := options.load():
+            self._given = given, Names(given, options.symbol_files)
+            self._images[FileId(str(given.path))] = self._given
 
-    def name_program(self, path: Path) -> None:
+    def apply_symbol_files(self, path: Path) -> None:
         """Raises if the symbol files are not those of this file."""
         inode = path.stat().st_ino
         for file, (image, _) in self._images.items():
             if file.inode == inode:
                 self._images[file] = image, Names(image, self._options.symbol_files)
 
-    def holds_extra(self, files: Iterable[FileId | None]) -> bool:
-        return any(file and self._images.get(file) is self._extra for file in files)
+    def includes_given_image(self, files: Iterable[FileId | None]) -> bool:
+        return any(file and self._images.get(file) is self._given for file in files)
 
-    def take_in(self, news: News) -> list[Module]:
-        for file, descriptor in news.files.items():
+    def load(self, update: MappingUpdate) -> list[Module]:
+        """Takes over the update's files. Returns its modules, for `add` when their time comes."""
+        for file, descriptor in update.files.items():
             if file not in self._images:
                 with contextlib.suppress(ImageError):
                     self._open(file, descriptor)
-        close_files(news)
-        return [self._module(placement) for placement in news.placements]
+        close_files(update)
+        return [self._module(mapping) for mapping in update.mappings]
 
-    def show(self, module: Module) -> None:
+    def add(self, module: Module) -> None:
+        """The samples from now on were taken with this module in place."""
         self._modules.add(module)
-        self._told.intersection_update(self._modules)
+        self._announced.intersection_update(self._modules)
 
-    def tell(self, sink: Sink, addresses: Sequence[int]) -> None:
+    def announce(self, sink: Sink, addresses: Sequence[int]) -> None:
         """Gives the sink the modules that it needs for these sorted addresses, and no others."""
         for module in self._modules:
             hit = bisect_left(addresses, module.start) < bisect_left(addresses, module.end)
-            if hit and module not in self._told:
+            if hit and module not in self._announced:
                 sink.add_module(_readable(module))
-                self._told = {
-                    m for m in self._told if m.end <= module.start or m.start >= module.end
+                self._announced = {
+                    m for m in self._announced if m.end <= module.start or m.start >= module.end
                 }
-                self._told.add(module)
+                self._announced.add(module)
 
     def is_generated(self, address: int) -> bool:
         module = self._modules.at(address)
@@ -101,9 +104,9 @@ class Library:
         if file.modified and file.modified != os.fstat(descriptor).st_mtime_ns:
             return
         image = open_descriptor(descriptor, file, self._options.debug_dirs)
-        if self._extra and _same_code(self._extra[0], image):
-            self._images[file] = self._extra
-            self.extra_was_found = True
+        if self._given and _same_code(self._given[0], image):
+            self._images[file] = self._given
+            self.given_image_found = True
             return
         if file.copied_from:
             self.notes.append(
@@ -112,15 +115,15 @@ class Library:
             )
         self._images[file] = image, Names(image)
 
-    def _module(self, placement: Placement) -> Module:
-        start, end, path, file, bias = placement
+    def _module(self, mapping: ResolvedMapping) -> Module:
+        start, end, path, file, bias = mapping
         if file is None:
-            self._generated.add_region(placement)
-            names = self._generated.names
-            return _GeneratedModule(path or JIT_LABEL, start, end, names=names, label=JIT_LABEL)
+            self._jit_names.add_region(mapping)
+            names = self._jit_names.names
+            return _JitModule(path or JIT_LABEL, start, end, names=names, label=JIT_LABEL)
         if file in self._images:
             image, names = self._images[file]
-            self.extra_was_found |= self._images[file] is self._extra
+            self.given_image_found |= self._images[file] is self._given
             return _FileModule(path, start, end, bias, names, image)
         return Module(path, start, end, bias)
 

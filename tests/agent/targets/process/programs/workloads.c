@@ -1,4 +1,4 @@
-/* Things that a profile must get right. Usage: scenes SCENE SECONDS [ARGUMENT...] */
+/* Things that a profile must get right. Usage: workloads MODE SECONDS [ARGUMENT...] */
 #include "work.h"
 #include <dlfcn.h>
 #include <elf.h>
