@@ -23,12 +23,12 @@ OFFLINE_PYTHONS := 3.11 3.13
 
 BENCHMARKS := $(sort $(shell grep -l '^if __name__' tests/benchmarks/*.py))
 
-.PHONY: help demo test quick lint sanitize bench install wheel offline archives build clean build-debs test-debs
+.PHONY: help demo test test-all lint sanitize bench install wheel offline archives build clean build-debs test-debs
 
 help:
 	@echo 'make demo     profile a simulated guest and draw its flame graph'
-	@echo 'make quick    lint, types and the tests that need no lab'
-	@echo 'make test     lint, types and all tests, on real Xen under QEMU too'
+	@echo 'make test     lint, types and tests, on real Xen under QEMU too'
+	@echo 'make test-all the same, with the long tests, a second Xen and every Python'
 	@echo 'make bench    every benchmark, which wants an otherwise idle machine'
 	@echo 'make sanitize the compiled modules under AddressSanitizer'
 	@echo 'make install  install into $(PREFIX), with a link in $(BINDIR)'
@@ -41,10 +41,10 @@ demo: build
 	$(BIN)/unikprof-agent report build/demo/mirage-web.unikprof -o build/demo/mirage-web.html
 
 test: lint test-debs
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not long'
 
-quick: lint test-debs
-	$(BIN)/pytest -q -m 'not lab and not slow'
+test-all: lint test-debs
+	$(BIN)/pytest -m ''
 
 lint: build $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,11 +1,25 @@
-"""The `lab` fixture: real Xen, with each version booted once in a test run."""
+"""The tiers of tests, and the `lab` fixture: real Xen, with each version booted once in a run."""
+
+from collections import Counter
 
 import pytest
 
 from tests.lab.releases import RELEASES, SHARED_VERSIONS
 
+_FIRST_VERSION, *_OTHER_VERSIONS = RELEASES
+_VERSIONS = SHARED_VERSIONS or [
+    _FIRST_VERSION,
+    *(pytest.param(version, marks=pytest.mark.long) for version in _OTHER_VERSIONS),
+]
+# A test belongs to the first of these marks that it has.
+_TIERS = {
+    "long": "long runs, the second Xen, other Pythons, other tools: `make test-all`",
+    "lab": "on real Xen under QEMU: `make test`",
+    "slow": "slow, or in need of a Debian package: `make test`",
+}
 
-@pytest.fixture(scope="session", params=SHARED_VERSIONS or list(RELEASES), ids="xen{}".format)
+
+@pytest.fixture(scope="session", params=_VERSIONS, ids="xen{}".format)
 def lab(request):
     # Imported here because pytest also runs inside dom0, where every import is slow.
     from tests.lab.lifecycle import open_lab
@@ -22,8 +36,11 @@ def _clean_lab(request):
         running.clean_up()
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "xen(*versions): use the lab with these versions only")
+def pytest_terminal_summary(terminalreporter):
+    left_out = Counter(map(_tier, terminalreporter.stats.get("deselected", ())))
+    for tier, advice in reversed(_TIERS.items()):
+        if left_out[tier]:
+            terminalreporter.line(f"Left out {left_out[tier]} marked {tier} ({advice})")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -46,6 +63,10 @@ def pytest_runtest_protocol(item):
 
     with take_turn(_version(item)):
         return (yield)
+
+
+def _tier(item) -> str | None:
+    return next(filter(item.get_closest_marker, _TIERS), None)
 
 
 def _version(item) -> str:
