@@ -5,6 +5,7 @@ from typing import Any
 
 from agent.base.text import printable
 from agent.base.units import MILLISECOND, SECOND
+from agent.formats.text_table import align
 from agent.targets.xen.counters import report as names
 from agent.targets.xen.counters.events import CYCLES, INSTRUCTIONS, Event
 from agent.targets.xen.counters.report import SIMULATED, Figure, Label, Report
@@ -12,6 +13,8 @@ from hypercall.domains import Domain
 
 _MIN_SAMPLES = 30
 _MAX_MIXED = 0.05
+# Fixed, so that the tables of all vCPUs and intervals line up.
+_COLUMN_WIDTHS = (21, 17)
 _REMARKS = {
     names.WAITING: "for a CPU",
     names.PAUSED: "or offline",
@@ -47,12 +50,12 @@ def instructions_per_cycle(figures: Figures, events: Sequence[Event]) -> tuple[f
 def by_subject(report: Report) -> dict[tuple[int | None, int], dict[str, tuple[int, Label]]]:
     """The figures of each domain and vCPU, and then of each physical CPU."""
     groups: dict[tuple[int | None, int], dict[str, tuple[int, Label]]] = {}
-    for figure, value in sorted(report.figures.items(), key=lambda item: _place(item[0])):
+    for figure, value in sorted(report.figures.items(), key=lambda item: _sort_key(item[0])):
         groups.setdefault(figure[:2], {})[figure.name] = value, figure.label
     return groups
 
 
-def _place(figure: Figure) -> tuple[bool, int, int, bool]:
+def _sort_key(figure: Figure) -> tuple[bool, int, int, bool]:
     is_event = figure.label is not Label.MEASURED or figure.name == names.LOST_SAMPLES
     return figure.domain is None, figure.domain or 0, figure.number, is_event
 
@@ -64,25 +67,21 @@ class StatFormatter:
         self._origin = origin
 
     def lines(self, report: Report, interval: bool) -> Iterator[str]:
-        mark = f" ({SIMULATED})" * report.simulated
+        mark = f" ({SIMULATED})" if report.simulated else ""
         for (domain, number), figures in by_subject(report).items():
             subject = Figure(domain, number, "").subject
             if domain is not None:
                 subject = f"'{printable(self._names[domain])}' (domain {domain}), {subject}"
             yield f"\n Counters for {subject}{mark}:\n"
-            for name, (value, label) in figures.items():
-                if value or name not in names.EXCEPTIONAL:
-                    amount = (
-                        f"{value / MILLISECOND:,.2f} ms" if name in names.TIMES else f"{value:,}   "
-                    )
-                    remark = self._remark(name, value, label, report)
-                    yield _line(amount, name, f"{label:<9}{mark}", remark)
-            if ratio := instructions_per_cycle(figures, self._events):
-                yield _line(
-                    f"{ratio[0]:.2f}   ", "IPC", f"{ratio[1]:<9}{mark}", "instructions per cycle"
-                )
+            rows = [
+                (amount, name, f"{label:<9}{mark}", f" # {remark}")
+                for amount, name, label, remark in self._rows(figures, report)
+            ]
+            yield from align(rows, "><<<", _COLUMN_WIDTHS, gap=" ")
         elapsed = f"\n{(report.end - report.start) / SECOND:18.3f} s  elapsed{mark}"
-        yield elapsed + f", up to {(report.end - self._origin) / SECOND:.3f} s" * interval
+        if interval:
+            elapsed += f", up to {(report.end - self._origin) / SECOND:.3f} s"
+        yield elapsed
         if report.gap:
             yield f"{report.gap / SECOND:18.3f} s  of that was lost to restarts"
 
@@ -91,7 +90,7 @@ class StatFormatter:
         vcpus, cpus = [], []
         for (domain, number), figures in by_subject(report).items():
             entries = {
-                name: _entry(value, "ns" * (name in names.TIMES), label, report)
+                name: _entry(value, "ns" if name in names.TIMES else "", label, report)
                 for name, (value, label) in figures.items()
             }
             if ratio := instructions_per_cycle(figures, self._events):
@@ -111,6 +110,16 @@ class StatFormatter:
             "notes": report.notes,
         }
 
+    def _rows(self, figures: Figures, report: Report) -> Iterator[tuple[str, str, Label, str]]:
+        """Amount, name, label and remark. An amount without a unit leaves room for one."""
+        for name, (value, label) in figures.items():
+            if value or name not in names.EXCEPTIONAL:
+                is_time = name in names.TIMES
+                amount = f"{value / MILLISECOND:,.2f} ms" if is_time else f"{value:,}   "
+                yield amount, name, label, self._remark(name, value, label, report)
+        if ratio := instructions_per_cycle(figures, self._events):
+            yield f"{ratio[0]:.2f}   ", "IPC", ratio[1], "instructions per cycle"
+
     def _remark(self, name: str, value: int, label: Label, report: Report) -> str:
         elapsed = max(report.end - report.start, 1)
         if name in names.TIMES:
@@ -128,10 +137,6 @@ def _per_second(rate: float) -> str:
         if rate >= size:
             return f"{rate / size:.2f} {prefix}/s"
     return f"{rate:.1f} /s"
-
-
-def _line(amount: str, name: str, label: str, remark: str) -> str:
-    return f"{amount:>21} {name:<17} {label}  # {remark}"
 
 
 def _entry(value: float, unit: str, label: Label, report: Report) -> dict[str, Any]:

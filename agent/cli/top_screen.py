@@ -10,11 +10,11 @@ from contextlib import ExitStack, contextmanager
 
 from rich.console import Console, Group
 from rich.live import Live
-from rich.table import Column, Table
 from rich.text import Text
 
 from agent.base.text import printable
 from agent.base.units import SECOND
+from agent.formats.text_table import GAP, pad_cells
 from agent.profile.figures import length_of_time, percent, share
 from agent.profile.live import LiveTotals
 from agent.profile.tables import Entry
@@ -30,15 +30,15 @@ _SORT_KEYS = {"s": "self", "t": "total"}
 class Screen:
     """A sink. With no `live` display it prints a table each second."""
 
-    def __init__(self, header: Header, window: int, sort: str, console: Console) -> None:
+    def __init__(self, header: Header, span: int, sort: str, console: Console) -> None:
         self.live: Live | None = None
         self.reads_keys = False
         self._header = header
         self._notes = list(header.notes)
-        self._totals = LiveTotals([], window)
+        self._totals = LiveTotals([], span)
         self._sort = sort
         self._console = console
-        self._unshown = 0
+        self._time_since_print = 0
 
     def add_module(self, module: Module) -> None:
         self._totals.add_module(module)
@@ -46,20 +46,20 @@ class Screen:
     def add_facts(self, kind: str, value: object) -> None:
         if kind == "note":
             self._notes.append(str(value))
-            self._unshown += 1
+            self._time_since_print += 1
 
     def add(self, batch: Batch) -> None:
         self._totals.add(batch)
-        self._unshown += batch.tally.duration
+        self._time_since_print += batch.tally.duration
         if self.live:
             self.live.update(self._draw(self._console.height, keys=self.reads_keys), refresh=True)
-        elif self._unshown >= SECOND:
+        elif self._time_since_print >= SECOND:
             self.print()
 
     def print(self) -> None:
         """Leaves the table on the terminal, unless it is there already."""
-        if self._unshown:
-            self._unshown = 0
+        if self._time_since_print:
+            self._time_since_print = 0
             self._console.print(self._draw(_PLAIN_ROWS + 5, keys=False), "")
 
     def wants_to_quit(self) -> bool:
@@ -73,13 +73,15 @@ class Screen:
     def _draw(self, height: int, keys: bool) -> Group:
         entries = self._totals.entries(self._sort)
         sampled = sum(entry.self_weight for entry in entries)
-        title = Text(printable(self._header.name) + " (simulated)" * self._header.simulated, "bold")
+        title = Text(printable(self._header.name), "bold")
+        if self._header.simulated:
+            title.append(" (simulated)")
         if keys:
             title.append("   s: by self   t: by total   q: quit", "dim not bold")
         notes = [Text(printable(note), "yellow") for note in self._notes]
         lines = [title, Text(self._status_line(sampled)), *notes, Text()]
         taken = sum(len(line.wrap(self._console, self._console.width)) for line in lines)
-        return Group(*lines, self._table(entries[: max(height - taken - 1, 1)], sampled))
+        return Group(*lines, *self._table(entries[: max(height - taken - 1, 1)], sampled))
 
     def _status_line(self, sampled: int) -> str:
         tally, idle = self._totals.tally, self._totals.idle_time
@@ -91,30 +93,32 @@ class Screen:
             f"paused {percent(tally.paused_share)}"
         )
 
-    def _table(self, entries: list[Entry], sampled: int) -> Table:
-        figures = [
-            Column(name.capitalize(), justify="right", style="bold" * (name == self._sort))
-            for name in _SORT_KEYS.values()
-        ]
-        table = Table(
-            *figures,
-            Column(width=_BAR_WIDTH, style="red"),
-            Column("Function", no_wrap=True, ratio=1),
-            box=None,
-            expand=self._console.is_terminal,
-            header_style="underline",
-        )
+    def _table(self, entries: list[Entry], sampled: int) -> list[Text]:
+        rows = [["Self", "Total", "", "Function"]]
+        sort_column = 1 if self._sort == "total" else 0
         for entry in entries:
             shares = [share(weight, sampled) for weight in (entry.self_weight, entry.total_weight)]
-            bar = "#" * round(_BAR_WIDTH * shares[self._sort == "total"])
-            table.add_row(*map(percent, shares), bar, Text(printable(entry.frame.name)))
-        return table
+            bar = "#" * round(_BAR_WIDTH * shares[sort_column])
+            rows.append([*map(percent, shares), bar, printable(entry.frame.name)])
+        headings, *body = pad_cells(rows, ">><<", min_widths=(0, 0, _BAR_WIDTH))
+        styles = ["", "", "red", ""]
+        styles[sort_column] = "bold"
+        return [_row(headings, ["underline"] * 4), *(_row(cells, styles) for cells in body)]
+
+
+def _row(cells: list[str], styles: list[str]) -> Text:
+    """One line, which is cut where the screen ends."""
+    line = Text(" ", no_wrap=True, overflow="ellipsis")
+    for cell, style in zip(cells, styles, strict=True):
+        line.append(cell, style).append(GAP)
+    line.rstrip()
+    return line
 
 
 @contextmanager
-def open_screen(header: Header, window: int, sort: str, keyboard: bool) -> Iterator[Screen]:
+def open_screen(header: Header, span: int, sort: str, keyboard: bool) -> Iterator[Screen]:
     console = Console(width=None if sys.stdout.isatty() else _PLAIN_WIDTH)
-    screen = Screen(header, window, sort, console)
+    screen = Screen(header, span, sort, console)
     with ExitStack() as terminal:
         if console.is_terminal:
             display = Live(console=console, screen=True, auto_refresh=False)

@@ -1,43 +1,17 @@
 """Every output format. A format is a module here with a `write` function, loaded on first use."""
 
 import importlib
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
+from agent.formats.options import GROUPINGS, Options
+
 if TYPE_CHECKING:
     from agent.profile.model import Profile
-    from agent.profile.view import View
+
+__all__ = ["ENDINGS", "FORMATS", "GROUPINGS", "RECORDING", "Options", "format_for"]
 
 RECORDING = "unikprof"
-GROUPINGS = ("function", "line", "module", "task")
-
-
-@dataclass(frozen=True)
-class Options:
-    idle: bool = False
-    """Show idle samples, under the root frame `[idle]`."""
-    lines: bool = False
-    """Give each source line and inlined call a frame of its own."""
-    raw_frames: bool = False
-    """Keep Lwt's resolution frames apart."""
-    # The rest shape the tables of `text` and `json`.
-    by: str = "function"
-    sort: str = "self"
-    limit: int | None = None
-    """The number of rows. 0 is all of them, and None the format's own choice."""
-    callers: str | None = None
-    callees: str | None = None
-
-    def table_view(self, profile: "Profile") -> "View":
-        """Tables name every function, so nothing is folded."""
-        lines = self.by == "line" or (self.lines and self.by == "function")
-        return replace(self, lines=lines, raw_frames=True).view(profile)
-
-    def view(self, profile: "Profile") -> "View":
-        from agent.profile.view import build_view
-
-        return build_view(profile, self.idle, self.lines, self.raw_frames)
 
 
 class Format(NamedTuple):

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import BinaryIO
 
 from agent.base.units import SECOND
-from agent.formats import Options
+from agent.formats.options import Options
 from agent.formats.perf.data import PerfData
 from agent.formats.perf.elf import Elf
 from agent.formats.perf.elf_cache import relative_path, safe_name

@@ -3,11 +3,14 @@
 from typing import Any, BinaryIO
 
 from agent.base.text import printable
-from agent.formats import Options, json, text
+from agent.formats import json
+from agent.formats.options import Options
+from agent.formats.text_table import align, limited, write_lines
 from agent.profile import summary
-from agent.profile.comparison import Comparison, Shift
+from agent.profile.comparison import Comparison
 from agent.profile.figures import amount, percent
 from agent.profile.model import Profile
+from agent.profile.significance import Delta
 
 
 def title(comparison: Comparison) -> str:
@@ -25,27 +28,29 @@ def describe(comparison: Comparison) -> list[tuple[str, str]]:
     return facts
 
 
-def points(shift: Shift) -> str:
-    return f"{100 * shift.change:+z.1f}"
+def points(delta: Delta) -> str:
+    return f"{100 * delta.change:+z.1f}"
 
 
 def write_text(comparison: Comparison, stream: BinaryIO, options: Options) -> None:
-    shown, rest = text.limited(len(comparison.changes), options.limit)
+    shown, rest = limited(len(comparison.changes), options.limit)
     rows = [["Self before", "after", "change ", "Total before", "after", "change ", "Function"]]
     for frame, own, total in comparison.changes[:shown]:
         rows.append([*_cells(own), *_cells(total), printable(frame.name)])
-    real = any(change.self.real or change.total.real for change in comparison.changes)
-    verdict = "* marks a change that exceeds" if real else "No change exceeds"
+    significant = any(
+        change.self.significant or change.total.significant for change in comparison.changes
+    )
+    verdict = "* marks a change that exceeds" if significant else "No change exceeds"
     heading = printable(f"Figures are {comparison.legend}. {verdict} sampling noise.")
-    facts = text.align(describe(comparison), "<<")
-    text.write_lines(stream, [*facts, "", heading, *text.align(rows, ">>>>>><"), *rest])
+    facts = align(describe(comparison), "<<")
+    write_lines(stream, [*facts, "", heading, *align(rows, ">>>>>><"), *rest])
 
 
 def write_json(comparison: Comparison, stream: BinaryIO, options: Options) -> None:
     report: dict[str, Any] = {"simulated": comparison.simulated}
     report |= {side: json.describe(profile) for side, profile in _sides(comparison)}
     rows = [
-        {"name": frame.name, "self": own._asdict(), "total": total._asdict()}
+        {"name": frame.name, "self": _object(own), "total": _object(total)}
         for frame, own, total in comparison.changes[: options.limit or None]
     ]
     json.dump(
@@ -57,9 +62,13 @@ def _sides(comparison: Comparison) -> list[tuple[str, Profile]]:
     return [("before", comparison.before), ("after", comparison.after)]
 
 
-def _cells(shift: Shift) -> list[str]:
+def _object(delta: Delta) -> dict[str, Any]:
+    return {"before": delta.before, "after": delta.after, "real": delta.significant}
+
+
+def _cells(delta: Delta) -> list[str]:
     return [
-        percent(shift.before),
-        percent(shift.after),
-        points(shift) + ("*" if shift.real else " "),
+        percent(delta.before),
+        percent(delta.after),
+        points(delta) + ("*" if delta.significant else " "),
     ]

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 from agent import __version__
 from agent.base.text import printable
 from agent.base.units import MILLISECOND
-from agent.formats import Options
+from agent.formats.options import Options
 from agent.formats.titles import caveats
 from agent.formats.tracks import Track, tracks
 from agent.profile.model import Profile
@@ -116,7 +116,7 @@ def _samples(profile: Profile, track: Track, stacks: list[int | None]) -> _Json:
     return table | {
         "weightType": "tracing-ms",
         "weight": [weight / MILLISECOND for weight in weights],
-        "threadCPUDelta": [w * busy[context] for w, context in zip(weights, contexts, strict=True)],
+        "threadCPUDelta": [w if busy[c] else 0 for w, c in zip(weights, contexts, strict=True)],
     }
 
 

@@ -8,7 +8,7 @@ import re
 from typing import BinaryIO
 
 from agent.base.text import printable
-from agent.formats import Options
+from agent.formats.options import Options
 from agent.profile import column_ops
 from agent.profile.model import Profile
 from agent.profile.view import View
@@ -18,8 +18,9 @@ def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
     view = options.view(profile)
     events = view.events()
     for event in events:
-        roots = ["[simulated]"] * profile.simulated
-        roots += [f"[{profile.events[event]}]"] * (len(events) > 1)
+        roots = ["[simulated]"] if profile.simulated else []
+        if len(events) > 1:
+            roots.append(f"[{profile.events[event]}]")
         _write_event(view, event, b"".join(map(_encode, roots)), stream)
 
 

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 from typing import Any, BinaryIO
 
-from agent.formats import Options
+from agent.formats.options import Options
 from agent.profile import summary
 from agent.profile.model import Profile
 from agent.profile.patterns import matching
@@ -63,7 +63,7 @@ def describe(profile: Profile) -> dict[str, Any]:
 
 
 def _event(view: View, event: int, options: Options) -> dict[str, Any]:
-    table = Table(view, event)
+    table = Table.of_view(view, event)
     entries = ranked(table.entries(options.by), "total" if options.by == "task" else options.sort)
     report = {
         "event": table.event,

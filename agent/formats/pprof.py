@@ -7,14 +7,14 @@ from typing import BinaryIO
 
 from agent.base.text import printable
 from agent.base.units import SECOND
-from agent.formats import Options
+from agent.formats.options import Options
 from agent.formats.protobuf import nested, numbers, varint
 from agent.formats.titles import caveats
 from agent.profile.condense import cells
 from agent.profile.model import Context, Profile
 from agent.profile.numbering import Numbering
 from agent.profile.summary import title
-from agent.profile.view import root_names, samples_where
+from agent.profile.view import root_names, shown_samples
 from agent.recording.code import Location, ModuleInfo
 from agent.recording.facts import CPU_TIME
 
@@ -77,7 +77,7 @@ class _Encoder:
         labels = [self._label_fields(context) for context in profile.contexts]
         roots = cache(self._roots)
         zeros = [b"\0" * count for count in range(len(profile.events))]
-        samples = samples_where(profile, profile.samples, lambda context: idle or not context.idle)
+        samples = shown_samples(profile, idle)
         # pprof has no timeline, so the whole run is one slice.
         totals = cells(samples, profile.counts(samples), profile.started, profile.duration + 1)
         for stack, _, context, count, weight in zip(*totals, strict=True):

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 
 from agent import __version__
 from agent.base.text import printable
-from agent.formats import Options
+from agent.formats.options import Options
 from agent.formats.tracks import Track, tracks
 from agent.profile.model import Profile
 from agent.profile.summary import title
@@ -27,7 +27,8 @@ def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
     }
     stream.write(_open_list(document, "profiles"))
     for index, track in enumerate(tracks(view)):
-        stream.write(b"," * bool(index))
+        if index:
+            stream.write(b",")
         _write_track(view, track, stream)
     stream.write(b"]}\n")
 
@@ -56,7 +57,7 @@ def _write_track(view: View, track: Track, stream: BinaryIO) -> None:
     stream.write(_open_list(fields, "samples"))
     for start in range(0, len(stacks), _CHUNK):
         chunk = ",".join(map(text, stacks[start : start + _CHUNK]))
-        stream.write(b"," * bool(start) + chunk.encode())
+        stream.write((f",{chunk}" if start else chunk).encode())
     stream.write(b"]}")
 
 

@@ -9,7 +9,8 @@ from html import escape
 from typing import BinaryIO
 
 from agent.base.text import printable
-from agent.formats import Options, diff
+from agent.formats import diff
+from agent.formats.options import Options
 from agent.formats.palette import CHANGES, KINDS, STRONGEST_CHANGE, Colour
 from agent.profile import column_ops, summary
 from agent.profile.comparison import Comparison
@@ -25,7 +26,7 @@ _CHARACTER_WIDTH = 6.7
 _ALL = Frame("all")
 
 Style = Callable[[int, Frame], tuple[str, str]]
-"""Gives a node its colour, and more words for its tooltip."""
+"""Gives a node its colour, and a suffix for its tooltip."""
 
 
 def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
@@ -46,12 +47,12 @@ def write_comparison(comparison: Comparison, stream: BinaryIO, options: Options)
     before, after = (_totals(view, event)[1] for view, event in zip(views, events, strict=True))
 
     def style(node: int, frame: Frame) -> tuple[str, str]:
-        shift = comparison.yardstick.shift(before[node], after[node])
-        words = f"; {percent(shift.before)} before, {percent(shift.after)} after"
-        if not shift.real:
-            return _rgb(CHANGES["noise"], 88), f"{words}, within sampling noise"
-        strength = min(abs(shift.change) / STRONGEST_CHANGE, 1)
-        return _rgb(CHANGES["more" if shift.change > 0 else "less"], 86 - 20 * strength), words
+        delta = comparison.test.delta(before[node], after[node])
+        shares = f"; {percent(delta.before)} before, {percent(delta.after)} after"
+        if not delta.significant:
+            return _rgb(CHANGES["noise"], 88), f"{shares}, within sampling noise"
+        strength = min(abs(delta.change) / STRONGEST_CHANGE, 1)
+        return _rgb(CHANGES["more" if delta.change > 0 else "less"], 86 - 20 * strength), shares
 
     document = _Document(diff.title(comparison))
     document.add_facts([*diff.describe(comparison), ("Colours", f"changes in {comparison.legend}")])
@@ -97,12 +98,12 @@ class _Document:
         top = self._y = self._y + 8
         for node, x, width in _lay_out(view, weights):
             frame = view.frames[view.tree.keys[node]] if node else _ALL
-            colour, more = style(node, frame)
-            source = f" at {frame.file}:{frame.line}" * bool(frame.file)
+            colour, suffix = style(node, frame)
+            source = f" at {frame.file}:{frame.line}" if frame.file else ""
             figures = f"{percent(weights[node] / weights[0])}, {counted(counts[node], 'sample')}"
             y = top + ROW * view.tree.depths[node]
             self._parts.append(
-                f"<g><title>{_escaped(f'{frame.name}{source}: {figures}{more}')}</title>"
+                f"<g><title>{_escaped(f'{frame.name}{source}: {figures}{suffix}')}</title>"
                 f"{_box(x, y, max(width - 0.5, _MIN_WIDTH), ROW - 1, colour)}"
                 f"{_label(frame.name, x, y, width)}</g>"
             )

@@ -1,11 +1,11 @@
 """The report for a terminal: the run's facts, then a table for each event."""
 
-from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 from typing import BinaryIO
 
 from agent.base.text import printable
-from agent.formats import Options
+from agent.formats.options import Options
+from agent.formats.text_table import align, limited, write_lines
 from agent.profile import summary
 from agent.profile.figures import amount, counted, measure, percent, share
 from agent.profile.model import Profile
@@ -13,8 +13,6 @@ from agent.profile.patterns import matching
 from agent.profile.tables import Entry, Table, ranked
 from agent.profile.view import Frame
 from agent.recording.facts import CPU_TIME
-
-DEFAULT_ROWS = 25
 
 
 def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
@@ -28,7 +26,7 @@ def _table_lines(profile: Profile, options: Options) -> list[str]:
     """The top functions, or whatever `options` asks for. Each table follows a blank line."""
     view, lines = options.table_view(profile), []
     for event in view.events():
-        table = Table(view, event)
+        table = Table.of_view(view, event)
         what = printable(measure(table.event, options.idle))
         heading = f"{amount(table.weight, table.event)} in {counted(table.samples, 'sample')}"
         lines += ["", f"Shares of {what}: {heading}"]
@@ -39,23 +37,6 @@ def _table_lines(profile: Profile, options: Options) -> list[str]:
         else:
             lines += _entry_lines(table, options)
     return lines
-
-
-def write_lines(stream: BinaryIO, lines: Iterable[str]) -> None:
-    stream.write("".join(f"{line}\n" for line in lines).encode())
-
-
-def align(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
-    """Pads each column to the left (<) or the right (>)."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    cells = (zip(row, sides, widths, strict=True) for row in rows)
-    return ["  ".join(f"{c:{side}{width}}" for c, side, width in row).rstrip() for row in cells]
-
-
-def limited(count: int, limit: int | None) -> tuple[int, list[str]]:
-    """How many rows to show, and a line that owns up to the rest."""
-    shown = min(count, DEFAULT_ROWS if limit is None else limit or count)
-    return shown, [f"... and {count - shown:,} more (--limit 0 shows all)"] * (shown < count)
 
 
 def why_empty(profile: Profile) -> str:
@@ -87,7 +68,9 @@ def _label(frame: Frame, with_line: bool, with_module: bool) -> str:
     source = f"{PurePath(frame.file).name}:{frame.line}"
     if with_line and frame.file and source not in label:
         label += f" ({source})"
-    return printable(label + f"  [{frame.module.strip('[]')}]" * bool(with_module and frame.module))
+    if with_module and frame.module:
+        label += f"  [{frame.module.strip('[]')}]"
+    return printable(label)
 
 
 def _call_lines(table: Table, options: Options) -> list[str]:
@@ -105,7 +88,8 @@ def _call_lines(table: Table, options: Options) -> list[str]:
                 rows = [(c.caller, *c[2:]) for c in calls if c.callee == entry.frame]
             else:
                 rows = [(c.callee, *c[2:]) for c in calls if c.caller == entry.frame]
-                rows += [(Frame("[itself]"), *entry[1:3])] * bool(entry.self_samples)
+                if entry.self_samples:
+                    rows.append((Frame("[itself]"), entry.self_samples, entry.self_weight))
             lines += ["", *_neighbour_lines(table, side, entry, rows, options.limit)]
         lines += rest
     return lines

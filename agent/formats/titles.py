@@ -1,4 +1,4 @@
-"""The few words about a run that another tool has room for."""
+"""The titles, thread names and notes that exports carry."""
 
 from collections.abc import Iterable
 
@@ -9,7 +9,7 @@ from agent.profile.model import Profile, Thread
 def track_title(profile: Profile, name: str, thread: Thread, event: int) -> str:
     """For one event's samples on one vCPU or thread."""
     event_name = f", {profile.events[event]}" if len(profile.events) > 1 else ""
-    return printable(f"{name} {thread.label}{event_name}") + _mark(profile)
+    return printable(f"{name} {thread.label}{event_name}") + _simulated_suffix(profile)
 
 
 def thread_names(profile: Profile) -> dict[Thread, str]:
@@ -33,5 +33,5 @@ def caveats(profile: Profile) -> list[str]:
     return [printable(text) for text in (*profile.notes, *filters)]
 
 
-def _mark(profile: Profile) -> str:
+def _simulated_suffix(profile: Profile) -> str:
     return " (simulated)" if profile.simulated else ""

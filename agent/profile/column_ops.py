@@ -208,6 +208,11 @@ def split_pairs(column: Column) -> tuple[Column, Column]:
     return words[1::2], words[::2]
 
 
+def node_keys(tree: Tree) -> Column:
+    """The key of each node, for a tree whose keys fit in 32 bits."""
+    return split_pairs(tree.keys[: tree.size])[1]
+
+
 def quantize(values: U64s, origin: cython.ulonglong, step: cython.ulonglong) -> Column:
     """The number of whole steps from `origin` to each value."""
     result = zeros("I", values.shape[0])

@@ -1,6 +1,5 @@
 """Compares two profiles, which may be of different builds."""
 
-import math
 from array import array
 from dataclasses import dataclass, replace
 from statistics import NormalDist
@@ -10,62 +9,27 @@ from agent.base.errors import AgentError
 from agent.profile import column_ops
 from agent.profile.figures import measure, share
 from agent.profile.model import Profile
+from agent.profile.significance import Delta, SignificanceTest
 from agent.profile.tables import Table
 from agent.profile.view import LWT_RESOLUTION, MARKER, Frame, View, build_view, samples_where
 from agent.recording.code import Function, Location
 from agent.recording.tree import Tree, zeros
 
 FALSE_POSITIVE_RATE = 0.01
-"""The chance that two runs of the same work show any change as real."""
+"""The chance that two runs of the same work show any change as significant."""
 
 _UNNAMED = Function("[unnamed code]")
 
 
-class Shift(NamedTuple):
-    """Two fractions of the whole."""
-
-    before: float
-    after: float
-    real: bool
-    """Whether the difference exceeds sampling noise."""
-
-    @property
-    def change(self) -> float:
-        return self.after - self.before
-
-
 class Change(NamedTuple):
     frame: Frame
-    self: Shift
-    total: Shift
+    self: Delta
+    total: Delta
 
     @property
     def growth(self) -> float:
-        """The larger of its real increases."""
-        return max(shift.change * shift.real for shift in (self.self, self.total))
-
-
-class Yardstick(NamedTuple):
-    """Turns a weight on each side into a Shift. The page has the same sum, in model.js."""
-
-    whole_before: int
-    whole_after: int
-    """In an absolute comparison, this is `whole_before` too."""
-    grain_before: float
-    """The typical weight of a sample: the sum of the squares over the sum."""
-    grain_after: float
-    threshold: float
-    """How many standard deviations a real change exceeds."""
-
-    def shift(self, weight_before: int, weight_after: int) -> Shift:
-        before, after = weight_before / self.whole_before, weight_after / self.whole_after
-        grains = self.grain_before / self.whole_before, self.grain_after / self.whole_after
-        # Samples fall on a function like rare events, so the variance is share times grain.
-        # Either side's share may be the true one, so the larger of the two estimates is taken.
-        variance = max(before * a + after * b for a, b in (grains, grains[::-1]))
-        # A whole sample's slack keeps a handful of samples from passing for a change.
-        noise = self.threshold * math.sqrt(variance) + max(grains)
-        return Shift(before, after, abs(after - before) > noise)
+        """The larger of its significant increases."""
+        return max(delta.change if delta.significant else 0.0 for delta in (self.self, self.total))
 
 
 @dataclass
@@ -77,9 +41,9 @@ class Comparison:
     absolute: bool
     idle: bool
     wholes: tuple[int, int]
-    yardstick: Yardstick
+    test: SignificanceTest
     changes: list[Change]
-    """Real ones first, then by size."""
+    """Significant ones first, then by size."""
 
     @property
     def simulated(self) -> bool:
@@ -96,7 +60,7 @@ class Comparison:
         return f"{measure(self.event, self.idle)} as a percentage of {whole}"
 
     def regressions(self, limit: float) -> list[Change]:
-        """The functions whose real growth is over this fraction of the whole, largest first."""
+        """The functions that grew significantly by over this share of the whole, largest first."""
         found = [c for c in self.changes if c.growth > limit and c.frame.kind != MARKER]
         return sorted(found, key=lambda change: (-change.self.change, -change.growth))
 
@@ -110,20 +74,23 @@ def compare(
     frames = list(new.entries | old.entries)
     threshold = NormalDist().inv_cdf(1 - FALSE_POSITIVE_RATE / (4 * len(frames)))
     whole_after = old.whole if absolute else new.whole
-    yardstick = Yardstick(old.whole, whole_after, old.grain, new.grain, threshold)
+    test = SignificanceTest(old.whole, whole_after, old.sample_weight, new.sample_weight, threshold)
 
-    def shift(frame: Frame, figure: str) -> Shift:
-        (was, old_grain), (now, new_grain) = old.read(frame, figure), new.read(frame, figure)
-        return yardstick._replace(grain_before=old_grain, grain_after=new_grain).shift(was, now)
+    def delta(frame: Frame, figure: str) -> Delta:
+        (was, old_sample), (now, new_sample) = old.read(frame, figure), new.read(frame, figure)
+        own_test = test._replace(sample_weight_before=old_sample, sample_weight_after=new_sample)
+        return own_test.delta(was, now)
 
-    changes = [Change(f, shift(f, "self_weight"), shift(f, "total_weight")) for f in frames]
-    changes.sort(key=lambda c: (not c.self.real, not c.total.real, *_sizes(c), c.frame))
+    changes = [Change(f, delta(f, "self_weight"), delta(f, "total_weight")) for f in frames]
+    changes.sort(
+        key=lambda c: (not c.self.significant, not c.total.significant, *_sizes(c), c.frame)
+    )
     wholes = old.whole, new.whole
-    return Comparison(before, after, event, absolute, idle, wholes, yardstick, changes)
+    return Comparison(before, after, event, absolute, idle, wholes, test, changes)
 
 
 class _Side:
-    """One profile's weights by function, and how coarse the samples behind each are."""
+    """One profile's weights by function, and how heavy the samples behind each are."""
 
     def __init__(self, view: View, event: str) -> None:
         self._heaviest = max(view.samples.weights)
@@ -131,20 +98,22 @@ class _Side:
             weights=column_ops.squares(view.samples.weights, self._heaviest)
         )
         index = view.profile.events.index(event)
-        tables = Table(view, index), Table(replace(view, samples=squared), index)
+        tables = Table.of_view(view, index), Table.of_view(replace(view, samples=squared), index)
         self.entries, self._squares = ({e.frame: e for e in t.entries("name")} for t in tables)
         self.whole = tables[0].weight
-        self.grain = self._heaviest * tables[1].weight / self.whole
+        self.sample_weight = self._heaviest * tables[1].weight / self.whole
 
     def read(self, frame: Frame, figure: str) -> tuple[int, float]:
-        """A weight and its grain. Some functions are only ever seen in heavy samples."""
+        """A weight and that of its typical sample: some functions are seen only in heavy ones."""
         weight, squares = (getattr(t.get(frame), figure, 0) for t in (self.entries, self._squares))
-        return weight, max(self.grain, self._heaviest * share(squares, weight))
+        return weight, max(self.sample_weight, self._heaviest * share(squares, weight))
 
 
 def _sizes(change: Change) -> tuple[float, float]:
-    shifts = (change.self, change.total)
-    first, second = shifts[::-1] if change.total.real and not change.self.real else shifts
+    deltas = (change.self, change.total)
+    first, second = (
+        deltas[::-1] if change.total.significant and not change.self.significant else deltas
+    )
     return -abs(first.change), -abs(second.change)
 
 

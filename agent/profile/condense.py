@@ -1,4 +1,4 @@
-"""Keeps a profile of any length small, by merging like samples that are close in time."""
+"""Keeps a profile of any length small, by merging equal samples that are close in time."""
 
 from array import array
 from itertools import count
@@ -21,10 +21,10 @@ class Condenser:
 
     def __init__(self) -> None:
         self.slice_length = 0
-        self._room = MAX_ROWS
+        self._row_limit = MAX_ROWS
 
     def shrink(self, samples: Samples, contexts: RepeatedContexts, origin: int) -> Samples:
-        if len(samples.times) <= self._room:
+        if len(samples.times) <= self._row_limit:
             return samples
         span = max(samples.times) - origin
         # Each length is a multiple of the one before, so that slices merge whole.
@@ -34,7 +34,7 @@ class Condenser:
                 samples = _merge(samples, contexts, origin, length)
                 if len(samples.times) <= MAX_ROWS // 2 or span // length < 5 * _MIN_SLICES:
                     break
-        self._room = max(MAX_ROWS, 2 * len(samples.times))
+        self._row_limit = max(MAX_ROWS, 2 * len(samples.times))
         return samples
 
 

@@ -39,15 +39,15 @@ class Filters:
 
 def apply_filters(profile: Profile, filters: Filters) -> Profile:
     if filters.domains:
-        profile = _of_domains(profile, filters)
+        profile = _by_domain(profile, filters)
     if filters.since or filters.until:
         span = profile.started, profile.started + profile.duration
-        profile = _between(profile, *resolve_range(filters.since, filters.until, *span))
+        profile = _by_time(profile, *resolve_range(filters.since, filters.until, *span))
     whole = profile
     if filters.vcpus:
-        profile = _of_vcpus(profile, filters.vcpus)
+        profile = _by_vcpu(profile, filters.vcpus)
     if filters.events:
-        profile = _of_events(profile, filters.events)
+        profile = _by_event(profile, filters.events)
     if filters.focus:
         profile = _by_function(profile, filters.focus, keep=True)
     if filters.ignore:
@@ -55,8 +55,10 @@ def apply_filters(profile: Profile, filters: Filters) -> Profile:
     return profile if profile is whole else replace(profile, unfiltered=whole)
 
 
-def _filtered(profile: Profile, samples: Samples, words: str) -> Profile:
-    return replace(profile, samples=samples, applied_filters=(*profile.applied_filters, words))
+def _filtered(profile: Profile, samples: Samples, description: str) -> Profile:
+    return replace(
+        profile, samples=samples, applied_filters=(*profile.applied_filters, description)
+    )
 
 
 def _not_recorded(what: str, wanted: Iterable[object], present: Iterable[object]) -> AgentError:
@@ -64,7 +66,7 @@ def _not_recorded(what: str, wanted: Iterable[object], present: Iterable[object]
     return AgentError(f"nothing was recorded of {what} {asked}. There is: {there or 'none'}")
 
 
-def _of_domains(profile: Profile, filters: Filters) -> Profile:
+def _by_domain(profile: Profile, filters: Filters) -> Profile:
     runs = [run for run in profile.runs if filters.wants(run.header.name, run.header.id)]
     if not runs:
         raise filters.no_such_domain(profile.names)
@@ -73,7 +75,7 @@ def _of_domains(profile: Profile, filters: Filters) -> Profile:
     return _filtered(replace(profile, runs=runs), samples, f"domain {', '.join(filters.domains)}")
 
 
-def _of_vcpus(profile: Profile, vcpus: Sequence[int]) -> Profile:
+def _by_vcpu(profile: Profile, vcpus: Sequence[int]) -> Profile:
     present = sorted({thread.number for thread in profile.threads})
     if missing := [vcpu for vcpu in vcpus if vcpu not in present]:
         raise _not_recorded("vCPU or thread", missing, present)
@@ -84,7 +86,7 @@ def _of_vcpus(profile: Profile, vcpus: Sequence[int]) -> Profile:
     return _filtered(profile, samples, " or ".join(labels))
 
 
-def _of_events(profile: Profile, events: Sequence[str]) -> Profile:
+def _by_event(profile: Profile, events: Sequence[str]) -> Profile:
     if missing := [event for event in events if event not in profile.events]:
         raise _not_recorded("event", missing, profile.events)
     samples = samples_where(profile, profile.samples, lambda c: profile.events[c.event] in events)
@@ -101,11 +103,11 @@ def _by_function(profile: Profile, patterns: Sequence[str], keep: bool) -> Profi
     indexes = column_ops.where(
         column_ops.take(by_node, profile.samples.stacks), array("I", [not keep, keep])
     )
-    words = f"stacks {'with' if keep else 'without'} {' or '.join(patterns)}"
-    return _filtered(profile, subset(profile.samples, indexes), words)
+    description = f"stacks {'with' if keep else 'without'} {' or '.join(patterns)}"
+    return _filtered(profile, subset(profile.samples, indexes), description)
 
 
-def _between(profile: Profile, start: int, end: int) -> Profile:
+def _by_time(profile: Profile, start: int, end: int) -> Profile:
     first, last = (bisect_left(profile.samples.times, time) for time in (start, end))
     runs = [_clip_run(run, start, end) for run in profile.runs]
     if any(run.intervals for run in runs):
@@ -117,12 +119,14 @@ def _between(profile: Profile, start: int, end: int) -> Profile:
         )
     samples = Samples(*(column[first:last] for column in profile.samples))
     clipped = replace(profile, runs=runs, samples=samples)
-    words = f"{length_of_time(clipped.duration)} from {date(clipped.started)}"
-    return _filtered(clipped, samples, words)
+    description = f"{length_of_time(clipped.duration)} from {date(clipped.started)}"
+    return _filtered(clipped, samples, description)
 
 
 def _clip_run(run: Run, start: int, end: int) -> Run:
-    inside = [_clip(s, start, end) for s in run.intervals if s.start < end and s.end > start]
+    inside = [
+        _clip(each, start, end) for each in run.intervals if each.start < end and each.end > start
+    ]
     if inside == run.intervals:
         return run
     facts = run.facts

@@ -20,15 +20,15 @@ _STANDARD_INPUT = Path("-")
 
 
 def load_paths(paths: Sequence[Path], filters: Filters) -> tuple[Profile, Filters]:
-    """Also gives the filters to apply, with its times fixed as they were for choosing files."""
+    """Also returns the filters, with their times resolved as they were for choosing files."""
     directories = [path for path in paths if path.is_dir() and path != _STANDARD_INPUT]
     named = [path for path in paths if path not in directories]
     unreadable: list[str] = []
     if directories:
         found = [file for directory in directories for file in _recordings_below(directory)]
-        # Named files have a say in which domains exist, and in when the recordings start.
-        beside = [str(path) for path in named if path.is_file()]
-        windows = {file: outline(file) for file in prune_windows([*found, *beside], filters)}
+        # Named files also decide which domains exist, and when the recordings start.
+        named_files = [str(path) for path in named if path.is_file()]
+        windows = {file: outline(file) for file in prune_windows([*found, *named_files], filters)}
         readable = {file: window for file, window in windows.items() if window}
         if readable.keys().isdisjoint(found):
             places = ", ".join(map(str, directories))

@@ -1,38 +1,42 @@
-"""Running totals by function, straight from batches of samples."""
+"""A table of the most recent samples, kept up to date batch by batch."""
 
 from array import array
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from agent.profile.tables import Entry, ranked
-from agent.profile.view import Frame, frames_of, root_names
+from agent.profile import column_ops
+from agent.profile.numbering import Numbering
+from agent.profile.tables import Entry, Table, merged, ranked
+from agent.profile.view import Frame, frames_of, root_frame, root_names
 from agent.recording.code import Location
-from agent.recording.facts import Batch, Sample, Tally
+from agent.recording.facts import CPU_TIME, Batch, Sample, Tally
 from agent.recording.modules import Module
+from agent.recording.tree import Tree
 from symbolize.module_map import ModuleMap
 
 _CACHED_ADDRESSES = 50_000
-# Each drawing adds up every part, so a long window gets longer parts and not more of them.
-_MAX_PARTS = 100
+# Each drawing adds up every bucket, so a long span gets longer buckets and not more of them.
+_MAX_BUCKETS = 100
 
 
 @dataclass
-class _Part:
+class _Bucket:
+    """Consecutive batches, which expire together."""
+
     tally: Tally = field(default_factory=Tally)
     idle_time: int = 0
-    sums: list[Counter[Frame]] = field(default_factory=lambda: [Counter() for _ in range(4)])
-    """One for each figure of an Entry."""
+    entries: list[Entry] = field(default_factory=list)
 
 
 class LiveTotals:
-    """Covers the last `window` nanoseconds, so its memory is bounded."""
+    """Covers the last `span` nanoseconds, so its memory is bounded."""
 
-    def __init__(self, modules: Iterable[Module], window: int) -> None:
+    def __init__(self, modules: Iterable[Module], span: int) -> None:
         self._modules = ModuleMap(modules)
-        self._window = window
-        self._parts: deque[_Part] = deque()
+        self._span = span
+        self._buckets: deque[_Bucket] = deque()
         self._frame_at = lru_cache(_CACHED_ADDRESSES)(self._find_frame)
 
     def add_module(self, module: Module) -> None:
@@ -40,44 +44,43 @@ class LiveTotals:
         self._frame_at.cache_clear()
 
     def add(self, batch: Batch) -> None:
-        if not self._parts or self._parts[-1].tally.duration * _MAX_PARTS >= self._window:
-            self._parts.append(_Part())
-        part = self._parts[-1]
-        self_samples, self_weight, total_samples, total_weight = part.sums
-        for sample in batch.samples:
-            if not sample.idle:
-                frames = self._frames(sample)
-                self_samples[frames[-1]] += 1
-                self_weight[frames[-1]] += sample.weight
-                for frame in set(frames):
-                    total_samples[frame] += 1
-                    total_weight[frame] += sample.weight
-        part.tally += batch.tally
-        part.idle_time += sum(sample.weight for sample in batch.samples if sample.idle)
-        while sum(each.tally.duration for each in list(self._parts)[1:]) >= self._window:
-            self._parts.popleft()
+        if not self._buckets or self._buckets[-1].tally.duration * _MAX_BUCKETS >= self._span:
+            self._buckets.append(_Bucket())
+        bucket = self._buckets[-1]
+        if busy := [sample for sample in batch.samples if not sample.idle]:
+            entries = self._table(busy).entries()
+            bucket.entries = merged(bucket.entries + entries) if bucket.entries else entries
+        bucket.tally += batch.tally
+        bucket.idle_time += sum(sample.weight for sample in batch.samples if sample.idle)
+        while sum(each.tally.duration for each in list(self._buckets)[1:]) >= self._span:
+            self._buckets.popleft()
 
     def entries(self, sort: str = "self") -> list[Entry]:
         """Heaviest first. Their self figures add up to the whole."""
-        sums = [Counter[Frame]() for _ in range(4)]
-        for part in self._parts:
-            for total, added in zip(sums, part.sums, strict=True):
-                total.update(added)
-        return ranked((Entry(frame, *(s[frame] for s in sums)) for frame in sums[2]), sort)
+        return ranked(merged(entry for bucket in self._buckets for entry in bucket.entries), sort)
 
     @property
     def tally(self) -> Tally:
-        return sum((part.tally for part in self._parts), Tally())
+        return sum((bucket.tally for bucket in self._buckets), Tally())
 
     @property
     def idle_time(self) -> int:
-        return sum(part.idle_time for part in self._parts)
+        return sum(bucket.idle_time for bucket in self._buckets)
+
+    def _table(self, samples: list[Sample]) -> Table:
+        frames, tree, stacks = Numbering[Frame](), Tree(), array("I")
+        for sample in samples:
+            keys = array("Q", map(frames.__getitem__, self._frames(sample)))
+            stacks.append(tree.add_stack(keys.tobytes()))
+        counts, weights = array("Q", [1]) * len(samples), array("Q", [s.weight for s in samples])
+        own = [column_ops.sum_by(stacks, column, tree.size) for column in (counts, weights)]
+        return Table(CPU_TIME, list(frames), tree, own)
 
     def _frames(self, sample: Sample) -> list[Frame]:
-        """A sample's stack as reports show it, root first."""
-        found = [self._frame_at(address) for address in reversed(array("Q", sample.stack))]
-        roots = root_names(sample.idle, sample.end, found[0][0] if found else None)
-        return [Frame(name, name) for name in roots] + [frame for _, frame in found]
+        """A sample's stack as reports show it, leaf first."""
+        found = list(map(self._frame_at, array("Q", sample.stack)))
+        roots = root_names(sample.idle, sample.end, found[-1][0] if found else None)
+        return [frame for _, frame in found] + [root_frame(name) for name in reversed(roots)]
 
     def _find_frame(self, address: int) -> tuple[Location, Frame]:
         module = self._modules.at(address)

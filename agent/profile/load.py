@@ -42,7 +42,7 @@ def load_profile(sources: Sequence[Path | BinaryIO], condensed: bool = False) ->
             merger.read(source, "the input")
     profile = merger.profile()
     if condensed and profile.facts("generated"):
-        # Late names go by each sample's own address and time, which condensing has blurred.
+        # Late names go by each sample's own address and time, which condensing has lost.
         for source in sources:
             if not isinstance(source, Path):
                 source.seek(0)

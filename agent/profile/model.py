@@ -55,7 +55,7 @@ class Samples(NamedTuple):
 
 
 class Interval(NamedTuple):
-    """A batch's tally, left in columns until it is needed."""
+    """The time that a batch covers, and its tally, left in columns until it is needed."""
 
     start: int
     figures: Column
@@ -76,7 +76,9 @@ def merge_intervals(intervals: list[Interval]) -> Interval:
     sums = column_ops.sum_by(
         column_ops.split_pairs(lengths.number(every_length))[1], counts, lengths.size
     )
-    figures = [sum(s.figures[i] for s in intervals) % 2**64 for i in range(len(TALLY_FIGURES))]
+    figures = [
+        sum(each.figures[i] for each in intervals) % 2**64 for i in range(len(TALLY_FIGURES))
+    ]
     start = intervals[0].start if intervals else 0
     steps = columns.to_steps(lengths.keys[1 : lengths.size])
     return Interval(start, array("Q", figures), steps, sums[1:])
@@ -90,7 +92,7 @@ class Run:
     intervals: list[Interval] = field(default_factory=list)
     facts: list[tuple[str, Any]] = field(default_factory=list)
     damage: str = ""
-    """Says so if the recording is cut or damaged."""
+    """A note for the user, if the recording is cut short or damaged."""
 
 
 @dataclass

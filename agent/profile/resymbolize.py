@@ -1,4 +1,4 @@
-"""Names a recording anew from an image or a symbol file that the user has found since."""
+"""Gives a recording the names of an image or a symbol file that was found later."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -43,7 +43,7 @@ def resymbolize(
         if found or info in main:
             names = Names(found, symbol_files if info in main else ())
             locations = _renamed(locations, info, _module(info, names, found), lines)
-    # On every run, since a selection may drop some.
+    # On every run, since a filter may drop some.
     runs = [replace(run, facts=[*run.facts, *(("note", n) for n in notes)]) for run in profile.runs]
     return with_locations(replace(profile, runs=runs), locations)
 

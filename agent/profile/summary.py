@@ -24,6 +24,7 @@ _ACTIVITY_NAMES = {
     Activity.HYPERCALL: "hypercalls",
 }
 _MAX_NOTES = 12
+_MAX_TITLE_NAMES = 4
 
 
 @dataclass
@@ -57,8 +58,10 @@ def totals(profile: Profile) -> Totals:
         else:
             result.samples += count
             result.sampled_time += time
-            result.complete += count * (context.end == End.ROOT)
-            result.stackless += count * (context.end == End.LEAF_ONLY)
+            if context.end == End.ROOT:
+                result.complete += count
+            elif context.end == End.LEAF_ONLY:
+                result.stackless += count
     return result
 
 
@@ -90,7 +93,8 @@ def sampling_line(profile: Profile) -> str:
         parts.append(f"paused {percent(tally.paused_share)} (p99 {p99}, longest {longest})")
     else:
         parts.append("never paused")
-    return "simulated: " * whole.simulated + ", ".join(parts)
+    line = ", ".join(parts)
+    return f"simulated: {line}" if whole.simulated else line
 
 
 def split(profile: Profile, event: int) -> dict[str, int | None]:
@@ -152,8 +156,10 @@ def counter_rows(profile: Profile) -> list[list[str]]:
 
 def title(profile: Profile) -> str:
     names = profile.names
-    shown = ", ".join(names[:4]) + f" and {len(names) - 4} more" * (len(names) > 4)
-    return printable(shown) + " (simulated)" * profile.simulated
+    shown = printable(", ".join(names[:_MAX_TITLE_NAMES]))
+    if len(names) > _MAX_TITLE_NAMES:
+        shown += f" and {len(names) - _MAX_TITLE_NAMES} more"
+    return f"{shown} (simulated)" if profile.simulated else shown
 
 
 def describe(profile: Profile) -> list[tuple[str, str]]:
@@ -164,10 +170,11 @@ def describe(profile: Profile) -> list[tuple[str, str]]:
     if CPU_TIME in whole.events:
         facts.append(("CPU time", _cpu_time(whole)))
     if profile.applied_filters:
-        kept = f"; kept {totals(profile).samples:,} of {counted(totals(whole).samples, 'sample')}"
-        facts.append(
-            ("Filters", ", ".join(profile.applied_filters) + kept * (whole is not profile))
-        )
+        text = ", ".join(profile.applied_filters)
+        if whole is not profile:
+            kept, recorded = totals(profile).samples, totals(whole).samples
+            text += f"; kept {kept:,} of {counted(recorded, 'sample')}"
+        facts.append(("Filters", text))
     busy = {context.event for context, _, _ in profile.by_context() if not context.idle}
     facts += [("Split", split_line(profile, event)) for event in sorted(busy)]
     notes = profile.notes
@@ -183,16 +190,18 @@ def _target(profile: Profile) -> str:
         text = f"{len(targets)} targets: {', '.join(profile.names)}"
     else:
         text = f"{header.kind} {header.id}, {header.name}"
-        text += f", {counted(header.vcpus, 'vCPU')}" * (header.kind == "domain")
+        if header.kind == "domain":
+            text += f", {counted(header.vcpus, 'vCPU')}"
     if hosts := sorted({run.header.host for run in profile.runs} - {""}):
         text += f", on {', '.join(hosts)}"
-    text += f" (Xen {header.xen_version})" * bool(header.xen_version)
-    return text + f"; {SIMULATED}" * profile.simulated
+    if header.xen_version:
+        text += f" (Xen {header.xen_version})"
+    return f"{text}; {SIMULATED}" if profile.simulated else text
 
 
 def _run(profile: Profile) -> str:
     text = f"{length_of_time(profile.tally.duration)} from {date(profile.started)}"
-    return text + f", in {len(profile.runs):,} recordings" * (len(profile.runs) > 1)
+    return f"{text}, in {len(profile.runs):,} recordings" if len(profile.runs) > 1 else text
 
 
 def _cpu_time(profile: Profile) -> str:
@@ -203,4 +212,4 @@ def _cpu_time(profile: Profile) -> str:
     host = "Xen" if profile.header.kind == "domain" else "Linux"
     line = f"{sampled} sampled and {unsampled} unsampled; {host} counted {counted_by_host}"
     has_event_runs = any(CPU_TIME not in run.header.events for run in profile.runs)
-    return line + ", the rest of it in recordings of events" * has_event_runs
+    return f"{line}, the rest of it in recordings of events" if has_event_runs else line

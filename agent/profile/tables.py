@@ -1,6 +1,7 @@
 """Self and total time by function, line, module or Lwt task, and between callers and callees."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -37,13 +38,19 @@ class Call(NamedTuple):
 class Table:
     """The totals of one event."""
 
-    def __init__(self, view: View, event: int) -> None:
-        self.event = view.profile.events[event]
-        self._view = view
-        self._node_frames = view.node_frames()
-        self._own = view.own_totals(event)
-        self._below = [column_ops.accumulate(view.tree, column) for column in self._own]
+    def __init__(self, event: str, frames: list[Frame], tree: Tree, own: list[Column]) -> None:
+        """The tree's keys index `frames`. `own` is the samples and weight that end in each node."""
+        self.event = event
+        self._frames = frames
+        self._tree = tree
+        self._node_frames = column_ops.node_keys(tree)
+        self._own = own
+        self._below = [column_ops.accumulate(tree, column) for column in own]
         self.samples, self.weight = (column[0] for column in self._below)
+
+    @classmethod
+    def of_view(cls, view: View, event: int) -> "Table":
+        return cls(view.profile.events[event], view.frames, view.tree, view.own_totals(event))
 
     def entries(self, by: str = "function") -> list[Entry]:
         """`by` is function, name, line, module or task. Only a view with lines gives lines."""
@@ -54,7 +61,7 @@ class Table:
 
     def calls(self) -> list[Call]:
         """Each pair of a caller and its callee, heaviest first."""
-        tree, frames, pairs = self._view.tree, [*self._view.frames, Frame("[root]")], Tree()
+        tree, frames, pairs = self._tree, [*self._frames, Frame("[root]")], Tree()
         callees = self._node_frames[:]
         callees[0] = len(frames) - 1
         groups = column_ops.number_pairs(
@@ -67,24 +74,26 @@ class Table:
 
     def _grouped(self, group_of: Callable[[Frame], Frame]) -> list[Entry]:
         groups = Numbering[Frame]()
-        by_frame = array("I", [groups[group_of(frame)] for frame in self._view.frames])
+        by_frame = array("I", [groups[group_of(frame)] for frame in self._frames])
         by_node = column_ops.take(by_frame, self._node_frames)
         own = [column_ops.sum_by(by_node, column, len(groups)) for column in self._own]
         rows = zip(groups, *own, *self._once_per_stack(by_node, len(groups)), strict=True)
         return [entry for entry in map(Entry._make, rows) if entry.total_samples]
 
     def _once_per_stack(self, groups: Column, size: int) -> list[Column]:
-        nodes = column_ops.outermost(self._view.tree, groups, size)
+        nodes = column_ops.outermost(self._tree, groups, size)
         groups = column_ops.take(groups, nodes)
         return [column_ops.sum_by(groups, column_ops.take(c, nodes), size) for c in self._below]
 
     def _tasks(self) -> list[Entry]:
         """A task is the first of the program's frames below Lwt's innermost `callback`."""
-        frames, tree = [*self._view.frames, _NO_TASK, _LWT_ITSELF], self._view.tree
+        frames, tree = [*self._frames, _NO_TASK, _LWT_ITSELF], self._tree
         outside, resuming = len(frames) - 2, len(frames) - 1
         # The task that each frame starts, if it starts one. A broken stack has no known task.
         starts = [
-            resuming if roles.is_lwt_callback(frame.function) else index * _hides_task(frame)
+            resuming
+            if roles.is_lwt_callback(frame.function)
+            else (index if _hides_task(frame) else 0)
             for index, frame in enumerate(frames)
         ]
         tasks = array("I", [outside])
@@ -97,6 +106,14 @@ class Table:
         total = [column_ops.sum_by(tasks, column, len(frames)) for column in self._own]
         rows = map(Entry._make, zip(frames, *own, *total, strict=True))
         return [entry for entry in rows if entry.total_samples]
+
+
+def merged(entries: Iterable[Entry]) -> list[Entry]:
+    """Adds up the entries of tables that have no sample in common."""
+    by_frame = defaultdict(list)
+    for entry in entries:
+        by_frame[entry.frame].append(entry[1:])
+    return [Entry(frame, *map(sum, zip(*rows, strict=True))) for frame, rows in by_frame.items()]
 
 
 def ranked(entries: Iterable[Entry], sort: str = "self") -> list[Entry]:

@@ -1,4 +1,4 @@
-"""Stacks as they are shown: by function, and under the roots that say what is special."""
+"""Stacks as they are shown: by function, and below root frames such as `[idle]`."""
 
 from array import array
 from collections.abc import Callable
@@ -46,10 +46,6 @@ class View:
         """Indexes into `frames`, root first."""
         return self.tree.path(stack)[::-1]
 
-    def node_frames(self) -> Column:
-        """The frame of each node."""
-        return column_ops.split_pairs(self.tree.keys[: self.tree.size])[1]
-
     def own_totals(self, event: int) -> list[Column]:
         """The number and the weight of this event's samples that end at each node."""
         samples = samples_where(self.profile, self.samples, lambda context: context.event == event)
@@ -79,7 +75,7 @@ def build_view(
             known[key] = [frames[frame] for frame in found]
         replacements.extend(known[key])
         offsets.append(len(replacements))
-    samples = samples_where(profile, profile.samples, lambda context: idle or not context.idle)
+    samples = shown_samples(profile, idle)
     tree = Tree()
     roots = _add_roots(profile, samples, tree, frames)
     stacks = column_ops.project(
@@ -91,6 +87,11 @@ def build_view(
 def samples_where(profile: Profile, samples: Samples, wanted: Callable[[Context], bool]) -> Samples:
     flags = array("I", map(wanted, profile.contexts))
     return samples if all(flags) else subset(samples, column_ops.where(samples.contexts, flags))
+
+
+def shown_samples(profile: Profile, idle: bool) -> Samples:
+    """The busy ones, and with `idle` all."""
+    return samples_where(profile, profile.samples, lambda context: idle or not context.idle)
 
 
 def subset(samples: Samples, indexes: Column) -> Samples:
@@ -112,6 +113,10 @@ def root_names(idle: bool, end: int, outermost: Location | None) -> list[str]:
     return [*names, f"{TRUNCATED}{reason}]"]
 
 
+def root_frame(name: str) -> Frame:
+    return Frame(name, name, kind="xen" if name == XEN else MARKER)
+
+
 def _add_roots(profile: Profile, samples: Samples, tree: Tree, frames: Numbering[Frame]) -> Column:
     """The node of `tree` below which each sample's stack goes."""
     # Of its stack, a sample's roots depend only on whether it is empty, the guest's or Xen's.
@@ -130,8 +135,7 @@ def _add_roots(profile: Profile, samples: Samples, tree: Tree, frames: Numbering
             names.insert(0, f"[{thread.kind} {thread.name}]")
         node = 0
         for name in names:
-            kind = "xen" if name == XEN else MARKER
-            node = tree.child(node, frames[Frame(name, name, kind=kind)])
+            node = tree.child(node, frames[root_frame(name)])
         roots.append(node)
     return column_ops.take(roots, case_of_sample)
 
@@ -158,7 +162,9 @@ def frames_of(
     frames = []
     for depth, (inlined, file, line) in enumerate(reversed(location.lines)):
         shown = inlined if inlined and (depth or not function) else name
-        details = [f"{PurePath(file).name}:{line}"] * bool(file) + ["inlined"] * bool(depth)
+        details = [f"{PurePath(file).name}:{line}"] if file else []
+        if depth:
+            details.append("inlined")
         label = f"{shown} ({', '.join(details)})" if details else shown
         frames.append(Frame(label, shown, module, file, line, kind))
     return frames

@@ -9,7 +9,7 @@ from agent.profile.time_range import resolve_range
 from agent.recording import window_paths
 from agent.recording.survey import outline
 
-# The longest window that can be configured, and as much again for one that a stall drew out.
+# The longest window that can be configured, and as much again for one that a stall prolonged.
 _MAX_WINDOW_LENGTH = 2 * 3600 * SECOND
 
 

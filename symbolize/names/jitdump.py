@@ -11,8 +11,10 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 from symbolize.errors import ImageError
 from symbolize.names.jitdump_lines import JitLine, read_lines
@@ -27,14 +29,30 @@ _V8_PADDING = 0xDEADBEEF
 _LOAD, _MOVE, _DEBUG_INFO = 0, 1, 2
 _PAGE_BITS = 12
 
-# magic, version, size, machine, padding, pid, time, flags
-_FILE_HEADER = struct.Struct("<IIIIIIQQ")
+# A runtime may write a record for each of a million functions, so `struct` reads those.
 # type, size, time
 _RECORD_HEADER = struct.Struct("<IIQ")
 # After pid, tid and vma: address, size, index.
 _LOAD_FIELDS = struct.Struct("<16xQQQ")
 # After pid, tid, vma and the old address: new address, size, index.
 _MOVE_FIELDS = struct.Struct("<24xQQQ")
+
+
+@cache
+def _file_header() -> Any:
+    """construct is slow to import, and most profiles involve no jitdump."""
+    from construct import Int32ul, Int64ul, Struct
+
+    return Struct(
+        "magic" / Int32ul,
+        "version" / Int32ul,
+        "size" / Int32ul,
+        "machine" / Int32ul,
+        "padding" / Int32ul,
+        "pid" / Int32ul,
+        "time" / Int64ul,
+        "flags" / Int64ul,
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +133,7 @@ class JitDump:
     def _records(self, data: bytes) -> Iterator[tuple[int, int, bytes]]:
         start = self._offset
         if not start:
-            if len(data) < _FILE_HEADER.size:
+            if len(data) < _file_header().sizeof():
                 return
             self._offset = self._read_header(data)
         while (position := self._offset - start) + _RECORD_HEADER.size <= len(data):
@@ -129,20 +147,22 @@ class JitDump:
 
     def _read_header(self, data: bytes) -> int:
         """Return its size."""
-        magic, _, size, machine, padding, _, _, flags = _FILE_HEADER.unpack_from(data)
-        if magic != _MAGIC or size < _FILE_HEADER.size:
+        header = _file_header().parse(data)
+        if header.magic != _MAGIC or header.size < _file_header().sizeof():
             raise ImageError(
                 f"{self.path} is not a jitdump file; runtimes name theirs jit-PID.dump"
             )
-        if machine != _EM_X86_64:
-            raise ImageError(f"{self.path} holds code for ELF machine {machine}, not for x86-64")
-        if flags & _CYCLE_TIMESTAMPS:
+        if header.machine != _EM_X86_64:
+            raise ImageError(
+                f"{self.path} holds code for ELF machine {header.machine}, not for x86-64"
+            )
+        if header.flags & _CYCLE_TIMESTAMPS:
             raise ImageError(
                 f"{self.path} is timed in CPU cycles; "
                 "run the program without JITDUMP_USE_ARCH_TIMESTAMP"
             )
-        self._from_v8 = padding == _V8_PADDING
-        return size
+        self._from_v8 = header.padding == _V8_PADDING
+        return header.size
 
     def _apply(self, kind: int, time: int, body: bytes) -> JitCode | None:
         if kind == _DEBUG_INFO:

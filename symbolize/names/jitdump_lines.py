@@ -31,7 +31,7 @@ def read_lines(record: bytes, name: str, size: int, from_v8: bool) -> tuple[JitL
     lines = _entries(record, size, _V8_SHIFT)
     if lines and all(line.file.isprintable() and "\\x" not in line.file for line in lines):
         return lines
-    return _entries(_mend(record, name), size, _V8_SHIFT)
+    return _entries(_repair_file_names(record, name), size, _V8_SHIFT)
 
 
 def _entries(record: bytes, size: int, shift: int) -> tuple[JitLine, ...]:
@@ -52,7 +52,7 @@ def _entries(record: bytes, size: int, shift: int) -> tuple[JitLine, ...]:
     return tuple(sorted(lines, key=attrgetter("offset")))
 
 
-def _mend(record: bytes, name: str) -> bytes:
+def _repair_file_names(record: bytes, name: str) -> bytes:
     """Node.js 18 and 20 write stray bytes, zeros among them, for the file name of a user's script.
 
     They are as long as the real name, which is also a part of the function's name.

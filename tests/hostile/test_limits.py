@@ -12,7 +12,7 @@ import zlib
 import pytest
 import zstandard
 
-from agent.profile.importers.lwt_trace.packets import MAGIC as TRACE_MAGIC
+from agent.profile.importers.lwt_trace import MAGIC as TRACE_MAGIC
 from agent.recording import blocks
 from agent.recording.blocks import Kind
 from tests import guests

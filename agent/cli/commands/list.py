@@ -10,7 +10,7 @@ from agent.cli.selection import simulate_option
 def command(simulate: bool) -> None:
     """Show the domains, and the ELF found for each."""
     from agent.base.text import printable
-    from agent.formats.text import align
+    from agent.formats.text_table import align
     from agent.targets.xen.host import Simulation, open_xen
     from agent.targets.xen.toolstack import describe_kernel
     from hypercall.domains import list_domains

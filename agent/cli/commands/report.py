@@ -57,14 +57,22 @@ def command(
       unikprof-agent report /var/lib/unikprof --domain web --since 03:00 --until 03:30
     """
     from agent.profile.filters import Filters, apply_filters
+    from agent.profile.importers.lwt_trace import is_trace
     from agent.profile.inputs import load_paths
 
     options = Options(**{name: rest.pop(name) for name in Options.__annotations__})
     format_name = choose_format(output, format_name, _FORMAT_NAMES)
-    about_stacks = any([*rest.values(), elf_paths, symbols, debug_dirs, jitdump])
-    if _report_trace(sources, format_name, output, options, about_stacks):
+    if trace := next(filter(is_trace, sources), None):
+        if len(sources) > 1:
+            raise AgentError(f"{trace} is an Lwt trace, which cannot be merged. Name it alone")
+        about_stacks = any([*rest.values(), elf_paths, symbols, debug_dirs, jitdump])
+        if about_stacks or options != Options(limit=options.limit):
+            raise AgentError(
+                "options other than -o, --format and --limit do not apply to an Lwt trace"
+            )
+        _report_trace(trace, format_name, output, options.limit)
         return
-    _check_tables(format_name, options)
+    _check_format(format_name, options)
     profile, filters = load_paths(sources, Filters(**rest))
     if elf_paths or symbols or debug_dirs:
         from agent.profile.resymbolize import resymbolize
@@ -92,33 +100,19 @@ def _print_notes(profile: "Profile", format_name: str, options: Options) -> None
         say(why_empty(profile))
 
 
-def _report_trace(
-    sources: tuple[Path, ...],
-    format_name: str,
-    output: str,
-    options: Options,
-    about_stacks: bool,
-) -> bool:
-    """True if the source was an Lwt trace, which is now reported."""
-    from agent.profile.importers import lwt_trace
+def _report_trace(path: Path, format_name: str, output: str, limit: int | None) -> None:
+    from agent.formats import lwt
+    from agent.profile.importers.lwt_trace.tasks import load_trace
 
-    if trace_file := next(filter(lwt_trace.is_trace, sources), None):
-        if len(sources) > 1:
-            raise AgentError(f"{trace_file} is an Lwt trace, which cannot be merged. Name it alone")
-        if about_stacks or options != Options(limit=options.limit):
-            raise AgentError(
-                "options other than -o, --format and --limit do not apply to an Lwt trace"
-            )
-        trace = lwt_trace.load(trace_file, format_name)
-        with open_output(output, sources) as stream:
-            lwt_trace.write(trace, stream, format_name, options.limit)
-        return True
+    lwt.check_format(path, format_name)
+    trace = load_trace(path)
+    with open_output(output, [path]) as stream:
+        lwt.write(trace, stream, format_name, limit)
+
+
+def _check_format(format_name: str, options: Options) -> None:
     if format_name == "perfetto":
         raise AgentError("perfetto is for one Lwt trace. For a recording, try firefox")
-    return False
-
-
-def _check_tables(format_name: str, options: Options) -> None:
     calls = options.callers is not None or options.callees is not None
     if format_name not in ("text", "json") and (calls or options.by != "function"):
         raise AgentError(

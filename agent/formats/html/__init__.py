@@ -9,8 +9,8 @@ from pathlib import Path
 from string import Template
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from agent.formats import Options
 from agent.formats.html import content
+from agent.formats.options import Options
 from agent.profile.model import Profile
 from agent.recording import columns
 from agent.recording.tree import Column

@@ -162,21 +162,21 @@ class App {
     this.table.show(columns, rows);
   }
 
-  shiftOf({ weight, other }) {
-    return this.side ? this.model.shift(weight, other) : this.model.shift(other, weight);
+  deltaOf({ weight, other }) {
+    return this.side ? this.model.delta(weight, other) : this.model.delta(other, weight);
   }
 
   figureOf(box) {
     if (!this.comparison) return percent(box.weight / this.sums.weight[0]);
-    const [before, after] = this.shiftOf(box);
+    const [before, after] = this.deltaOf(box);
     return `${points(after - before)} points`;
   }
 
   colourOf(box) {
     if (!this.comparison) return shade(this.facts.kinds[box.frame.kind], 0.3 + 0.45 * box.frame.tint);
     const { colours, strongest } = this.comparison;
-    const [before, after, real] = this.shiftOf(box);
-    if (!real) return shade(colours.noise, 0.1);
+    const [before, after, significant] = this.deltaOf(box);
+    if (!significant) return shade(colours.noise, 0.1);
     const strength = Math.min(Math.abs(after - before) / strongest, 1);
     return shade(after > before ? colours.more : colours.less, 0.15 + 0.85 * strength);
   }
@@ -190,10 +190,10 @@ class App {
     if (box.own) lines.push(`In itself: ${figures(box.own)}`);
     if (box.depth > 1) lines.push(`${percent(box.weight / box.parent.weight)} of the frame above`);
     if (this.comparison) {
-      const [before, after, real] = this.shiftOf(box);
+      const [before, after, significant] = this.deltaOf(box);
       lines.push(`${this.comparison.legend}:`);
       lines.push(`${percent(before)} before, ${percent(after)} after: ${points(after - before)} points, ` +
-        `${real ? "beyond" : "within"} sampling noise`);
+        `${significant ? "beyond" : "within"} sampling noise`);
     }
     return lines;
   }

@@ -1,4 +1,4 @@
-"""What the page is told: facts for JSON, and columns of numbers. model.js reads them."""
+"""The page's data: facts for JSON, and columns of numbers. model.js reads them."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -41,9 +41,14 @@ def of_view(view: View, idle: bool) -> Content:
 
 def of_comparison(comparison: "Comparison", raw_frames: bool) -> Content:
     from agent.formats import diff
+    from agent.profile.significance import significant_weights
 
     before, after = comparison.views(raw_frames)
     event = after.profile.events.index(comparison.event)
+    own_weights = [
+        v.own_totals(v.profile.events.index(comparison.event))[1] for v in (before, after)
+    ]
+    test = comparison.test
     facts = {
         "title": diff.title(comparison),
         "facts": diff.describe(comparison),
@@ -52,7 +57,8 @@ def of_comparison(comparison: "Comparison", raw_frames: bool) -> Content:
         "threads": [],
         "comparison": {
             "legend": printable(comparison.legend),
-            "yardstick": comparison.yardstick,
+            "wholes": (test.whole_before, test.whole_after),
+            "significant": significant_weights(test, after.tree, own_weights),
             "colours": CHANGES,
             "strongest": STRONGEST_CHANGE,
             "changes": [(printable(c.frame.name), c.self, c.total) for c in comparison.changes],
@@ -78,9 +84,9 @@ def _thread_labels(profile: Profile) -> list[tuple[int, str]]:
     several_targets = len({(thread.name, thread.id) for thread in sampled.values()}) > 1
     labels = []
     for index, thread in sorted(sampled.items(), key=lambda pair: pair[1]):
-        label = f"{thread.name} ({thread.id}), " * several_targets + thread.label
-        own_name = f": {names[thread]}" * (names[thread] != thread.name)
-        labels.append((index, printable(label + own_name)))
+        target = f"{thread.name} ({thread.id}), " if several_targets else ""
+        own_name = f": {names[thread]}" if names[thread] != thread.name else ""
+        labels.append((index, printable(target + thread.label + own_name)))
     return labels
 
 

@@ -1,4 +1,4 @@
-// The flame graph. Its canvas is only as tall as the window, and draws the rows scrolled into it.
+// The flame graph. Its canvas is only as tall as its viewport, and draws the rows scrolled into it.
 
 const ROW = 19;
 const MIN_WIDTH = 0.4;
@@ -133,10 +133,10 @@ class Graph {
     context.translate(0, -scrollTop);
     context.font = `11.5px ${themed("--mono")}`;
     context.textBaseline = "middle";
-    const pen = { text: themed("--text"), letter: context.measureText("m").width };
+    const font = { colour: themed("--text"), characterWidth: context.measureText("m").width };
     const first = Math.floor(scrollTop / ROW);
     for (const row of this.rows.slice(first, first + clientHeight / ROW + 2)) {
-      for (const box of row) this.drawBox(context, box, pen);
+      for (const box of row) this.drawBox(context, box, font);
     }
     if (!this.root.count) {
       context.fillStyle = themed("--quiet");
@@ -146,12 +146,12 @@ class Graph {
       const [x, width] = this.extentOf(this.current);
       context.globalAlpha = 1;
       context.lineWidth = 2;
-      context.strokeStyle = pen.text;
+      context.strokeStyle = font.colour;
       context.strokeRect(x + 1, this.current.depth * ROW + 1, Math.max(width - 3, 1), ROW - 3);
     }
   }
 
-  drawBox(context, box, pen) {
+  drawBox(context, box, font) {
     const [x, width] = this.extentOf(box);
     const y = box.depth * ROW;
     const match = this.style.isMatch(box.frame);
@@ -162,18 +162,18 @@ class Graph {
     context.roundRect(x, y, inner, ROW - 1, width > 6 ? 2.5 : 0);
     context.fill();
     if (box.frame === this.hovered) {
-      context.strokeStyle = pen.text;
+      context.strokeStyle = font.colour;
       context.strokeRect(x + 0.5, y + 0.5, Math.max(inner - 1, 0.1), ROW - 2);
     }
-    const room = Math.floor((width - 8) / pen.letter);
+    const room = Math.floor((width - 8) / font.characterWidth);
     if (room < 3) return;
     const { name } = box.frame;
     const share = this.style.figureOf(box);
-    context.fillStyle = pen.text;
+    context.fillStyle = font.colour;
     context.globalAlpha = Math.min(context.globalAlpha + 0.2, 1);
     context.fillText(shortened(name, room), x + 4, y + ROW / 2);
     if (name.length + share.length + 2 > room) return;
     context.globalAlpha *= 0.68;
-    context.fillText(share, x + width - 5 - share.length * pen.letter, y + ROW / 2);
+    context.fillText(share, x + width - 5 - share.length * font.characterWidth, y + ROW / 2);
   }
 }

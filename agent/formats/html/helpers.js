@@ -1,4 +1,4 @@
-// Numbers as words, and the few helpers that every part of the page uses.
+// Number formats, and the few other helpers that every part of the page uses.
 
 const byId = (id) => document.getElementById(id);
 

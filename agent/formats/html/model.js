@@ -63,6 +63,7 @@ class Model {
     this.size = distances.length;
     this.frameOf = columns.next(Int32Array);
     Object.assign(this, link(distances));
+    this.significant = new Set(facts.comparison?.significant.map((weights) => weights.join()));
     // One side, or two in a comparison: after, then before.
     this.sides = Array.from({ length: facts.comparison ? 2 : 1 }, () => ({
       nodes: columns.next(Int32Array),
@@ -138,15 +139,11 @@ class Model {
       { frame, self: self[frame.index], selfCount: selfCount[frame.index], total: total[frame.index] }));
   }
 
-  // The same sum as Yardstick.shift in comparison.py.
-  shift(weightBefore, weightAfter) {
-    const [wholeBefore, wholeAfter, grainBefore, grainAfter, threshold] =
-      this.facts.comparison.yardstick;
-    const [before, after] = [weightBefore / wholeBefore, weightAfter / wholeAfter];
-    const grains = [grainBefore / wholeBefore, grainAfter / wholeAfter];
-    const variance = (a, b) => before * a + after * b;
-    const noise = threshold * Math.sqrt(Math.max(variance(...grains), variance(grains[1], grains[0])));
-    return [before, after, Math.abs(after - before) > noise + Math.max(...grains)];
+  // A box's two shares, and whether significance.py found that they differ by more than noise.
+  delta(weightBefore, weightAfter) {
+    const [wholeBefore, wholeAfter] = this.facts.comparison.wholes;
+    const significant = this.significant.has(`${weightBefore},${weightAfter}`);
+    return [weightBefore / wholeBefore, weightAfter / wholeAfter, significant];
   }
 }
 

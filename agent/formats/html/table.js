@@ -46,8 +46,8 @@ class FunctionTable {
   }
 }
 
-function numberColumn(heading, value, words) {
-  return { heading, value, cell: (row) => element("td", words(value(row)), "number") };
+function numberColumn(heading, value, format) {
+  return { heading, value, cell: (row) => element("td", format(value(row)), "number") };
 }
 
 function shareColumn(heading, value) {

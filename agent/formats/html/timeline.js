@@ -30,7 +30,7 @@ class Timeline {
     canvas.addEventListener("pointermove", (event) => {
       const slice = this.sliceAt(event);
       const whole = amount(this.heights[slice].reduce((a, b) => a + b), this.event);
-      showTooltip(event, [this.words([slice, slice]), `${whole} of ${this.event.measure}`]);
+      showTooltip(event, [this.describeRange([slice, slice]), `${whole} of ${this.event.measure}`]);
       if (canvas.hasPointerCapture(event.pointerId)) this.extendTo(slice);
     });
     canvas.addEventListener("pointerup", (event) => {
@@ -82,7 +82,7 @@ class Timeline {
     return `${((slice * this.length) / 1e9).toLocaleString("en-US")} s`;
   }
 
-  words([first, last]) {
+  describeRange([first, last]) {
     return `${this.seconds(first)} to ${this.seconds(last + 1)}`;
   }
 
@@ -124,7 +124,7 @@ class Timeline {
       context.strokeStyle = themed("--text");
       context.strokeRect(this.cursor * width, 0.5, width, floor);
     }
-    byId("range").textContent = this.range ? this.words(this.range) : "Drag to select a range";
+    byId("range").textContent = this.range ? this.describeRange(this.range) : "Drag to select a range";
     byId("clear-range").hidden = !this.range;
   }
 

@@ -2,7 +2,7 @@
 
 from typing import BinaryIO
 
-from agent.formats import Options
+from agent.formats.options import Options
 from agent.formats.perf.data import PerfData
 from agent.formats.perf.elf_cache import store_elf
 from agent.profile.model import Profile

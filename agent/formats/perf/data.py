@@ -1,6 +1,5 @@
 """A finished profile as perf.data, in either of perf's modes."""
 
-import struct
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -14,15 +13,13 @@ from agent.formats.perf import records
 from agent.formats.perf.elf import Elf
 from agent.formats.perf.markers import Markers
 from agent.formats.perf.placement import ModulePlacement
+from agent.formats.perf.structs import ATTR_SIZE, FILE_HEADER, SECTION
 from agent.formats.perf.thread_ids import ThreadIds
 from agent.formats.titles import thread_names
 from agent.profile import column_ops
 from agent.profile.model import Profile
-from agent.profile.view import samples_where
+from agent.profile.view import shown_samples
 
-# magic, own size, size of an attr entry; offset and size of attrs, data and event types; features
-_FILE_HEADER = struct.Struct("<8s8Q32s")
-_SECTION = struct.Struct("<QQ")
 # perf sorts a round's samples in memory.
 _ROUND = 1000
 _CACHED_CHAINS = 50_000
@@ -40,13 +37,9 @@ class PerfData:
             simulated=profile.simulated,
             notes=tuple(profile.notes),
         )
-        self._samples = samples_where(
-            profile, profile.samples, lambda context: idle or not context.idle
-        )
-        if (
-            max(column_ops.take(profile.stacks.depths, self._samples.stacks), default=0)
-            > _MAX_FRAMES
-        ):
+        self._samples = shown_samples(profile, idle)
+        depths = column_ops.take(profile.stacks.depths, self._samples.stacks)
+        if max(depths, default=0) > _MAX_FRAMES:
             raise AgentError(f"perf holds stacks of up to {_MAX_FRAMES:,} frames. Try pprof")
         self._ids = ThreadIds()
         self._markers = Markers({context.end for context in profile.contexts})
@@ -78,21 +71,25 @@ class PerfData:
         """What goes before and after the data."""
         events = range(len(self._header.events))
         ids = array("Q", map(records.event_id, events)).tobytes()
+        ids_at = FILE_HEADER.sizeof()
         attrs = b"".join(
-            records.attr(self._header, event) + _SECTION.pack(_FILE_HEADER.size + 8 * event, 8)
-            for event in events
+            records.attr(self._header, event) + _section(ids_at + 8 * event, 8) for event in events
         )
-        attrs_at = _FILE_HEADER.size + len(ids)
+        attrs_at = ids_at + len(ids)
         data_at = attrs_at + len(attrs)
         features = dict(sorted(records.features(self._header).items()))
-        header = _FILE_HEADER.pack(
-            *(b"PERFILE2", _FILE_HEADER.size, records.ATTR_SIZE + _SECTION.size),
-            *(attrs_at, len(attrs), data_at, self._data_size, 0, 0),
-            sum(1 << number for number in features).to_bytes(32, "little"),
+        header = FILE_HEADER.build(
+            {
+                "size": FILE_HEADER.sizeof(),
+                "attr_size": ATTR_SIZE + SECTION.sizeof(),
+                "attrs": {"offset": attrs_at, "size": len(attrs)},
+                "data": {"offset": data_at, "size": self._data_size},
+                "feature_bits": sum(1 << number for number in features),
+            }
         )
         sizes = [len(payload) for payload in features.values()]
-        offsets = accumulate(sizes, initial=data_at + self._data_size + _SECTION.size * len(sizes))
-        table = b"".join(map(_SECTION.pack, offsets, sizes))
+        features_at = data_at + self._data_size + SECTION.sizeof() * len(sizes)
+        table = b"".join(map(_section, accumulate(sizes, initial=features_at), sizes))
         return header + ids + attrs, table + b"".join(features.values())
 
     @cached_property
@@ -141,3 +138,7 @@ class PerfData:
         state = self._profile.contexts[context]
         location = self._profile.locations[outermost - 1] if outermost else None
         return self._markers.frames(state.idle, state.end, location)
+
+
+def _section(offset: int, size: int) -> bytes:
+    return SECTION.build({"offset": offset, "size": size})

@@ -1,4 +1,4 @@
-"""Keeps generated ELF files where the user's perf can open them."""
+"""Caches generated ELF files where the user's perf can open them."""
 
 import os
 import re

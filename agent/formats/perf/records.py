@@ -1,4 +1,4 @@
-"""The records of perf.data, after Linux's include/uapi/linux/perf_event.h and perf's header.c."""
+"""The records of perf.data, and the features that describe a run."""
 
 import os
 import struct
@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from agent.base.text import printable
+from agent.formats.perf import structs
 from agent.formats.perf.elf import Elf
 from agent.recording.facts import CPU_TIME, Header
 from symbolize.elf.writer import FIRST_OFFSET
-
-ATTR_SIZE = 128
 
 _COMM, _SAMPLE, _MMAP2, _LOST_SAMPLES = 3, 9, 10, 13
 _HEADER_ATTR, _FINISHED_ROUND, _HEADER_FEATURE = 64, 68, 80
@@ -28,17 +27,18 @@ _READ_EXECUTE, _MAP_PRIVATE = 5, 2
 # A record's size is a u16, and in a pipe each feature is one record.
 _TEXT_LIMIT, _COMMAND_LINE_LIMIT = 1024, 32768
 
-_HEADER = struct.Struct("<IHH")
-# pid, tid, time, cpu, event id
-_TRAILER = struct.Struct("<IIQI4xQ")
+# There are millions of samples, so `struct` packs them.
 # header, event id, ip, pid, tid, time, cpu, period
 _SAMPLE_START = struct.Struct("<IHHQQIIQI4xQ")
 # number of entries, then the first: whose addresses follow
 _CHAIN_START = struct.Struct("<QQ")
 
+_HEADER_SIZE = structs.RECORD_HEADER.sizeof()
 # The size of a sample without its frames.
 SAMPLE_BASE = _SAMPLE_START.size + _CHAIN_START.size
-FINISHED_ROUND = _HEADER.pack(_FINISHED_ROUND, 0, _HEADER.size)
+FINISHED_ROUND = structs.RECORD_HEADER.build(
+    {"type": _FINISHED_ROUND, "misc": 0, "size": _HEADER_SIZE}
+)
 
 
 def event_id(event: int) -> int:
@@ -48,13 +48,15 @@ def event_id(event: int) -> int:
 
 def attr(header: Header, event: int) -> bytes:
     kind, config = (_SOFTWARE, 0) if header.events[event] == CPU_TIME else (_RAW, event)
-    fields = (kind, ATTR_SIZE, config, header.frequency, _SAMPLE_TYPE, 0, _ATTR_FLAGS)
-    return struct.pack("<IIQQQQQ", *fields).ljust(ATTR_SIZE, b"\0")
+    fields = {"type": kind, "config": config, "sample_freq": header.frequency}
+    return structs.ATTR.build(fields | {"sample_type": _SAMPLE_TYPE, "flags": _ATTR_FLAGS})
 
 
 def features(header: Header) -> dict[int, bytes]:
     """What `perf report --header` shows, by feature number."""
-    version = f"unikprof {header.agent_version}" + " (simulated run)" * header.simulated
+    version = f"unikprof {header.agent_version}"
+    if header.simulated:
+        version += " (simulated run)"
     xen = f" on Xen {header.xen_version}" if header.xen_version else ""
     cpus = max(header.host_cpus, header.vcpus)
     return {
@@ -78,24 +80,34 @@ def pipe_header(header: Header) -> bytes:
         _record(_HEADER_FEATURE, 0, struct.pack("<Q", number) + payload)
         for number, payload in features(header).items()
     )
-    return b"".join([b"PERFILE2", struct.pack("<Q", 16), *attrs, *described])
+    return b"".join([structs.PIPE_HEADER.build({}), *attrs, *described])
 
 
 def comm(pid: int, tid: int, name: str) -> bytes:
-    body = struct.pack("<II", pid, tid) + _padded(printable(name)[:_TEXT_LIMIT].encode())
-    return _record(_COMM, 0, body + _trailer(pid, tid, 0))
+    ids = structs.COMM.build({"pid": pid, "tid": tid})
+    return _record(
+        _COMM, 0, ids + _padded(printable(name)[:_TEXT_LIMIT].encode()) + _sample_id(pid, tid, 0)
+    )
 
 
 def mmap(pid: int, time: int, start: int, elf: Elf, path: PurePath) -> bytes:
     """Maps the code of a generated ELF file."""
-    place = struct.pack("<IIQQQ", pid, pid, start, elf.size, FIRST_OFFSET)
-    file = struct.pack("<B3x20sII", len(elf.build_id), elf.build_id, _READ_EXECUTE, _MAP_PRIVATE)
-    body = place + file + _padded(os.fsencode(path)) + _trailer(pid, pid, time)
+    fields = {
+        "pid": pid,
+        "tid": pid,
+        "address": start,
+        "length": elf.size,
+        "file_offset": FIRST_OFFSET,
+        "build_id": elf.build_id,
+        "protection": _READ_EXECUTE,
+        "flags": _MAP_PRIVATE,
+    }
+    body = structs.MMAP2.build(fields) + _padded(os.fsencode(path)) + _sample_id(pid, pid, time)
     return _record(_MMAP2, _USER | _HAS_BUILD_ID, body)
 
 
 def lost_samples(pid: int, time: int, count: int) -> bytes:
-    return _record(_LOST_SAMPLES, 0, struct.pack("<Q", count) + _trailer(pid, pid, time))
+    return _record(_LOST_SAMPLES, 0, struct.pack("<Q", count) + _sample_id(pid, pid, time))
 
 
 def chain(frames: bytes) -> tuple[int, bytes]:
@@ -118,11 +130,12 @@ def sample(
 
 
 def _record(kind: int, misc: int, body: bytes) -> bytes:
-    return _HEADER.pack(kind, misc, _HEADER.size + len(body)) + body
+    size = _HEADER_SIZE + len(body)
+    return structs.RECORD_HEADER.build({"type": kind, "misc": misc, "size": size}) + body
 
 
-def _trailer(pid: int, tid: int, time: int) -> bytes:
-    return _TRAILER.pack(pid, tid, time, 0, event_id(0))
+def _sample_id(pid: int, tid: int, time: int) -> bytes:
+    return structs.SAMPLE_ID.build({"pid": pid, "tid": tid, "time": time, "id": event_id(0)})
 
 
 def _padded(data: bytes) -> bytes:
@@ -154,4 +167,4 @@ def _event_names(header: Header) -> bytes:
         + struct.pack("<Q", event_id(event))
         for event, name in enumerate(header.events)
     )
-    return struct.pack("<II", len(header.events), ATTR_SIZE) + b"".join(entries)
+    return struct.pack("<II", len(header.events), structs.ATTR_SIZE) + b"".join(entries)

@@ -30,23 +30,23 @@ def browser():
 @pytest.fixture
 def show(browser, tmp_path):
     """Opens a page. Any error, dialog or request that it then causes fails the test."""
-    path, trouble = tmp_path / "page.html", []
+    path, problems = tmp_path / "page.html", []
 
     def open_page(content, **settings):
         path.write_bytes(content)
         page = pages.enter_context(browser.new_page(**settings))
         page.set_default_timeout(180_000)
         for event in ("pageerror", "dialog"):
-            page.on(event, lambda what: trouble.append(what))
-        page.on("console", lambda message: message.type != "error" or trouble.append(message))
-        page.on("request", lambda r: r.url == path.as_uri() or trouble.append(r.url))
+            page.on(event, lambda what: problems.append(what))
+        page.on("console", lambda message: message.type != "error" or problems.append(message))
+        page.on("request", lambda r: r.url == path.as_uri() or problems.append(r.url))
         page.goto(path.as_uri())
         page.wait_for_selector("body[data-ready]")
         return page
 
     with ExitStack() as pages:
         yield open_page
-    assert trouble == []
+    assert problems == []
 
 
 def point_at(page, across, depth):
@@ -198,3 +198,19 @@ def test_a_comparison_is_red_for_more_blue_for_less_and_grey_for_noise(show, tmp
     assert [(row[-1], row[0]) for row in rows(page)[1:3]] == [("a", "+20.0 *"), ("c", "+1.0")]
     page.select_option("#side", label="Widths before")
     assert point_at(page, 0.2, 2)[0] == "b" and colour_at(page, 0.2, 2) == less
+
+
+def test_an_inverted_comparison_judges_the_sum_over_all_callers(show, tmp_path):
+    def profile(each):
+        copies = [Stack(f"m;f{n};copy;memcpy", each) for n in range(40)]
+        return make_profile([*copies, Stack("m;rest", 1000 - 40 * each)])
+
+    with (tmp_path / "diff").open("wb") as stream:
+        html.write_comparison(compare(profile(10), profile(20)), stream, Options())
+    page = show((tmp_path / "diff").read_bytes())
+    assert point_at(page, 0.5, 4)[-1].endswith("+1.0 points, within sampling noise")
+    press(page, "i")
+    assert point_at(page, 0.4, 2)[-1].endswith("+40.0 points, beyond sampling noise")
+    assert point_at(page, 0.41, 3)[-1].endswith("+1.0 points, within sampling noise")
+    press(page, "g", "ArrowDown", "Enter")
+    assert point_at(page, 0.9, 2)[-1].endswith("+40.0 points, beyond sampling noise")

@@ -20,15 +20,17 @@ from tests.agent.recordings import (
 )
 
 
-def real_changes(comparison):
-    return {c.frame.name: round(100 * c.self.change) for c in comparison.changes if c.self.real}
+def significant_changes(comparison):
+    return {
+        c.frame.name: round(100 * c.self.change) for c in comparison.changes if c.self.significant
+    }
 
 
-def test_only_changes_beyond_noise_are_real():
+def test_only_changes_beyond_noise_are_significant():
     before = make_profile([Stack("m;a", 500), Stack("m;b", 400), Stack("m;c", 100)])
     after = make_profile([Stack("m;a", 700), Stack("m;b", 190), Stack("m;c", 107), Stack("m;d", 3)])
     comparison = compare(before, after)
-    assert real_changes(comparison) == {"a": 20, "b": -21}
+    assert significant_changes(comparison) == {"a": 20, "b": -21}
     assert [change.frame.name for change in comparison.regressions(0.15)] == ["a"]
     assert comparison.regressions(0.25) == []
 
@@ -40,21 +42,22 @@ def test_runs_of_the_same_work_raise_no_alarm():
         drawn = Counter(chance.choices(range(40), weights, k=samples))
         return make_profile([Stack(f"m;f{n}", count) for n, count in drawn.items()])
 
-    assert not any(real_changes(compare(run(1500), run(150))) for _ in range(20))
+    assert not any(significant_changes(compare(run(1500), run(150))) for _ in range(20))
 
 
 def test_a_few_heavy_samples_are_as_noisy_as_few_samples():
     before = make_profile([Stack("a", 1000)])
     assert (
-        real_changes(compare(before, make_profile([Stack("a", 1000), Stack("b", 2, 10**8)]))) == {}
+        significant_changes(compare(before, make_profile([Stack("a", 1000), Stack("b", 2, 10**8)])))
+        == {}
     )
 
 
 def test_absolute_figures_do_not_blame_the_rest_for_a_speed_up():
     before = make_profile([Stack("a", 1000), Stack("b", 1000)])
     after = make_profile([Stack("a", 1000), Stack("b", 200)])
-    assert real_changes(compare(before, after)) == {"a": 33, "b": -33}
-    assert real_changes(compare(before, after, absolute=True)) == {"b": -40}
+    assert significant_changes(compare(before, after)) == {"a": 33, "b": -33}
+    assert significant_changes(compare(before, after, absolute=True)) == {"b": -40}
 
 
 def test_functions_are_paired_by_key_although_names_and_addresses_change():

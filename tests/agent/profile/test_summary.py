@@ -58,7 +58,7 @@ def test_samples_without_a_stack_are_said_to_have_none():
     assert render(profile, "folded") == b"[no stack];a 2\n"
 
 
-def test_the_innermost_telling_frame_decides_the_split():
+def test_the_innermost_frame_with_a_role_decides_the_split():
     task = "main;Lwt.Resolution_loop.resolve;Lwt.bind.callback (lwt.ml:9)"
     stacks = [
         Stack(f"{task};Server.handle;memcpy", 1),
@@ -106,9 +106,9 @@ def test_a_condensed_profile_is_small_and_has_the_same_figures(monkeypatch):
         assert render(small, name, idle=True) == render(whole, name, idle=True)
 
 
-def test_live_totals_forget_what_is_older_than_their_window():
+def test_live_totals_forget_what_is_older_than_their_span():
     names = FakeNames(TEXT_START)
-    live = LiveTotals([names.module()], window=4 * PERIOD)
+    live = LiveTotals([names.module()], span=4 * PERIOD)
     for frames in ("main;old", "main;f;f", "main;f;g"):
         stack = pack_stack([names.address_of(name) for name in frames.split(";")])
         busy = Sample(0, 0, 5, 0, False, End.ROOT, stack)

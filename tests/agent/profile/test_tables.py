@@ -11,7 +11,7 @@ LINK = "Lwt.resolve;Lwt.run_in_resolution_loop;Lwt.iter_callback_list;Lwt.bind.c
 
 
 def table_of(stacks, **options):
-    return Table(build_view(make_profile(stacks), raw_frames=True, **options), 0)
+    return Table.of_view(build_view(make_profile(stacks), raw_frames=True, **options), 0)
 
 
 def totals(table, by):

@@ -10,15 +10,22 @@ from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from agent.base.errors import AgentError
+from construct import Bytes, Int16ul, Int32ul, Struct
 
-# CTF's magic number, then the UUID of mirage-profile's event layout.
-MAGIC = bytes.fromhex("c11ffcc1 05883b8d521a487bb397456ab150680c")
+from agent.base.errors import AgentError
+from agent.profile.importers.lwt_trace import MAGIC
 
 # Events take about twenty times their size in memory.
 MAX_FILE_SIZE = 128 << 20
 
-_PACKET_HEADER = struct.Struct("<20sIHI")
+_PACKET_HEADER = Struct(
+    "magic" / Bytes(len(MAGIC)),
+    "size_bits" / Int32ul,
+    "counter" / Int16ul,
+    "content_bits" / Int32ul,
+).compile()
+_PACKET_HEADER_SIZE = _PACKET_HEADER.sizeof()
+# There are millions of events, so `struct` reads them. Each starts with its time and type.
 _EVENT_HEADER = struct.Struct("<QB")
 _COUNTER_RANGE = 1 << 16
 
@@ -90,12 +97,13 @@ def _packets(data: bytes, notes: list[str]) -> Iterator[_Packet]:
     """Yield the packets that have content, in file order."""
     offset = 0
     while offset < len(data):
-        start = offset + _PACKET_HEADER.size
+        start = offset + _PACKET_HEADER_SIZE
         if start > len(data):
             notes.append(f"The file is cut short in the packet header at byte {offset}.")
             return
-        magic, size_bits, counter, content_bits = _PACKET_HEADER.unpack_from(data, offset)
-        if magic != MAGIC or not _PACKET_HEADER.size * 8 <= content_bits <= size_bits:
+        header = _PACKET_HEADER.parse(data[offset:start])
+        size_bits, content_bits = header.size_bits, header.content_bits
+        if header.magic != MAGIC or not _PACKET_HEADER_SIZE * 8 <= content_bits <= size_bits:
             notes.append(f"The packet header at byte {offset} is damaged; its events are left out.")
             offset = data.find(MAGIC, offset + 1)
             if offset < 0:
@@ -105,7 +113,7 @@ def _packets(data: bytes, notes: list[str]) -> Iterator[_Packet]:
         if end > len(data):
             notes.append(f"The file is cut short in the packet at byte {offset}.")
         if end > start:
-            yield _Packet(counter, start, min(end, len(data)))
+            yield _Packet(header.counter, start, min(end, len(data)))
         offset += size_bits // 8
 
 

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
-from agent.profile.importers.lwt_trace.packets import Event, Op, Ring
+from agent.profile.importers.lwt_trace.packets import Event, Op, read_ring
 
 FULFILLED, FAILED, UNFINISHED = "fulfilled", "failed", "unfinished"
 
@@ -45,7 +46,7 @@ class Task:
         return self.end - (self.created or 0)
 
     @property
-    def whole(self) -> bool:
+    def seen_whole(self) -> bool:
         """Whether the trace saw both ends of it. If not, `lifetime` is a lower bound."""
         return self.created is not None and self.outcome != UNFINISHED
 
@@ -83,7 +84,8 @@ class Trace:
         return spent | {"between_tasks": self.duration - sum(spent.values())}
 
 
-def replay(ring: Ring) -> Trace:
+def load_trace(path: Path) -> Trace:
+    ring = read_ring(path)
     state = _Replay(Trace(ring.name, ring.notes, len(ring.events)))
     for event in ring.events:
         state.step(event, event.time - ring.events[0].time)

@@ -7,7 +7,8 @@ import threading
 
 import pytest
 
-from agent.profile.importers import lwt_trace
+from agent.formats import lwt
+from agent.profile.importers.lwt_trace.tasks import load_trace
 from tests.agent.profile.importers import traces as t
 from tests.cache import cached, run_tool
 
@@ -44,7 +45,7 @@ def test_perfetto_imports_every_slice_without_an_error(perfetto_url, tmp_path):
 
     (tmp_path / "trace.ctf").write_bytes(t.packet(0, [*t.SERVER, t.label(100_000, 0, '"<b>\n')]))
     stream = io.BytesIO()
-    lwt_trace.write(lwt_trace.load(tmp_path / "trace.ctf", "perfetto"), stream, "perfetto")
+    lwt.write(load_trace(tmp_path / "trace.ctf"), stream, "perfetto")
     (tmp_path / "trace.json").write_bytes(stream.getvalue())
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()

@@ -92,7 +92,7 @@ def test_a_bad_file_is_refused_with_its_cause(path, content, message):
 
 @pytest.mark.parametrize("stray", [b"U\t\0\0b/a.js", b"U\xc0\xe8xb/a.js", b"/srv/a.mjs"])
 @pytest.mark.parametrize("version", [18, 20])
-def test_the_stray_bytes_that_node_writes_for_a_file_name_are_mended(path, stray, version):
+def test_the_stray_bytes_that_node_writes_for_a_file_name_are_repaired(path, stray, version):
     place, again = {18: (b":1", b"\xff"), 20: (b":1:13", stray)}[version]
     lines = j.debug_info(1, j.FIRST, [(64, stray, 2), (72, again, 4)])
     code = j.load(2, 0, j.FIRST, b"JS:*fib /srv/a.mjs" + place, bytes(32))

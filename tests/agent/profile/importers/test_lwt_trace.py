@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.base.errors import AgentError
-from agent.profile.importers import lwt_trace
+from agent.formats import lwt
+from agent.profile.importers.lwt_trace import is_trace
+from agent.profile.importers.lwt_trace.tasks import load_trace
 from tests.agent.profile.importers import traces as t
 from tests.agent.profile.importers.damage import damaged
 
@@ -19,7 +21,8 @@ def render(tmp_path_factory):
     def render(content, format_name="json", limit=None):
         path.write_bytes(content if isinstance(content, bytes) else t.packet(0, content))
         stream = io.BytesIO()
-        lwt_trace.write(lwt_trace.load(path, format_name), stream, format_name, limit)
+        lwt.check_format(path, format_name)
+        lwt.write(load_trace(path), stream, format_name, limit)
         text = stream.getvalue().decode()
         return text if format_name == "text" else json.loads(text)
 
@@ -139,8 +142,8 @@ def test_refusals_say_what_to_try(render):
 def test_traces_are_known_by_content(tmp_path):
     (tmp_path / "saved").write_bytes(t.packet(0, []))
     (tmp_path / "other.ctf").write_bytes(b"\xc1\x1f\xfc\xc1" + bytes(40))
-    assert lwt_trace.is_trace(tmp_path / "saved")
-    assert not lwt_trace.is_trace(tmp_path / "other.ctf")
+    assert is_trace(tmp_path / "saved")
+    assert not is_trace(tmp_path / "other.ctf")
 
 
 def test_the_timeline_has_runs_lifetimes_collections_and_counters(render):
@@ -154,7 +157,7 @@ def test_the_timeline_has_runs_lifetimes_collections_and_counters(render):
 
 
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
-@given(damaged(t.ring(t.SERVER, 160)), st.sampled_from(lwt_trace.FORMATS))
+@given(damaged(t.ring(t.SERVER, 160)), st.sampled_from(lwt.FORMATS))
 def test_a_damaged_trace_gives_a_sound_report_or_a_clear_error(render, content, format_name):
     with contextlib.suppress(AgentError):
         render(content, format_name)

@@ -2,10 +2,9 @@
 
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
-if TYPE_CHECKING:
-    from agent.profile.importers.lwt_trace.tasks import Span, Task, Trace
+from agent.profile.importers.lwt_trace.tasks import Span, Task, Trace
 
 _Event = dict[str, Any]
 
@@ -13,7 +12,7 @@ _RUNNING, _GC, _LABELS = 1, 2, 3
 _TRACKS = {_RUNNING: "Running", _GC: "Garbage collection", _LABELS: "Labels"}
 
 
-def write_trace(trace: "Trace", stream: BinaryIO) -> None:
+def write_trace(trace: Trace, stream: BinaryIO) -> None:
     document = {
         "traceEvents": list(_events(trace)),
         "displayTimeUnit": "ns",
@@ -22,7 +21,7 @@ def write_trace(trace: "Trace", stream: BinaryIO) -> None:
     stream.write(json.dumps(document, separators=(",", ":")).encode() + b"\n")
 
 
-def _events(trace: "Trace") -> Iterator[_Event]:
+def _events(trace: Trace) -> Iterator[_Event]:
     yield _event("M", "process_name", 0, args={"name": trace.name})
     for track, name in _TRACKS.items():
         yield _event("M", "thread_name", 0, track, args={"name": name})
@@ -41,7 +40,7 @@ def _events(trace: "Trace") -> Iterator[_Event]:
         yield from _lifetime(task)
 
 
-def _lifetime(task: "Task") -> Iterator[_Event]:
+def _lifetime(task: Task) -> Iterator[_Event]:
     """Lifetimes overlap freely, so they are async slices, which Perfetto groups by name."""
     identity = {"cat": "task", "id2": {"local": hex(task.id)}}
     facts = {
@@ -59,7 +58,7 @@ def _lifetime(task: "Task") -> Iterator[_Event]:
     yield _event("e", task.title, task.end) | identity
 
 
-def _slice(name: str, span: "Span", track: int, **extra: Any) -> _Event:
+def _slice(name: str, span: Span, track: int, **extra: Any) -> _Event:
     return _event("X", name, span.start, track, dur=(span.end - span.start) / 1000, **extra)
 
 

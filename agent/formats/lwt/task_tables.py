@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from agent.base.text import printable
 from agent.base.units import MILLISECOND
-from agent.formats.text import align, limited, write_lines
+from agent.formats.text_table import align, limited, write_lines
 from agent.profile.importers.lwt_trace.tasks import FAILED, UNFINISHED, Task, Trace
 
 _TIME_SPENT = {
@@ -94,7 +94,7 @@ def _totals(trace: Trace) -> list[_Total]:
 
 def _total(label: str, tasks: list[Task]) -> _Total:
     outcomes = Counter(task.outcome for task in tasks)
-    lifetimes = [task.lifetime for task in tasks if task.whole]
+    lifetimes = [task.lifetime for task in tasks if task.seen_whole]
     return _Total(
         label,
         len(tasks),
@@ -120,7 +120,7 @@ def _task_row(task: Task) -> tuple[str, ...]:
         remarks.append(f"[{task.error}]")
     if task.should_resolve and task.outcome == UNFINISHED:
         remarks.append("[should have resolved]")
-    lifetime = ("" if task.whole else ">") + _ms(task.lifetime)
+    lifetime = ("" if task.seen_whole else ">") + _ms(task.lifetime)
     times = (_ms(task.created), lifetime, _ms(task.running))
     return (str(task.id), *times, task.kind, task.outcome, " ".join(remarks).strip() or "-")
 
@@ -133,7 +133,7 @@ def _task_object(task: Task) -> dict[str, Any]:
         "created_ns": task.created,
         "created_by": task.parent,
         "lifetime_ns": task.lifetime,
-        "lifetime_is_lower_bound": not task.whole,
+        "lifetime_is_lower_bound": not task.seen_whole,
         "running_ns": task.running,
         "outcome": task.outcome,
         "error": task.error,

@@ -1,0 +1,98 @@
+"""Decides whether a change between two profiles exceeds sampling noise."""
+
+import math
+from array import array
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from agent.profile import column_ops
+from agent.recording.tree import Column, Tree, zeros
+
+
+class Delta(NamedTuple):
+    """Two fractions of the whole."""
+
+    before: float
+    after: float
+    significant: bool
+    """Whether the difference exceeds sampling noise."""
+
+    @property
+    def change(self) -> float:
+        return self.after - self.before
+
+
+class SignificanceTest(NamedTuple):
+    whole_before: int
+    whole_after: int
+    """In an absolute comparison, this is `whole_before` too."""
+    sample_weight_before: float
+    """The typical weight of a sample: the sum of the squares over the sum."""
+    sample_weight_after: float
+    threshold: float
+    """How many standard deviations a significant change exceeds."""
+
+    def delta(self, weight_before: int, weight_after: int) -> Delta:
+        before, after = weight_before / self.whole_before, weight_after / self.whole_after
+        sample_shares = (
+            self.sample_weight_before / self.whole_before,
+            self.sample_weight_after / self.whole_after,
+        )
+        # Sample counts are Poisson, so a share's variance is that share times one sample's.
+        # Either side's share may be the true one, so the larger of the two estimates is taken.
+        variance = max(before * a + after * b for a, b in (sample_shares, sample_shares[::-1]))
+        # A margin of one sample keeps a handful of samples from passing for a change.
+        noise = self.threshold * math.sqrt(variance) + max(sample_shares)
+        return Delta(before, after, abs(after - before) > noise)
+
+
+def significant_weights(
+    test: SignificanceTest, tree: Tree, own: list[Column]
+) -> list[tuple[int, int]]:
+    """The weights before and after of each box of the flame graph that changed significantly.
+
+    That covers the inverted graph too, so a viewer needs only to look a box's weights up. `own`
+    holds the weight that ends in each node of the tree, before and after.
+    """
+    totals = [column_ops.accumulate(tree, column) for column in own]
+    # No change is clearer than one to or from nothing, so a box below both of these has none.
+    min_before = _least(totals[0][0], lambda weight: test.delta(weight, 0).significant)
+    min_after = _least(totals[1][0], lambda weight: test.delta(0, weight).significant)
+
+    def is_heavy(before: int, after: int) -> bool:
+        return before >= min_before or after >= min_after
+
+    pairs = {*zip(*totals, strict=True), *_inverted_weights(tree, own, is_heavy)}
+    return sorted(pair for pair in pairs if is_heavy(*pair) and test.delta(*pair).significant)
+
+
+def _least(limit: int, holds: Callable[[int], bool]) -> int:
+    """The least number for which it holds, or `limit` if there is none below that."""
+    return bisect_left(range(min(limit, 2**63 - 1)), True, key=holds)
+
+
+def _inverted_weights(
+    tree: Tree, own: list[Column], is_heavy: Callable[[int, int], bool]
+) -> Iterator[tuple[int, int]]:
+    """The weights of the inverted graph's boxes, a row at a time.
+
+    Each distinct stack is followed from its leaf towards the root. It is dropped once its box is
+    not heavy, or holds no other stack and so has the same weights all the way.
+    """
+    frames = column_ops.node_keys(tree)
+    nodes = array("I", [node for node, (a, b) in enumerate(zip(*own, strict=True)) if a or b])
+    weights = [column_ops.take(column, nodes) for column in own]
+    boxes = zeros("I", len(nodes))
+    while nodes:
+        row = Tree()
+        boxes = column_ops.number_pairs(row, boxes, column_ops.take(frames, nodes))
+        before, after, stacks = (
+            column_ops.sum_by(boxes, column, row.size)
+            for column in (*weights, array("Q", [1]) * len(nodes))
+        )
+        yield from zip(before, after, strict=True)
+        splits = [n > 1 and is_heavy(a, b) for a, b, n in zip(before, after, stacks, strict=True)]
+        nodes = column_ops.take(tree.parents, nodes)
+        kept = array("I", [i for i, box in enumerate(boxes) if splits[box] and nodes[i]])
+        nodes, boxes, *weights = (column_ops.take(c, kept) for c in (nodes, boxes, *weights))
