@@ -5,7 +5,7 @@ from pathlib import Path
 
 from agent.base.errors import AgentError
 from agent.profile.model import Profile
-from agent.profile.rename import Target, relocate
+from agent.profile.rename import TargetKey, relocate
 from agent.recording.code import JIT_LABEL, Function, Line, Location, ModuleInfo
 from agent.recording.modules import MAX_TEXT
 from symbolize.names.jitdump import JitCode, JitDump
@@ -30,7 +30,7 @@ def name_jitted(profile: Profile, path: Path) -> Profile:
     def name(code: JitCode, address: int) -> Location:
         return _location(module, code, address)
 
-    def locate(target: Target, time: int, location: Location) -> Location:
+    def locate(target: TargetKey, time: int, location: Location) -> Location:
         if location.function:
             return location
         if header.started_monotonic:
