@@ -1,1 +1,11 @@
-"""Turns an ELF into an unwind table and names, and registers plus memory into a stack."""
+"""Turns an ELF into an unwind table and names, and registers plus memory into a stack.
+
+Each line imports only from those above it:
+
+    x86_64/, elf/, dwarf/       registers and instructions, and the file formats
+    image.py                    a program as it is loaded
+    unwind/, names/             the walker and the names, for any language
+    ocaml/                      what one runtime adds to those two
+    runtimes.py                 plugs the runtimes in
+    lookup.py, lines.py, match.py, recover.py      answer the agent's questions
+"""

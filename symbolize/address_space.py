@@ -8,9 +8,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from symbolize.image import Image
-from symbolize.recover import PAGE_SIZE, Reader
+from symbolize.recover import PAGE_SIZE, ReadMemory
+from symbolize.runtimes import build_table
 from symbolize.unwind.memory import Memory
-from symbolize.unwind.table import UnwindTable, build_table
+from symbolize.unwind.table import UnwindTable
 from symbolize.unwind.walker import Walker
 
 SIGNATURE_SIZE = 16
@@ -44,7 +45,7 @@ class PreparedImage(NamedTuple):
                 return start - file_offset + offset - address
         return None
 
-    def is_loaded(self, read: Reader, bias: int) -> bool:
+    def is_loaded(self, read: ReadMemory, bias: int) -> bool:
         return read(self.signature_address + bias, len(self.signature)) == self.signature
 
 

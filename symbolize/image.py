@@ -8,10 +8,9 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
-from symbolize import hashing
-from symbolize.bounds import Bounds
+from symbolize.dwarf.bounds import Bounds
+from symbolize.dwarf.frame_section import function_bounds
 from symbolize.elf.debug_file import find_debug_file
 from symbolize.elf.file import (
     PF_W,
@@ -22,20 +21,15 @@ from symbolize.elf.file import (
     ElfFile,
     ProgramHeader,
 )
+from symbolize.elf.headers import SectionData
 from symbolize.elf.source import BytesSource, Source, open_source
-from symbolize.elf.symbols import Symbol, SymbolTable
+from symbolize.elf.symbols import SymbolTable
+from symbolize.elf.text_hash import Span, covers_most, hash_spans, without_overlaps
 from symbolize.errors import ImageError
-
-__all__ = ["GUEST_MEMORY", "Image", "Section", "Segment", "Symbol", "open_image", "parse_image"]
 
 # Up to this size the loaded bytes are copied at once, so that the file may then change freely.
 _COPY_LIMIT = 32 << 20
 GUEST_MEMORY = Path("[guest memory]")
-
-
-class Section(NamedTuple):
-    address: int
-    data: bytes
 
 
 class Segment:
@@ -66,7 +60,7 @@ class Image:
         self.elf = elf
         self.debug_file: ElfFile | None = None
         self.rejected_debug_files: tuple[Path, ...] = ()
-        self.bounds = Bounds(self)
+        self.bounds = Bounds(self.section, self.text_end)
         self.path = elf.path
         self.entry = elf.entry
         self.position_independent = elf.position_independent
@@ -117,12 +111,12 @@ class Image:
     def has_section(self, name: str) -> bool:
         return any(elf and elf.section(name) for elf in (self.elf, self.debug_file))
 
-    def section(self, name: str) -> Section | None:
+    def section(self, name: str) -> SectionData | None:
         """The named section, unpacked, from the image or else from its debug file."""
         for elf in (self.elf, self.debug_file):
             if elf and (header := elf.section(name)):
                 loaded = self.read(header.address, header.size) if header.flags & SHF_ALLOC else b""
-                return Section(header.address, loaded or elf.content(header))
+                return SectionData(header.address, loaded or elf.content(header))
         return None
 
     @property
@@ -144,11 +138,19 @@ class Image:
     @cached_property
     def text_hash(self) -> str:
         """The same for a file, its stripped copy and, mostly, what a guest's memory yields."""
-        return hashing.preferred_hash(self)
+        functions = self._loaded_functions()
+        enough = self.from_memory or covers_most(functions, self.text_ranges)
+        return hash_spans(self.read, functions if enough else self.text_ranges)
 
     def has_text_hash(self, text_hash: str) -> bool:
         """Whether a recording that holds this hash was made of this code."""
-        return text_hash == self.text_hash or text_hash == hashing.hash_of_functions(self)
+        if text_hash == self.text_hash:
+            return True
+        functions = self._loaded_functions()
+        return bool(functions) and text_hash == hash_spans(self.read, functions)
+
+    def _loaded_functions(self) -> list[Span]:
+        return without_overlaps(*function_bounds(None, self.section(".eh_frame")))
 
 
 def open_image(path: Path, debug_dirs: Sequence[Path] = ()) -> Image:
@@ -156,7 +158,7 @@ def open_image(path: Path, debug_dirs: Sequence[Path] = ()) -> Image:
     image = Image(ElfFile(open_source(path)))
     if image.stripped or not image.has_section(".debug_info"):
         # Not `image.bounds`, which must not be read until .debug_frame may have been found.
-        fits = Bounds(image).agree_with
+        fits = Bounds(image.section, image.text_end).agree_with
         image.debug_file, image.rejected_debug_files = find_debug_file(image.elf, debug_dirs, fits)
     if not image.position_independent and sum(s.file_size for s in image.segments) <= _COPY_LIMIT:
         _ = image.symbols, [segment.data for segment in image.segments]

@@ -1,4 +1,4 @@
-"""Checks an image against the memory of the guest that is said to run it.
+"""Checks an image against the memory of the x86-64 guest that is said to run it.
 
 Text is not constant. Xen fills in the hypercall page, Mini-OS maps shared_info over a page of
 it, and boot code keeps page tables, descriptors and variables there. So how closely a word must
@@ -15,23 +15,21 @@ match depends on what is known about it:
 from collections.abc import Iterator
 
 from symbolize.image import Image
-from symbolize.names import Names
+from symbolize.lookup import Names
 from symbolize.names.extents import Extents
-from symbolize.recover import PAGE_SIZE, Reader, image_from_memory
-
-__all__ = ["image_from_memory", "mismatch"]
+from symbolize.recover import PAGE_SIZE, ReadMemory
 
 _FILLER = b"\x00\x90\xc3\xcc"  # zero, nop, ret, int3
 _BREAKPOINT = 0xCC
 _WORD = 8
 _SEGMENT_ACCESSED_OR_BUSY = 3 << 40
 _MOVED_CODE_WORDS = 6
-_MAX_PAGES_A_READ = 64
+_MAX_PAGES_PER_READ = 64
 
 Page = tuple[int, bytes]
 
 
-def mismatch(image: Image, read: Reader) -> str | None:
+def mismatch(image: Image, read: ReadMemory) -> str | None:
     """A sentence that names the first difference in the code, or None if there is none.
 
     `read(address, size)` gives guest memory, or None. Reading stops at the first difference, so
@@ -58,8 +56,8 @@ def mismatch(image: Image, read: Reader) -> str | None:
     return None
 
 
-def _paired_pages(image: Image, read: Reader) -> Iterator[tuple[Page, bytes | None]]:
-    for run in _runs(image):
+def _paired_pages(image: Image, read: ReadMemory) -> Iterator[tuple[Page, bytes | None]]:
+    for run in _page_runs(image):
         start = run[0][0]
         whole = read(start, sum(len(content) for _, content in run)) if len(run) > 1 else None
         for address, content in run:
@@ -69,14 +67,14 @@ def _paired_pages(image: Image, read: Reader) -> Iterator[tuple[Page, bytes | No
                 yield (address, content), whole[address - start : address - start + len(content)]
 
 
-def _runs(image: Image) -> Iterator[list[Page]]:
+def _page_runs(image: Image) -> Iterator[list[Page]]:
     """Adjacent pages to read in one go. Runs grow longer as the image proves itself."""
     run: list[Page] = []
     limit = 1
     for address, content in _code_pages(image):
         if run and (len(run) == limit or address != run[-1][0] + len(run[-1][1])):
             yield run
-            run, limit = [], min(2 * limit, _MAX_PAGES_A_READ)
+            run, limit = [], min(2 * limit, _MAX_PAGES_PER_READ)
         run.append((address, content))
     if run:
         yield run

@@ -1,26 +1,28 @@
-"""Rebuilds an image from a guest's own memory, when no file matches it.
+"""Rebuilds an image from an x86-64 guest's own memory, when no file matches it.
 
 Linkers lay out text, read-only data, .eh_frame and data in that order. So we read on from one
-address known to be code until .eh_frame has gone by, and in an OCaml guest the frame table.
+address known to be code until .eh_frame has gone by, and any tables of the guest's runtime.
 
 Reading a page that the guest has never touched makes Xen populate it, which can crash a guest
-with populate-on-demand memory. Only a page of zeros can be such a page, so those are rationed.
+with populate-on-demand memory. Only a page of zeros can be such a page, so only a few are read.
 """
 
 import re
 import struct
 from collections.abc import Callable
 
+from symbolize.dwarf.frame_section import FrameSection
 from symbolize.elf.writer import Section, write_elf
 from symbolize.image import GUEST_MEMORY, Image, parse_image
+from symbolize.runtimes import HoldsTables, tables_test_for
 
-Reader = Callable[[int, int], bytes | None]
+ReadMemory = Callable[[int, int], bytes | None]
 
 PAGE_SIZE = 4096
 MAX_IMAGE_SIZE = 32 << 20
 _MAX_BLANK_RUN = 16  # pages
 _MAX_BLANK_PAGES = 256
-_PAGES_A_READ = 8
+_PAGES_PER_READ = 8
 _ENTRY_CODE_PAGES = 4  # assembly without CFI that may precede the first function
 _MAX_CANDIDATES = 64
 _FIRST_DATA_STEP = 64 << 10
@@ -29,33 +31,32 @@ _FIRST_CIE = re.compile(rb"[\x10-\x40]\0\0\0\0\0\0\0\x01z[PLRS]{1,4}\0\x01\x78\x
 _CIE_PREFIX = 20
 _ENTRY_HEADER = struct.Struct("<II")
 _MAX_ENTRY_SIZE = 1 << 18
-_OCAML_RUNTIME = b"CAMLRUNPARAM"
 
 
-class _Window:
+class _Region:
     """One stretch of guest memory, which grows at its ends until it meets a reason to stop."""
 
-    def __init__(self, read: Reader, address: int) -> None:
+    def __init__(self, read: ReadMemory, address: int) -> None:
         self.start = address - address % PAGE_SIZE
         self.data = bytearray()
         self._read = read
         self._blank_pages = self._blank_run = 0
         self._at_end = False
 
-    def reach(self, size: int) -> bool:
+    def grow_to(self, size: int) -> bool:
         """Grows upwards until it holds `size` bytes. Says whether it got there."""
         while len(self.data) < size and not self._at_end:
-            chunk = self._fetch(self.start + len(self.data), _PAGES_A_READ)
+            chunk = self._fetch(self.start + len(self.data), _PAGES_PER_READ)
             chunk = chunk or self._fetch(self.start + len(self.data), 1)
             self.data += chunk
             self._at_end = not chunk or self._blank_run >= _MAX_BLANK_RUN
         return len(self.data) >= size
 
-    def reach_down(self, address: int) -> bool:
+    def grow_down_to(self, address: int) -> bool:
         chunks = [self.data]
         self._blank_run = 0
         while self.start > address and self._blank_run < _MAX_BLANK_RUN:
-            pages = min(_PAGES_A_READ, -((address - self.start) // PAGE_SIZE))
+            pages = min(_PAGES_PER_READ, -((address - self.start) // PAGE_SIZE))
             size = sum(map(len, chunks))
             chunk = self._fetch(self.start - pages * PAGE_SIZE, pages)
             if not chunk or size + len(chunk) > MAX_IMAGE_SIZE:
@@ -81,82 +82,78 @@ class _Window:
         return chunk if len(chunk) == size else b""
 
 
-def image_from_memory(read: Reader, pc: int) -> Image | None:
+def image_from_memory(read: ReadMemory, pc: int) -> Image | None:
     """The image around `pc`, an address that the guest was seen executing, if it has .eh_frame."""
-    window = _Window(read, pc)
-    found = _find_frame_section(window, pc)
+    region = _Region(read, pc)
+    found = _find_frame_section(region, pc)
     if found is None:
         return None
     frames, code = found
-    if not window.reach_down(code.start):
+    if not region.grow_down_to(code.start):
         return None
-    if _OCAML_RUNTIME in window.data:
-        _reach_frame_table(window, code, frames.stop)
+    if holds_tables := tables_test_for(region.data):
+        _grow_over_tables(region, code, frames.stop, holds_tables)
     for _ in range(_ENTRY_CODE_PAGES):
-        if not any(window.data[:PAGE_SIZE]) or not window.reach_down(window.start - PAGE_SIZE):
+        if not any(region.data[:PAGE_SIZE]) or not region.grow_down_to(region.start - PAGE_SIZE):
             break
-    text = range(window.start, min(code.stop + -code.stop % PAGE_SIZE, frames.start))
-    data = range(frames.stop, window.start + len(window.data))
+    text = range(region.start, min(code.stop + -code.stop % PAGE_SIZE, frames.start))
+    data = range(frames.stop, region.start + len(region.data))
     sections = [
-        Section(".text", window.part(text), addresses=text, executable=True),
-        Section(".eh_frame", window.part(frames), addresses=frames),
-        Section(".data", window.part(data), addresses=data, writable=True),
+        Section(".text", region.part(text), addresses=text, executable=True),
+        Section(".eh_frame", region.part(frames), addresses=frames),
+        Section(".data", region.part(data), addresses=data, writable=True),
     ]
     return parse_image(write_elf(sections), GUEST_MEMORY)
 
 
-def _find_frame_section(window: _Window, pc: int) -> tuple[range, range] | None:
+def _find_frame_section(region: _Region, pc: int) -> tuple[range, range] | None:
     """The addresses of .eh_frame, and of the code that it describes."""
     searched = candidates = 0
     while candidates < _MAX_CANDIDATES:
-        cie = _FIRST_CIE.search(window.data, searched)
+        cie = _FIRST_CIE.search(region.data, searched)
         if cie is None:
-            searched = max(searched, len(window.data) - _CIE_PREFIX)
-            if not window.reach(len(window.data) + 1):
+            searched = max(searched, len(region.data) - _CIE_PREFIX)
+            if not region.grow_to(len(region.data) + 1):
                 return None
             continue
         candidates += 1
         # The CIEs further on in this section start no other, and each would be followed to its end.
-        searched = max(cie.end(), end := _section_end(window, cie.start()))
-        frames = range(window.start + cie.start(), window.start + end)
-        code = _described_code(window, frames)
+        searched = max(cie.end(), end := _section_end(region, cie.start()))
+        frames = range(region.start + cie.start(), region.start + end)
+        code = _described_code(region, frames)
         # An ELF file embedded as data has a frame section too, but about code elsewhere.
         if code and code.start - _ENTRY_CODE_PAGES * PAGE_SIZE <= pc < code.stop + PAGE_SIZE:
             return frames, code
     return None
 
 
-def _section_end(window: _Window, offset: int) -> int:
+def _section_end(region: _Region, offset: int) -> int:
     """Follows the entries. The closing zero is optional, so any non-entry ends the section."""
     common = set()
-    while window.reach(offset + _ENTRY_HEADER.size):
-        length, link = _ENTRY_HEADER.unpack_from(window.data, offset)
+    while region.grow_to(offset + _ENTRY_HEADER.size):
+        length, link = _ENTRY_HEADER.unpack_from(region.data, offset)
         if link == 0:
             common.add(offset)
         if not 12 <= length <= _MAX_ENTRY_SIZE or (link and offset + 4 - link not in common):
             break
-        if not window.reach(offset + 4 + length):
+        if not region.grow_to(offset + 4 + length):
             break
         offset += 4 + length
     return offset
 
 
-def _described_code(window: _Window, frames: range) -> range | None:
-    from symbolize.unwind.entries import Entries
-
-    functions = Entries(window.part(frames), frames.start, True).functions()
+def _described_code(region: _Region, frames: range) -> range | None:
+    functions = FrameSection(region.part(frames), frames.start, True).functions()
     below = [(start, end) for start, end, _ in functions if end <= frames.start]
     return range(below[0][0], max(end for _, end in below)) if below else None
 
 
-def _reach_frame_table(window: _Window, code: range, data_start: int) -> None:
-    """The runtime's own table is linked last, so once the list checks out, all of it is there."""
-    from symbolize.ocaml.scan import Scanner
-
-    offset = data_start - data_start % 8 - window.start
+def _grow_over_tables(
+    region: _Region, code: range, data_start: int, holds_tables: HoldsTables
+) -> None:
+    offset = data_start - data_start % 8 - region.start
     size = _FIRST_DATA_STEP
-    while window.reach(offset + size):
-        data = bytes(window.data[offset:])
-        if Scanner(data, window.start + offset, code.start, code.stop).find_list() >= 0:
+    while region.grow_to(offset + size):
+        if holds_tables(bytes(region.data[offset:]), region.start + offset, code):
             return
         size += max(size // 4, _FIRST_DATA_STEP)

@@ -11,7 +11,7 @@ from agent.recording.code import Location, ModuleInfo
 from agent.recording.modules import Module
 from symbolize.errors import ImageError
 from symbolize.image import Image, open_image
-from symbolize.names import Names
+from symbolize.lookup import Names
 
 # Stands in where the recording had no image, and so no module.
 _NO_MODULE = ModuleInfo("[symbols]", 0, 2**64)

@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from agent.profile import column_ops, roles
+from agent.profile import column_ops
 from agent.profile.numbering import Numbering
 from agent.profile.view import IDLE, MARKER, NO_STACK, TRUNCATED, Frame, View
 from agent.recording.code import XEN
 from agent.recording.tree import Column, Tree
+from symbolize.ocaml.roles import is_lwt_callback
 
 _NO_TASK = Frame("[outside any task]")
 _LWT_ITSELF = Frame("[Lwt, between tasks]")
@@ -91,9 +92,7 @@ class Table:
         outside, resuming = len(frames) - 2, len(frames) - 1
         # The task that each frame starts, if it starts one. A broken stack has no known task.
         starts = [
-            resuming
-            if roles.is_lwt_callback(frame.function)
-            else (index if _hides_task(frame) else 0)
+            resuming if is_lwt_callback(frame.function) else (index if _hides_task(frame) else 0)
             for index, frame in enumerate(frames)
         ]
         tasks = array("I", [outside])

@@ -11,6 +11,7 @@ from agent.profile.model import Context, Profile, Samples
 from agent.profile.numbering import Numbering
 from agent.recording.code import XEN, Function, Line, Location
 from agent.recording.tree import Column, Tree
+from symbolize.ocaml.roles import is_lwt_resolution
 from symbolize.unwind.end import End
 
 IDLE = "[idle]"
@@ -152,7 +153,7 @@ def frames_of(
 ) -> list[Frame]:
     """Outermost first."""
     name, function = location.name, location.function
-    if not raw_frames and roles.is_lwt_resolution(name):
+    if not raw_frames and is_lwt_resolution(name):
         return [LWT_RESOLUTION]
     module, kind = location.module.name if location.module else "", roles.kind_of(location)
     if not (lines and location.lines):

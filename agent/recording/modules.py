@@ -10,7 +10,7 @@ from agent.recording.code import MAX_INLINED, Function, Line, Location, ModuleIn
 
 if TYPE_CHECKING:
     from symbolize.image import Image
-    from symbolize.names import Names
+    from symbolize.lookup import Names
 
 MAX_TEXT = 2000
 """Longer names and paths are cut. The guest chooses them."""

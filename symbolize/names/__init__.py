@@ -1,7 +1,6 @@
-"""Names the function at an address, from the best that an image and symbol files offer."""
+"""The sources of function names: symbols, symbol files, generated code and FDEs."""
 
 from symbolize.names.function import Function, SourceLine
 from symbolize.names.generated import GeneratedCode
-from symbolize.names.lookup import Names
 
-__all__ = ["Function", "GeneratedCode", "Names", "SourceLine"]
+__all__ = ["Function", "GeneratedCode", "SourceLine"]

@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from symbolize.bounds import Bounds
+from symbolize.dwarf.bounds import Bounds
 from symbolize.elf.symbols import Symbol, SymbolTable
 
 # Labels that mark where something begins or ends, and name no code of their own.

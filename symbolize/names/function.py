@@ -12,7 +12,7 @@ class Function(NamedTuple):
     file: str = ""
     line: int = 0  # the first line known to be in it, or 0
     language: str = ""  # "ocaml", "c", "c++", "rust" or ""
-    base_name: str = ""  # `name` without what sets it apart from its namesakes
+    base_name: str = ""  # `name` without what sets it apart from others of that name
     key: str = ""  # pairs it with itself in another build: free of addresses, lines and stamps
 
 
@@ -23,7 +23,7 @@ class SourceLine(NamedTuple):
 
 
 class FunctionSource(Protocol):
-    """One way to find functions. Those that it returns have yet to be told apart."""
+    """One way to find functions. Those that it returns have yet to be disambiguated."""
 
     def start_at(self, address: int) -> int | None:
         """The start of the function that holds `address`."""

@@ -1,1 +1,1 @@
-"""What the OCaml compiler leaves in an image: the frame table and mangled symbols."""
+"""All that is known of OCaml and Lwt: the frame table, names, unwind corrections and roles."""

@@ -6,15 +6,14 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from symbolize.image import Image
-from symbolize.ocaml.closures import closures_made
 from symbolize.ocaml.frametable import FrameTable, Place
 from symbolize.ocaml.mangling import readable
+from symbolize.ocaml.x86_64.allocations import call_target, closures_made
 
-_MAX_CALLS_POLLED = 64
-_CALL, _CALL_SIZE = b"\xe8", 5
+_MAX_CALLS_EXAMINED = 64
 
 
-class Module(NamedTuple):
+class CompilationUnit(NamedTuple):
     name: str
     first: int  # the lowest and the highest address known to be in its code
     last: int
@@ -25,13 +24,15 @@ class Definitions:
     def __init__(self, image: Image, frames: FrameTable) -> None:
         self.frames = frames
         self._image = image
-        self._module = lru_cache(maxsize=64)(self._read_module)
+        self._unit = lru_cache(maxsize=64)(self._read_unit)
 
     def of(self, start: int, end: int) -> Place | None:
         """The readable name, file and first known line of the function at [start, end)."""
         calls = self.frames.calls_within(start, end)
-        polled = calls[:: len(calls) // _MAX_CALLS_POLLED + 1]
-        known = {index: place for index in polled if (place := self.frames.outermost_place(index))}
+        examined = calls[:: len(calls) // _MAX_CALLS_EXAMINED + 1]
+        known = {
+            index: place for index in examined if (place := self.frames.outermost_place(index))
+        }
         if not known:
             places = self._as_closure(start, end)
         elif all(map(self.frames.allocates, known)):
@@ -48,20 +49,20 @@ class Definitions:
         return self._as_closure(start, end) or list(map(_enclosing, known.values()))
 
     def _as_closure(self, start: int, end: int) -> list[Place]:
-        module = self.module_at(start, end)
-        return [module.closures[start]] if module and start in module.closures else []
+        unit = self.unit_at(start, end)
+        return [unit.closures[start]] if unit and start in unit.closures else []
 
-    def module_at(self, start: int, end: int) -> Module | None:
+    def unit_at(self, start: int, end: int) -> CompilationUnit | None:
         """A function that makes no calls belongs to a module if it lies amid that module's code."""
         own = self.frames.calls_within(start, end)
         for index in own[:1] or (own.start - 1, own.start):
             if 0 <= index < len(self.frames):
-                module = self._module(self.frames.module_calls(index))
-                if module.first < end and start <= module.last:
-                    return module
+                unit = self._unit(self.frames.module_calls(index))
+                if unit.first < end and start <= unit.last:
+                    return unit
         return None
 
-    def _read_module(self, calls: range) -> Module:
+    def _read_unit(self, calls: range) -> CompilationUnit:
         frames, returns = self.frames, self.frames.return_addresses
         # Inlining may have brought in the making of another module's closure.
         low = returns[calls.start - 1] if calls.start else 0
@@ -70,9 +71,9 @@ class Definitions:
         made = (closure for index in sites for closure in closures_made(self._image, frames, index))
         closures = {code: place for place, code in made if code and low <= code < high}
         known = [returns[calls[0]] - 1, returns[calls[-1]] - 1, *closures]
-        place = next(filter(None, map(frames.outermost_place, calls[:_MAX_CALLS_POLLED])), None)
+        place = next(filter(None, map(frames.outermost_place, calls[:_MAX_CALLS_EXAMINED])), None)
         name = readable(place.definition.partition(".")[0]) if place else ""
-        return Module(name, min(known), max(known), closures)
+        return CompilationUnit(name, min(known), max(known), closures)
 
     @cached_property
     def gc_entry(self) -> int | None:
@@ -80,10 +81,9 @@ class Definitions:
         targets: Counter[int] = Counter()
         for index in filter(self.frames.allocates, range(len(self.frames))):
             address = self.frames.return_addresses[index]
-            call = self._image.read(address - _CALL_SIZE, _CALL_SIZE)
-            if call.startswith(_CALL):
-                targets[address + int.from_bytes(call[1:], "little", signed=True)] += 1
-            if targets.total() == _MAX_CALLS_POLLED:
+            if (target := call_target(self._image, address)) is not None:
+                targets[target] += 1
+            if targets.total() == _MAX_CALLS_EXAMINED:
                 break
         return next(
             (at for at, count in targets.most_common(1) if 2 * count > targets.total()), None

@@ -13,13 +13,14 @@ from symbolize.elf.file import string_at
 from symbolize.image import Image, Segment
 from symbolize.ocaml.scan import Scanner, relocate
 
+RUNTIME_MARKER = b"CAMLRUNPARAM"  # a string that every runtime holds
 RETURN_TO_C = 0xFFFF
 _HAS_DEBUG_INFO, _ALLOCATES = 1, 2
 _NAME_OFFSET_MASK = 0x3FF_FFFC
 _WIDE_RECORD = 1 << 31
 _MAX_INLINING = 64
 _MAX_TEXT = 512  # any number of functions can point at one name, and each gets a copy
-_MAX_MODULES_POLLED = 200
+_MAX_MODULES_EXAMINED = 200
 
 
 class Place(NamedTuple):
@@ -155,7 +156,7 @@ class FrameTable:
         A stripped image does not state its version. But read the old way, a new position never
         lies in the first 127 lines, where real modules keep some of their code.
         """
-        modules = self._tables[:: len(self._tables) // _MAX_MODULES_POLLED + 1]
+        modules = self._tables[:: len(self._tables) // _MAX_MODULES_EXAMINED + 1]
         lowest = [line for table in modules if (line := self._lowest_old_line(table))]
         return sum(line < 128 for line in lowest) * 5 < len(lowest)
 
@@ -164,9 +165,9 @@ class FrameTable:
         count = int.from_bytes(self._data[table : table + 8], "little")
         address = int.from_bytes(self._data[table + 8 : table + 16], "little")
         last = bisect_left(self.return_addresses, address)
-        polled = self._offsets[max(last - count + 1, 0) : last + 1 : max(count // 16, 1)]
+        examined = self._offsets[max(last - count + 1, 0) : last + 1 : max(count // 16, 1)]
         try:
-            chains = map(self._first_chain, polled)
+            chains = map(self._first_chain, examined)
             lines = [position >> 12 for chain in chains for _, position in self._records(chain)]
         except struct.error:
             return 0
@@ -181,6 +182,11 @@ def read_frame_table(image: Image) -> FrameTable | None:
     if image not in _read:
         _read[image] = _find(image)
     return _read[image]
+
+
+def holds_frame_table(data: bytes, address: int, code: range) -> bool:
+    """The runtime's own table is linked last, so once the list checks out, all of it is there."""
+    return Scanner(data, address, code.start, code.stop).find_list() >= 0
 
 
 def _find(image: Image) -> FrameTable | None:

@@ -1,19 +1,19 @@
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
-from symbolize.unwind.cursor cimport Cursor
-from symbolize.unwind.entries cimport Entries
+from symbolize.dwarf.cursor cimport Cursor
+from symbolize.dwarf.frame_section cimport FrameSection
 from symbolize.unwind.rows cimport Layer
-from symbolize.unwind.rule cimport MOST_REMEMBERED, Rule
+from symbolize.unwind.rule cimport MAX_REMEMBERED, Rule
 
 @cython.final
 cdef class Interpreter:
-    cdef Entries entries
+    cdef FrameSection section
     cdef Cursor cursor
     cdef Layer layer
     cdef uint64_t location
     cdef Rule rule, initial
-    cdef Rule remembered[MOST_REMEMBERED]
+    cdef Rule remembered[MAX_REMEMBERED]
     cdef int depth
 
     cdef int run_function(self, uint64_t offset) except -1

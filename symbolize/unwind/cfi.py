@@ -17,20 +17,18 @@ from cython.cimports.symbolize.unwind.rule import (
     IN_REGISTER,
     INTERRUPT,
     LOST,
-    MOST_REMEMBERED,
+    MAX_REMEMBERED,
     PLACE_REACH,
     PLACE_TAG,
     PLT,
-    REGISTERS,
-    RIP,
     ROOT,
-    RSP,
     UNSUPPORTED,
     Rule,
 )
+from cython.cimports.symbolize.x86_64.registers import REGISTERS, RIP, RSP
 
-from symbolize.unwind.cursor import Cursor
-from symbolize.unwind.entries import Entries
+from symbolize.dwarf.cursor import Cursor
+from symbolize.dwarf.frame_section import FrameSection
 from symbolize.unwind.rows import Layer
 
 _UNDEFINED = cython.declare(cython.int, 4 | LOST)  # lost on purpose; for rip it marks a root
@@ -43,52 +41,52 @@ _PLT_HEAD = cython.declare(cython.p_const_char, b"\x77\x08\x80\x00\x3f\x1a")
 _PLT_TAIL = cython.declare(cython.p_const_char, b"\x2a\x33\x24\x22")
 
 
-def interpret(entries: Entries, functions: list[tuple[int, int, int]], layer: Layer) -> None:
-    """Adds the rows of a section's functions, as `Entries.functions` lists them, to a layer."""
-    interpreter: Interpreter = Interpreter(entries, layer)
+def interpret(section: FrameSection, functions: list[tuple[int, int, int]], layer: Layer) -> None:
+    """Adds the rows of functions, as `FrameSection.functions` lists them, to a layer."""
+    interpreter: Interpreter = Interpreter(section, layer)
     for function in functions:
         interpreter.run_function(function[2])
 
 
 class Interpreter:
-    def __init__(self, entries: Entries, layer: Layer) -> None:
-        self.entries = entries
-        self.cursor = entries.cursor
+    def __init__(self, section: FrameSection, layer: Layer) -> None:
+        self.section = section
+        self.cursor = section.cursor
         self.layer = layer
 
     def run_function(self, offset: uint64_t) -> cython.int:
-        entries: Entries = self.entries
-        if not entries.read_function(offset):
+        section: FrameSection = self.section
+        if not section.read_function(offset):
             return 0
         body_start: uint64_t = self.cursor.position
         body_end: uint64_t = self.cursor.end
-        self.location = entries.start
+        self.location = section.start
         self.depth = 0
         reset_rule(cython.address(self.rule), UNSUPPORTED, 0)
         self.initial = self.rule
-        self.cursor.seek(entries.initial_start, entries.initial_end)
+        self.cursor.seek(section.initial_start, section.initial_end)
         if self._run():
             self.initial = self.rule
             self.cursor.seek(body_start, body_end)
             self._run()
-        return self._advance(entries.end)
+        return self._advance(section.end)
 
     def _run(self) -> cython.int:
-        """Runs to the end of the cursor's window. After a bad instruction nothing is known."""
+        """Runs to the end of the cursor's range. After a bad instruction nothing is known."""
         cursor: Cursor = self.cursor
         while cursor.position < cursor.end and not cursor.failed:
             code: cython.int = cursor.fixed(1)
             if code >> 6 == 1:  # advance_loc
-                self._advance(self.location + (code & 63) * self.entries.code_factor)
+                self._advance(self.location + (code & 63) * self.section.code_factor)
             elif code >> 6 == 2:  # offset
                 self._place(code & 63, AT_CFA, self._scaled(cursor.uleb()))
             elif code >> 6 == 3:  # restore
                 self._restore(code & 63, cython.address(self.initial))
             elif code == 0x01:  # set_loc
-                self._advance(cursor.pointer(self.entries.encoding))
+                self._advance(cursor.pointer(self.section.encoding))
             elif 0x02 <= code <= 0x04:  # advance_loc1, 2 and 4
                 delta: uint64_t = cursor.fixed(1 << (code - 2))
-                self._advance(self.location + delta * self.entries.code_factor)
+                self._advance(self.location + delta * self.section.code_factor)
             elif not (
                 self._change_cfa(code) or self._change_state(code) or self._change_register(code)
             ):
@@ -98,7 +96,7 @@ class Interpreter:
         return not cursor.failed
 
     def _advance(self, location: uint64_t) -> cython.int:
-        location = min(location, self.entries.end)
+        location = min(location, self.section.end)
         if location <= self.location:
             return 0
         row: Rule = self.rule
@@ -106,7 +104,7 @@ class Interpreter:
             reset_rule(cython.address(row), ROOT, 0)
         elif row.kind == UNSUPPORTED or row.places[RIP] & PLACE_TAG == LOST:
             reset_rule(cython.address(row), UNSUPPORTED, 0)
-        elif self.entries.signal and row.changed >> RSP & 1:
+        elif self.section.signal and row.changed >> RSP & 1:
             # OCaml marks its stack switches as signal frames too, but those save no rsp.
             row.kind = INTERRUPT
         self.layer.add(self.location, location, self.layer.pool.number(cython.address(row)))
@@ -114,7 +112,7 @@ class Interpreter:
         return 0
 
     def _change_state(self, code: cython.int) -> cython.bint:
-        if code == 0x0A and self.depth < MOST_REMEMBERED:  # remember_state
+        if code == 0x0A and self.depth < MAX_REMEMBERED:  # remember_state
             self.remembered[self.depth] = self.rule
             self.depth += 1
         elif code == 0x0B and self.depth > 0:  # restore_state
@@ -212,7 +210,7 @@ class Interpreter:
             self.rule.changed |= source.changed & 1 << number if source else 0
 
     def _scaled(self, factored: uint64_t) -> int64_t:
-        return factored * cython.cast(uint64_t, self.entries.data_factor)
+        return factored * cython.cast(uint64_t, self.section.data_factor)
 
     def _narrow(self) -> uint64_t:
         """Confines the cursor to the expression that starts here, and gives its former end."""

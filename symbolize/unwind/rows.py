@@ -16,24 +16,23 @@ from cython.cimports.symbolize.unwind.rule import (
     CALL,
     IN_REGISTER,
     JUMP,
-    LOST_RAISE,
     NONE,
-    RIP,
     ROOT,
-    RSP,
+    SEARCH,
     UNSUPPORTED,
     Rule,
 )
+from cython.cimports.symbolize.x86_64.registers import RIP, RSP
 
-from symbolize.unwind.frame import Frame, Kind
+from symbolize.unwind.frame_rule import FrameRule, Kind
 
 # Real programs need a few thousand. Past the limit a rule counts as unsupported.
-_MOST_RULES = cython.declare(cython.Py_ssize_t, 1 << 17)
+_MAX_RULES = cython.declare(cython.Py_ssize_t, 1 << 17)
 _UNSUPPORTED_NUMBER = cython.declare(uint32_t, 1)
 _KINDS = {
     Kind.CALL: CALL,
     Kind.JUMP: JUMP,
-    Kind.LOST_RAISE: LOST_RAISE,
+    Kind.SEARCH: SEARCH,
     Kind.ROOT: ROOT,
     Kind.UNKNOWN: UNSUPPORTED,
 }
@@ -60,11 +59,11 @@ class RulePool:
 
     def number(self, rule: cython.pointer[cython.const[Rule]]) -> uint32_t:
         packed: bytes = cython.cast(cython.p_const_char, rule)[: cython.sizeof(Rule)]
-        if len(self.numbers) >= _MOST_RULES:
+        if len(self.numbers) >= _MAX_RULES:
             return self.numbers.get(packed, _UNSUPPORTED_NUMBER)
         return self.numbers.setdefault(packed, len(self.numbers))
 
-    def number_of(self, frame: Frame) -> int:
+    def number_of(self, frame: FrameRule) -> int:
         rule = cython.declare(Rule)
         reset_rule(cython.address(rule), _KINDS[frame.kind], frame.offset)
         rule.base = frame.base
@@ -142,11 +141,11 @@ class Layer:
                 found.append((start, end))
         return found
 
-    def blank(self) -> Layer:
+    def empty_like(self) -> Layer:
         """An empty layer for the same text."""
         return Layer(self.pool, self.start, self.end)
 
-    def under(self, top: Layer) -> Layer:
+    def overlaid(self, top: Layer) -> Layer:
         """A layer with the rules of `top` where it has any, and these elsewhere."""
         merged: Layer = Layer(self.pool, self.start, self.end)
         never: uint64_t = self.end - self.start + 1

@@ -3,19 +3,7 @@
 #
 #     base + offset        [base + first] + offset        [[base + first] + second] + offset
 
-from libc.stdint cimport int16_t, int32_t, uint8_t, uint32_t
-
-cdef enum:
-    # DWARF's numbers for the registers.
-    RAX = 0
-    RDX = 1
-    RSI = 4
-    RBP = 6
-    RSP = 7
-    R14 = 14
-    RIP = 16
-    REGISTERS = 17
-    CALLEE_SAVED = 0b1111_0000_1100_1000  # r15 to r12, rsp, rbp, rbx
+from libc.stdint cimport int16_t, int32_t, uint8_t, uint32_t, uint64_t
 
 cdef enum:
     # The kinds of rule.
@@ -25,7 +13,7 @@ cdef enum:
     GUESS = 3        # as CALL, if rbp proves to be this frame's: see `Walker._is_one_frame`
     INTERRUPT = 4    # the caller's rip is exact
     JUMP = 5         # the frame is already discarded, and the rule leads to where execution lands
-    LOST_RAISE = 6   # as CALL, but the return address must be searched for: see raise_site.py
+    SEARCH = 6       # as CALL, but the return address must be searched for: see search.py
     ROOT = 7
     UNSUPPORTED = 8
     IMPLAUSIBLE = 9  # no call returns to this address
@@ -40,7 +28,7 @@ cdef enum:
     PLACE_REACH = 32764
 
 cdef enum:
-    MOST_REMEMBERED = 16  # nested remember_state instructions
+    MAX_REMEMBERED = 16  # nested remember_state instructions
 
 cdef struct Rule:
     int32_t offset
@@ -52,3 +40,11 @@ cdef struct Rule:
     uint8_t base
     uint8_t loads
     uint8_t anchor    # 0 for none
+
+# A table at its run-time address.
+cdef struct LoadedTable:
+    uint64_t start, text_size, image_size
+    const unsigned char* text
+    const uint64_t* rows
+    const uint32_t* index
+    const Rule* rules

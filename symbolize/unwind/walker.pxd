@@ -1,9 +1,11 @@
 cimport cython
 from libc.stdint cimport uint32_t, uint64_t
 
-from symbolize.unwind.finder cimport Finder, Module
+from symbolize.unwind.rule cimport LoadedTable
+from symbolize.unwind.finder cimport RuleFinder
 from symbolize.unwind.memory cimport Memory
 from symbolize.unwind.rule cimport Rule
+from symbolize.unwind.search cimport Search
 
 cdef extern from *:
     int lowest_bit "__builtin_ctz" (unsigned int) noexcept nogil
@@ -11,7 +13,7 @@ cdef extern from *:
 @cython.final
 cdef class Walker:
     cdef readonly int end
-    cdef Finder finder
+    cdef RuleFinder finder
     cdef bint generated_code
     cdef bint failed
     cdef int searches_left
@@ -30,7 +32,8 @@ cdef class Walker:
     cdef void _restore(self, Memory memory, const Rule* rule, uint64_t cfa, uint64_t anchor) noexcept
     cdef bint _is_one_frame(self, Memory memory, const Rule* rule, uint64_t cfa) noexcept
     cdef uint64_t _switch_stack(self, Memory memory, const Rule* rule, uint64_t base) noexcept
-    cdef uint64_t _raise_site(self, Memory memory, const Rule* rule, uint64_t cfa) noexcept
+    cdef uint64_t _search_link(self, Memory memory) noexcept
+    cdef uint64_t _search_return(self, Memory memory, const Rule* rule, uint64_t cfa) noexcept
     cdef inline uint64_t _register(self, Memory memory, int number) noexcept
     cdef inline uint64_t _word(self, Memory memory, uint64_t address) noexcept
     cdef void _stop(self, int end) noexcept

@@ -3,7 +3,7 @@
 """Turns registers and memory into a stack. This runs while the guest is paused.
 
 Frames are lookup addresses, leaf first: the exact pc of the leaf and of an interrupted frame, and
-the return address minus one of a caller. The stack pointer may go down as well as up, since OCaml 5
+the return address minus one of a caller. The stack pointer may go down as well as up, since fibers
 and interrupts switch stacks.
 """
 
@@ -12,37 +12,32 @@ from collections.abc import Sequence
 import cython
 from cython.cimports.libc.stdint import uint32_t, uint64_t
 from cython.cimports.libc.string import memcpy
-from cython.cimports.symbolize.unwind.finder import Module
-from cython.cimports.symbolize.unwind.hidden_parent import find_hidden_parent
-from cython.cimports.symbolize.unwind.raise_site import find_raise_site
 from cython.cimports.symbolize.unwind.rule import (
     AT_ANCHOR,
     AT_CFA,
     CALL,
-    CALLEE_SAVED,
     GUESS,
     IMPLAUSIBLE,
     IN_REGISTER,
     INTERRUPT,
     JUMP,
     LOST,
-    LOST_RAISE,
     NONE,
     PLACE_TAG,
     PLT,
-    R14,
-    REGISTERS,
-    RIP,
     ROOT,
-    RSP,
+    SEARCH,
     UNSUPPORTED,
+    LoadedTable,
     Rule,
 )
 from cython.cimports.symbolize.unwind.walker import lowest_bit
+from cython.cimports.symbolize.x86_64.registers import CALLEE_SAVED, REGISTERS, RIP, RSP
 
 from symbolize.unwind.end import End
-from symbolize.unwind.finder import Finder
+from symbolize.unwind.finder import RuleFinder
 from symbolize.unwind.memory import Memory
+from symbolize.unwind.search import Search
 from symbolize.unwind.table import UnwindTable
 
 MAX_DEPTH = 4096
@@ -56,7 +51,7 @@ _NO_PROGRESS = cython.declare(cython.int, End.NO_PROGRESS)
 _UNSUPPORTED_RULE = cython.declare(cython.int, End.UNSUPPORTED_RULE)
 _LEAF_ONLY = cython.declare(cython.int, End.LEAF_ONLY)
 
-_MOST_SEARCHES = cython.declare(cython.int, 32)  # for hidden parents, in one walk
+_MAX_SEARCHES = cython.declare(cython.int, 32)  # for links between stacks, in one walk
 _LARGEST_GUESS = cython.declare(uint64_t, 16 << 10)  # bytes
 _CALL_REACH = cython.declare(uint64_t, 1 << 31)  # a JIT keeps its code this close together
 
@@ -75,7 +70,7 @@ class Walker:
         self.set_tables(tables)
 
     def set_tables(self, tables: Sequence[tuple[UnwindTable, int]]) -> None:
-        self.finder = Finder(tables, self.generated_code)
+        self.finder = RuleFinder(tables, self.generated_code)
 
     def walk(self, memory: Memory, registers: Sequence[int]) -> tuple[list[int], End]:
         """`registers` are in DWARF order: rax rdx rcx rbx rsi rdi rbp rsp r8 to r15, rip."""
@@ -96,7 +91,7 @@ class Walker:
             self.end = _TOO_DEEP
             return 0
         frames[0] = registers[RIP]
-        if not self.finder.module_count:
+        if not self.finder.table_count:
             self.end = _LEAF_ONLY
             return 1
         memcpy(self.values, registers, 8 * REGISTERS)
@@ -105,7 +100,7 @@ class Walker:
         self.known = (1 << REGISTERS) - 1
         self.spilled = 0
         self.failed = False
-        self.searches_left = _MOST_SEARCHES
+        self.searches_left = _MAX_SEARCHES
         self.page = cython.NULL
         self.finder.lookahead.begin_walk()
         depth: cython.int = 0
@@ -146,8 +141,8 @@ class Walker:
             return False
         cfa: uint64_t = self._frame_address(memory, rule)
         anchor: uint64_t = self._register(memory, rule.anchor) if rule.anchor else 0
-        if rule.kind == LOST_RAISE:
-            self.values[RIP] = self._raise_site(memory, rule, cfa)
+        if rule.kind == SEARCH:
+            self.values[RIP] = self._search_return(memory, rule, cfa)
         else:
             self.values[RIP] = self._value(memory, rule.places[RIP], cfa, anchor)
         sp: uint64_t = cfa
@@ -189,7 +184,7 @@ class Walker:
         while cfa - slot > 16 and not self.failed:
             word: uint64_t = self._word(memory, slot)
             may_be_code: cython.bint = (
-                self.finder.module_at(word) != cython.NULL
+                self.finder.table_at(word) != cython.NULL
                 or word - self.values[RIP] + _CALL_REACH < 2 * _CALL_REACH
                 or word - caller + _CALL_REACH < 2 * _CALL_REACH
             )
@@ -203,12 +198,10 @@ class Walker:
     def _switch_stack(
         self, memory: Memory, rule: cython.pointer[cython.const[Rule]], base: uint64_t
     ) -> uint64_t:
-        """Only the bottom of an OCaml fiber takes two loads: its parent, then that one's rsp."""
+        """Only the bottom of a fiber takes two loads: its parent, then that one's rsp."""
         address: uint64_t = self._word(memory, base + rule.first)
         if rule.loads > 1 and not self.failed:
-            if not address and self.searches_left:
-                self.searches_left -= 1
-                address = find_hidden_parent(memory, self.previous_entry)
+            address = address or self._search_link(memory)
             if not address:
                 self._stop(_NO_RULE)
             address = self._word(memory, address + rule.second)
@@ -254,17 +247,28 @@ class Walker:
                 self.spilled &= ~bit
                 self.known |= bit
 
-    def _raise_site(
+    def _search_link(self, memory: Memory) -> uint64_t:
+        loaded: cython.pointer[cython.const[LoadedTable]] = self.finder.table_at(
+            self.values[RIP] - 1
+        )
+        if loaded == cython.NULL or not self.searches_left:
+            return 0
+        self.searches_left -= 1
+        return self.finder.search_of(loaded).stack_link(memory, self.previous_entry)
+
+    def _search_return(
         self, memory: Memory, rule: cython.pointer[cython.const[Rule]], cfa: uint64_t
     ) -> uint64_t:
-        """`first` leads from rip back to caml_raise_exn, and `second` from r14 to the backtrace."""
         pc: uint64_t = self.values[RIP]
-        module: cython.pointer[cython.const[Module]] = self.finder.module_at(pc - 1)
-        backtrace: uint64_t = self._register(memory, R14) + rule.second
+        loaded: cython.pointer[cython.const[LoadedTable]] = self.finder.table_at(pc - 1)
         site: uint64_t = 0
-        if module != cython.NULL and self.searches_left and not self.failed:
-            self.searches_left = 0  # the search is long, and a true stack needs it once
-            site = find_raise_site(memory, module, pc + rule.first, self.sampled, cfa, backtrace)
+        if loaded != cython.NULL:
+            search: Search = self.finder.search_of(loaded)
+            state: uint64_t = self._register(memory, search.state_register) + rule.second
+            if self.searches_left and not self.failed:
+                self.searches_left = 0  # the search is long, and a true stack needs it once
+                callee: uint64_t = pc + rule.first
+                site = search.return_address(memory, loaded, callee, self.sampled, cfa, state)
         if not site:  # which must not pass for the 0 that ends a Unikraft thread's stack
             self._stop(_BAD_RETURN)
         return site

@@ -14,7 +14,8 @@ from agent.profile.load import load_profile
 from agent.recording.facts import Sample
 from agent.recording.modules import Module
 from agent.recording.recorder import Recorder
-from symbolize.names import GeneratedCode, Names
+from symbolize.lookup import Names
+from symbolize.names import GeneratedCode
 from tests.agent.recordings import PERIOD, make_batch, make_header, pack_stack
 
 EXPORTS = ("perf", "bundle", "pprof", "speedscope", "firefox")

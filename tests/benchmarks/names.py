@@ -43,8 +43,8 @@ def large_image():
 def start_up(path):
     """What comes before the first sample. The image stands in for the guest's memory."""
     from symbolize.image import open_image
+    from symbolize.lookup import Names
     from symbolize.match import mismatch
-    from symbolize.names import Names
     from symbolize.ocaml.frametable import read_frame_table
 
     image = open_image(path)
@@ -59,7 +59,7 @@ def first_sample(path):
     import agent.cli.main
     import agent.cli.recording_run  # noqa: F401
     from agent.targets.xen.idling import idle_addresses
-    from symbolize.unwind.table import build_table
+    from symbolize.runtimes import build_table
     from symbolize.unwind.walker import Walker
 
     image, _ = start_up(path)

@@ -27,14 +27,14 @@ from agent.service.daemon import Daemon
 from agent.service.windows import Opening, Window
 from hypercall.xen import Xen
 from symbolize.image import open_image
-from symbolize.unwind.copied_memory import CopiedMemory
-from symbolize.unwind.table import build_table
+from symbolize.runtimes import build_table
 from symbolize.unwind.walker import Walker
 from tests import guests
 from tests.agent.service import soak as soaking
 from tests.agent.service.dom0 import Service
 from tests.agent.service.harness import Harness
 from tests.lab.lifecycle import open_lab
+from tests.symbolize.unwind.copied_memory import CopiedMemory
 
 MB = 10**6
 

@@ -3,7 +3,6 @@
 python -m tests.benchmarks.walk [IMAGE...]
 """
 
-import os
 import random
 import shutil
 import statistics
@@ -13,12 +12,12 @@ from pathlib import Path
 
 from sim.machine.machine import Machine
 from symbolize.image import open_image
-from symbolize.unwind.copied_memory import PAGE_SIZE, CopiedMemory
-from symbolize.unwind.entries import function_bounds
-from symbolize.unwind.table import build_table
+from symbolize.runtimes import build_table
 from symbolize.unwind.walker import Walker
 from tests import guests
-from tests.cache import REPOSITORY, cached, run_tool
+from tests.cache import run_tool
+from tests.compiled import import_compiled
+from tests.symbolize.unwind.copied_memory import PAGE_SIZE, CopiedMemory
 
 GUESTS = ("c-deep", "c-abyss", "pv-framepointer", "ocaml4-torture", "ocaml5-torture")
 SAMPLES, RUNS = 2000, 15
@@ -28,25 +27,12 @@ import sys, time
 from pathlib import Path
 start = time.process_time()
 from symbolize.image import open_image
-from symbolize.unwind.table import build_table
+from symbolize.runtimes import build_table
 from symbolize.unwind.walker import Walker
 imported = time.process_time()
 Walker([(build_table(open_image(Path(sys.argv[1]))), 0)])
 print(imported - start, time.process_time() - imported)
 """
-
-
-def compiled_loop():
-    source = Path(__file__).with_name("walk_loop.py")
-
-    def fill(folder):
-        shutil.copy(source, folder)
-        tool = Path(sys.executable).with_name("cythonize")
-        run_tool("env", f"PYTHONPATH={REPOSITORY}", tool, "--inplace", source.name, cwd=folder)
-
-    declarations = sorted((REPOSITORY / "symbolize/unwind").glob("*.pxd"))
-    sys.path.insert(0, os.fspath(cached("walk-loop", [source, sys.version, *declarations], fill)))
-    return __import__(source.stem)
 
 
 def sample(loop, elf, tables):
@@ -81,7 +67,7 @@ def time_preparation(path):
     imports, work = (
         1000 * statistics.median(map(float, times)) for times in zip(*runs, strict=True)
     )
-    functions = len(function_bounds(open_image(path))[0])
+    functions = len(open_image(path).bounds.starts)
     print(
         f"{path.name:20}{path.stat().st_size / 1e6:6.1f} MB{functions:8,} functions"
         f"{work:6.0f} ms to open and build, after {imports:.0f} ms of imports"
@@ -89,7 +75,7 @@ def time_preparation(path):
 
 
 def main():
-    loop = compiled_loop()
+    loop = import_compiled(Path(__file__).with_name("walk_loop.py"), "*.pxd")
     for name in GUESTS:
         time_walks(loop, name)
     images = sys.argv[1:] or [guests.build("ocaml5-torture"), shutil.which("ocamlopt.opt")]

@@ -14,7 +14,7 @@ from symbolize.elf.source import open_source
 from symbolize.errors import ImageError
 from symbolize.image import open_image, parse_image
 from symbolize.lines import resolve
-from symbolize.names import Names
+from symbolize.lookup import Names
 from tests.symbolize.programs import kernel, strip
 
 MIB = 1 << 20

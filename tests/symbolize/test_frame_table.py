@@ -4,8 +4,8 @@ from unittest.mock import Mock
 import pytest
 
 from symbolize.image import open_image, parse_image
-from symbolize.ocaml.closures import closures_made
 from symbolize.ocaml.frametable import RETURN_TO_C, read_frame_table
+from symbolize.ocaml.x86_64.allocations import closures_made
 from tests import guests
 from tests.cache import run_tool
 from tests.symbolize.programs import SOURCES, kernel, shop, strip

@@ -8,7 +8,7 @@ import pytest
 from symbolize.elf import source
 from symbolize.errors import ImageError
 from symbolize.image import open_image, parse_image
-from symbolize.names import Names
+from symbolize.lookup import Names
 from tests import guests
 from tests.cache import run_tool
 from tests.symbolize.programs import kernel, library, strip

@@ -2,7 +2,7 @@ import pytest
 
 from symbolize.image import open_image
 from symbolize.lines import resolve
-from symbolize.names import Names
+from symbolize.lookup import Names
 from tests import guests
 from tests.cache import run_tool
 from tests.symbolize.oracle import disagreements, random_addresses

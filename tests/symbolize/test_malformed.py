@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from symbolize.errors import ImageError
 from symbolize.image import open_image, parse_image
 from symbolize.lines import resolve
-from symbolize.match import image_from_memory, mismatch
-from symbolize.names import Names
+from symbolize.lookup import Names
+from symbolize.match import mismatch
 from symbolize.ocaml import mangling
+from symbolize.recover import image_from_memory
 from tests.symbolize.programs import GuestMemory, kernel, library, shop
 
 seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)

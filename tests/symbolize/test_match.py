@@ -3,10 +3,10 @@ import random
 import pytest
 
 from symbolize.image import open_image
-from symbolize.match import image_from_memory, mismatch
-from symbolize.names import Names
-from symbolize.recover import MAX_IMAGE_SIZE
-from symbolize.unwind.table import build_table
+from symbolize.lookup import Names
+from symbolize.match import mismatch
+from symbolize.recover import MAX_IMAGE_SIZE, image_from_memory
+from symbolize.runtimes import build_table
 from tests import guests
 from tests.symbolize.programs import PAGE, GuestMemory, kernel, strip
 

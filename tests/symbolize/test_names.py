@@ -4,7 +4,8 @@ import re
 import pytest
 
 from symbolize.image import open_image
-from symbolize.names import GeneratedCode, Names
+from symbolize.lookup import Names
+from symbolize.names import GeneratedCode
 from tests import guests
 from tests.cache import run_tool
 from tests.symbolize.programs import kernel, library, shop, strip

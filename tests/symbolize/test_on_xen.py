@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from symbolize.image import open_image
-from symbolize.names import Names
+from symbolize.lookup import Names
 from tests import guests
 from tests.symbolize.programs import strip
 

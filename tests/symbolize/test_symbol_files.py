@@ -5,7 +5,7 @@ import pytest
 from agent.recording.modules import MAX_TEXT
 from symbolize.errors import ImageError
 from symbolize.image import open_image
-from symbolize.names import Names
+from symbolize.lookup import Names
 from symbolize.names.symbol_file import parse_perf_map
 from tests.cache import run_tool
 from tests.symbolize.programs import kernel, shop, strip

@@ -18,7 +18,7 @@ from hypercall.domains import Domain, list_domains
 from hypercall.errors import XenError
 from hypercall.layouts import Op
 from hypercall.xen import Xen
-from symbolize.names import Names
+from symbolize.lookup import Names
 
 _PTRACE_SCOPE = Path("/proc/sys/kernel/yama/ptrace_scope")
 

@@ -15,7 +15,7 @@ from agent.recording.code import JIT_LABEL, Function, ModuleInfo
 from agent.recording.modules import MAX_TEXT, Module
 from symbolize.errors import ImageError
 from symbolize.image import Image
-from symbolize.names import Names
+from symbolize.lookup import Names
 from symbolize.names.jitdump import JitDump
 
 # Code that is spread more widely than this gets names only.

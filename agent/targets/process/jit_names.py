@@ -17,7 +17,8 @@ from agent.recording.modules import MAX_TEXT
 from agent.targets.process.status import read_status
 from agent.targets.process.updates import ResolvedMapping
 from symbolize.errors import ImageError
-from symbolize.names import GeneratedCode, Names
+from symbolize.lookup import Names
+from symbolize.names import GeneratedCode
 from symbolize.names.jitdump import JitCode, JitDump
 from symbolize.names.symbol_file import parse_perf_map
 

@@ -13,7 +13,7 @@ from agent.targets.process.updates import FileId, MappingUpdate, ResolvedMapping
 from symbolize.address_space import AddressSpace, LoadedModule, PreparedImage
 from symbolize.errors import ImageError
 from symbolize.image import Image, open_image
-from symbolize.match import image_from_memory
+from symbolize.recover import image_from_memory
 
 # Tables of images that are no longer mapped are kept up to this number, in case they return.
 _MAX_UNMAPPED_TABLES = 256

@@ -16,8 +16,8 @@ from agent.targets.process.maps import VDSO
 from agent.targets.process.updates import FileId, MappingUpdate, ResolvedMapping, close_files
 from symbolize.errors import ImageError
 from symbolize.image import Image
+from symbolize.lookup import Names
 from symbolize.module_map import ModuleMap
-from symbolize.names import Names
 
 
 class _JitModule(Module):

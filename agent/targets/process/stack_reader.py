@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import cython
 from cython.cimports.libc.string import memset
-from cython.cimports.symbolize.unwind.rule import RIP, RSP
+from cython.cimports.symbolize.x86_64.registers import RIP, RSP
 
 from agent.base.clock import Clock
 from agent.base.units import SECOND

@@ -10,7 +10,8 @@ from hypercall.guest_memory import open_memory
 from hypercall.xen import Xen
 from symbolize.errors import ImageError
 from symbolize.image import Image, open_image
-from symbolize.match import image_from_memory, mismatch
+from symbolize.match import mismatch
+from symbolize.recover import image_from_memory
 
 
 class Choice(NamedTuple):

@@ -18,7 +18,7 @@ from hypercall.domains import Domain, NoSuchDomainError, find_domain, get_domain
 from hypercall.xen import HypercallError, Xen
 from symbolize.address_space import LoadedModule, PreparedImage
 from symbolize.image import Image
-from symbolize.names import Names
+from symbolize.lookup import Names
 
 _POLL = 5 * MILLISECOND
 _EFER_LONG_MODE_ACTIVE = 1 << 10

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import click
 
+from symbolize.dwarf.frame_section import FrameSection
 from symbolize.image import open_image
 from symbolize.ocaml.frametable import read_frame_table
+from symbolize.ocaml.x86_64.runtime import find_runtime
+from symbolize.runtimes import build_table
 from symbolize.unwind.end import End
-from symbolize.unwind.entries import Entries
-from symbolize.unwind.ocaml_runtime import find_runtime
-from symbolize.unwind.sources import read_sources
-from symbolize.unwind.table import table_from
+from symbolize.unwind.inputs import read_inputs
 from symbolize.unwind.walker import Walker
 from tests import guests
 from tests.symbolize.unwind.proof import locator, moments
@@ -64,8 +64,8 @@ class Camera:
         self.elf = guests.build(guest)
         self.image = open_image(self.elf)
         self.locate = locator(self.image)
-        self.sources = read_sources(self.image)
-        self.walker = Walker([(table_from(self.sources), 0)])
+        self.inputs = read_inputs(self.image)
+        self.walker = Walker([(build_table(self.image), 0)])
 
     def capture(self, wanted):
         """Yields (name, snapshot), and takes each out of `wanted`."""
@@ -96,7 +96,7 @@ class Camera:
         snapshot = Snapshot(
             frames=[f"{frame:x} {self.locate(frame).name}" for frame in frames],
             registers=" ".join(f"{value:x}" for value in moment.registers),
-            image_size=self.sources.start + self.sources.image_size - min(text),
+            image_size=self.inputs.start + self.inputs.image_size - min(text),
             frame_sizes={f"{address:x}": size for address, size in sizes.items() if size},
             text=encode(text),
             eh_frame=encode(eh_frame),
@@ -105,11 +105,11 @@ class Camera:
         return self._pare(snapshot, frames)
 
     def _code_around(self, addresses):
-        base, content = self.sources.eh_frame
-        raise_exn = self.sources.start + find_runtime(self.sources.text).raise_exn
+        base, content = self.inputs.eh_frame
+        raise_exn = self.inputs.start + find_runtime(self.inputs.text).raise_exn
         # The runtime is recognised by the start of caml_raise_exn.
         text, eh_frame = {raise_exn: self.image.read(raise_exn, 20)}, {}
-        for start, end, offset in Entries(content, base, True).functions():
+        for start, end, offset in FrameSection(content, base, True).functions():
             for address in (address for address in addresses if start <= address < end):
                 small = end - start <= _SMALL_FUNCTION
                 low, high = (start, end) if small else (address - 16, address + 16)

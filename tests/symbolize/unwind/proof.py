@@ -15,12 +15,12 @@ import click
 
 from sim.machine.machine import Machine
 from symbolize.image import open_image
-from symbolize.unwind.copied_memory import PAGE_SIZE, CopiedMemory
+from symbolize.runtimes import build_table
 from symbolize.unwind.end import End
-from symbolize.unwind.frame import Register
-from symbolize.unwind.table import build_table
 from symbolize.unwind.walker import Walker
+from symbolize.x86_64.registers import Register
 from tests import guests
+from tests.symbolize.unwind.copied_memory import PAGE_SIZE, CopiedMemory
 from tests.symbolize.unwind.shadow import Shadow
 from tests.symbolize.unwind.support import symbol_for
 

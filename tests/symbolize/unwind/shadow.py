@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from symbolize.unwind.frame import Register
+from symbolize.x86_64.registers import Register
 
 _PREFIXES = bytes([0x26, 0x2E, 0x3E, 0x66, 0x67, 0xF2, 0xF3, *range(0x40, 0x50)])
 _SWITCHERS = (

@@ -5,11 +5,10 @@ import struct
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from symbolize.image import Section
-from symbolize.unwind.sources import Sources
-from symbolize.unwind.table import table_from
+from symbolize.elf.headers import SectionData
+from symbolize.unwind.inputs import TableInputs
 from symbolize.unwind.walker import Walker
-from tests.symbolize.unwind.support import memory_of
+from tests.symbolize.unwind.support import memory_of, table_of
 
 FOLDER = Path(__file__).with_name("snapshots")
 
@@ -39,14 +38,13 @@ class Snapshot:
     def walker(self):
         start, text = _join(_decode(self.text), bytes)
         sizes = {int(address, 16): size for address, size in self.frame_sizes.items()}
-        sources = Sources(
+        inputs = TableInputs(
             start,
             text,
-            eh_frame=Section(*_join(_decode(self.eh_frame), _empty_entry)),
+            eh_frame=SectionData(*_join(_decode(self.eh_frame), _empty_entry)),
             image_size=self.image_size,
-            frame_sizes=lambda: (list(sizes), list(sizes.values())),
         )
-        return Walker([(table_from(sources), 0)])
+        return Walker([(table_of(inputs, sizes), 0)])
 
     def walk(self, walker):
         values = [int(value, 16) for value in self.registers.split()]

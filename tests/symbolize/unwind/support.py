@@ -2,13 +2,15 @@
 
 import struct
 
-from symbolize.image import Section, open_image
-from symbolize.unwind.copied_memory import PAGE_SIZE, CopiedMemory
-from symbolize.unwind.frame import Register
-from symbolize.unwind.sources import Sources
+from symbolize.elf.headers import SectionData
+from symbolize.image import open_image
+from symbolize.ocaml.corrections import OcamlCorrections
+from symbolize.unwind.inputs import TableInputs
 from symbolize.unwind.table import table_from
 from symbolize.unwind.walker import Walker
+from symbolize.x86_64.registers import Register
 from tests.cache import cached, run_tool
+from tests.symbolize.unwind.copied_memory import PAGE_SIZE, CopiedMemory
 
 TEXT = 0x10000
 STACK = 0x7000_0000
@@ -67,9 +69,15 @@ def eh_frame(*functions, augmentation=b"zR"):
     content = entry(bytes(4) + b"\x01" + augmentation + b"\0\x01\x78\x10\x01\x00" + AT_ENTRY)
     for start, size, instructions in functions:
         content += entry(struct.pack("<IQQB", len(content) + 4, start, size, 0) + instructions)
-    return Section(0, content)
+    return SectionData(0, content)
+
+
+def table_of(inputs, frame_sizes=None):
+    """With OCaml's corrections, as every table has. `frame_sizes` is by return address."""
+    sizes = frame_sizes or {}
+    return table_from(inputs, OcamlCorrections(lambda: (list(sizes), list(sizes.values()))))
 
 
 def walker_for(section, text=CALL * 64):
     """By default every fifth address is a plausible one to return to."""
-    return Walker([(table_from(Sources(TEXT, text, eh_frame=section)), 0)])
+    return Walker([(table_of(TableInputs(TEXT, text, eh_frame=section)), 0)])

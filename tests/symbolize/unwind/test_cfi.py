@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from symbolize.dwarf.frame_section import function_bounds
 from symbolize.image import open_image
-from symbolize.unwind.entries import function_bounds
-from symbolize.unwind.frame import Register
-from symbolize.unwind.instruction import split
-from symbolize.unwind.sources import read_sources
+from symbolize.unwind.inputs import read_inputs
 from symbolize.unwind.table import cfi_rows
+from symbolize.x86_64.instruction import split
+from symbolize.x86_64.registers import Register
 from tests import guests
 from tests.cache import run_tool
 
@@ -75,7 +75,7 @@ def without_defaults(row):
 def test_rows_agree_with_readelf(name, fewest):
     path = program(name)
     image = open_image(path)
-    layer, _ = cfi_rows(read_sources(image))
+    layer, _ = cfi_rows(read_inputs(image))
     rules = [as_readelf(packed) for packed in RULE.iter_unpack(layer.pool.to_bytes())]
     expected = {address: without_defaults(row) for address, row in readelf_rows(path)}
 
@@ -87,8 +87,9 @@ def test_function_bounds_are_those_of_the_symbols():
     image = open_image(guests.build("pv-split"))
     functions = {(s.address, s.address + s.size) for s in image.symbols if s.kind == "function"}
 
-    assert set(zip(*function_bounds(image), strict=True)) == functions
-    assert not function_bounds(image, loaded_only=True)[0]
+    bounds = function_bounds(image.section(".debug_frame"), image.section(".eh_frame"))
+    assert set(zip(*bounds, strict=True)) == functions
+    assert not function_bounds(None, image.section(".eh_frame"))[0]
 
 
 @pytest.mark.slow

@@ -2,8 +2,8 @@
 
 import pytest
 
+from symbolize.runtimes import build_table
 from symbolize.unwind.end import End
-from symbolize.unwind.table import build_table
 from symbolize.unwind.walker import Walker
 from tests.symbolize.unwind.support import STACK, bare_image, memory_of, registers, words
 

@@ -6,14 +6,15 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from symbolize.image import Section, open_image
-from symbolize.unwind.copied_memory import PAGE_SIZE, CopiedMemory
+from symbolize.elf.headers import SectionData
+from symbolize.image import open_image
+from symbolize.runtimes import build_table
 from symbolize.unwind.end import End
-from symbolize.unwind.instruction import split
-from symbolize.unwind.sources import Sources, read_sources
-from symbolize.unwind.table import table_from
+from symbolize.unwind.inputs import TableInputs, read_inputs
 from symbolize.unwind.walker import MAX_DEPTH, Walker
+from symbolize.x86_64.instruction import split
 from tests import guests
+from tests.symbolize.unwind.copied_memory import PAGE_SIZE, CopiedMemory
 from tests.symbolize.unwind.support import (
     CALL,
     STACK,
@@ -23,6 +24,7 @@ from tests.symbolize.unwind.support import (
     memory_of,
     registers,
     symbol_for,
+    table_of,
     walker_for,
     words,
 )
@@ -62,21 +64,21 @@ def test_any_instructions(program, stack, values, augmentation):
 
 
 @functools.cache
-def real_sources(name):
-    return read_sources(open_image(guests.build(name)))
+def real_inputs(name):
+    return read_inputs(open_image(guests.build(name)))
 
 
 @pytest.mark.parametrize(("name", "part"), [("c-deep", "eh_frame"), ("pv-split", "debug_frame")])
 @seeded
 @given(st.dictionaries(st.integers(0, 199), st.sampled_from([0, 1, 0x7F, 0x80, 0xFF])), st.data())
 def test_damaged_sections(name, part, damage, data):
-    sources = real_sources(name)
-    address, content = getattr(sources, part)
+    inputs = real_inputs(name)
+    address, content = getattr(inputs, part)
     content = bytes(damage.get(at, byte) for at, byte in enumerate(content))
     content = content[: data.draw(st.integers(0, len(content)))]
-    walker = Walker([(table_from(sources._replace(**{part: Section(address, content)})), 0)])
-    memory = memory_of({STACK: bytes(PAGE_SIZE), sources.start: sources.text})
-    for pc in range(sources.start, sources.start + len(sources.text), 16):
+    walker = Walker([(table_of(inputs._replace(**{part: SectionData(address, content)})), 0)])
+    memory = memory_of({STACK: bytes(PAGE_SIZE), inputs.start: inputs.text})
+    for pc in range(inputs.start, inputs.start + len(inputs.text), 16):
         assert check_walk(walker, memory, registers(rip=pc, rsp=STACK, rbp=STACK))[0] == [pc]
 
 
@@ -84,7 +86,7 @@ def test_damaged_sections(name, part, damage, data):
 @given(st.binary(max_size=200), stacks, register_files)
 def test_any_code_without_cfi(code, stack, values):
     text = code + CALL * 64
-    walker = Walker([(table_from(Sources(TEXT, text, entry=TEXT)), 0)], generated_code=True)
+    walker = Walker([(table_of(TableInputs(TEXT, text, entry=TEXT)), 0)], generated_code=True)
     values[7], values[16] = STACK, TEXT
     frames, _ = check_walk(walker, memory_of({STACK: words(*stack), TEXT: text}), values)
     assert frames[0] == TEXT
@@ -96,7 +98,7 @@ def test_any_code_without_cfi(code, stack, values):
 def test_ocaml_runtime_over_random_memory(name):
     """Starts at each byte of the assembly runtime, where the rules are the most involved."""
     image = open_image(guests.build(name))
-    walker = Walker([(table_from(real_sources(name)), 0)])
+    walker = Walker([(build_table(image), 0)])
     start = image.symbols.find("caml_call_gc").address
     end = image.symbols.find("caml_ml_array_bound_error").address
     returns = [start + after for _, after, opcode, _ in split(image.read(start, end - start))]
@@ -115,7 +117,7 @@ def test_a_walk_reads_a_bounded_amount_of_code():
     """Endless no-ops, where each frame would have the walker read ahead as far as it may."""
     text = (CALL + b"\x90" * 500 + b"\x58\xc3") * 100
     returns = [word for at in range(5, len(text), 507) for word in (TEXT + at, 0)]
-    walker = Walker([(table_from(Sources(TEXT, text)), 0)])
+    walker = Walker([(table_of(TableInputs(TEXT, text)), 0)])
     memory = memory_of({STACK: words(0, *returns), TEXT: text})
     start = registers(rip=TEXT + 5, rsp=STACK)
     first, end = walker.walk(memory, start)
@@ -129,14 +131,14 @@ def test_code_far_from_the_rest_does_not_swell_the_table():
     image = bare_image("far.S", source, "-Wl,--section-start=.far=0x1f000000")
 
     assert len(image.text_ranges) == 2
-    assert read_sources(image).text == b"\x90\xc3"
+    assert read_inputs(image).text == b"\x90\xc3"
 
 
 @pytest.mark.parametrize("zero_is_root", [False, True])
 def test_a_walk_searches_for_a_lost_return_address_only_once(zero_is_root):
     """The search can take a thousand reads, and a guest could fill its stack with such frames."""
     image = open_image(guests.build("ocaml4-torture"))
-    table = table_from(real_sources("ocaml4-torture"))._replace(zero_is_root=zero_is_root)
+    table = build_table(image)._replace(zero_is_root=zero_is_root)
     walker = Walker([(table, 0)])
     stash = image.symbols.find("caml_stash_backtrace").address
     in_raise = image.symbols.find("caml_raise_exn").address + 0x29

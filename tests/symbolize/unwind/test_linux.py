@@ -5,10 +5,10 @@ import subprocess
 from pathlib import Path
 
 from symbolize.image import open_image
-from symbolize.unwind.copied_memory import PAGE_SIZE, CopiedMemory
+from symbolize.runtimes import build_table
 from symbolize.unwind.end import End
-from symbolize.unwind.table import build_table
 from symbolize.unwind.walker import Walker
+from tests.symbolize.unwind.copied_memory import PAGE_SIZE, CopiedMemory
 from tests.symbolize.unwind.support import compile_program
 
 

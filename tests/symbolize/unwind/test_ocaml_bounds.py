@@ -3,10 +3,10 @@
 import pytest
 
 from symbolize.image import open_image
+from symbolize.runtimes import build_table
 from symbolize.unwind.end import End
-from symbolize.unwind.instruction import split
-from symbolize.unwind.table import build_table
 from symbolize.unwind.walker import Walker
+from symbolize.x86_64.instruction import split
 from tests.cache import cached, run_tool
 from tests.symbolize.unwind.support import STACK, memory_of, registers, symbol_for, words
 

@@ -7,9 +7,10 @@ import subprocess
 import pytest
 
 from symbolize.image import open_image
+from symbolize.runtimes import build_table, corrections_for
 from symbolize.unwind.end import End
-from symbolize.unwind.sources import read_sources
-from symbolize.unwind.table import build_table, table_from
+from symbolize.unwind.inputs import read_inputs
+from symbolize.unwind.table import table_from
 from symbolize.unwind.walker import Walker
 from tests import guests
 from tests.symbolize.unwind.proof import faults, judge, moments, totals
@@ -45,9 +46,10 @@ def test_every_instruction_of_a_torture_round(name):
 
 @pytest.mark.slow
 def test_the_proof_catches_plain_cfi():
-    sources = read_sources(open_image(guests.build("ocaml4-torture")))
-    unrecognised = sources.text.replace(bytes.fromhex("49 f7 86"), bytes(3))
-    walker = Walker([(table_from(sources._replace(text=unrecognised)), 0)])
+    image = open_image(guests.build("ocaml4-torture"))
+    inputs = read_inputs(image)
+    unrecognised = inputs.text.replace(bytes.fromhex("49 f7 86"), bytes(3))
+    walker = Walker([(table_from(inputs._replace(text=unrecognised), corrections_for(image)), 0)])
     counts = totals(judge(walker, one_round("ocaml4-torture")))
 
     assert counts["right"] / counts.total() < 0.95

@@ -4,11 +4,10 @@ import pickle
 
 import pytest
 
+from symbolize.elf.headers import SectionData
 from symbolize.errors import ImageError
-from symbolize.image import Section
 from symbolize.unwind.end import End
-from symbolize.unwind.sources import Sources
-from symbolize.unwind.table import table_from
+from symbolize.unwind.inputs import TableInputs
 from symbolize.unwind.walker import MAX_DEPTH, Walker
 from tests.symbolize.unwind.support import (
     AT_ENTRY,
@@ -19,6 +18,7 @@ from tests.symbolize.unwind.support import (
     entry,
     memory_of,
     registers,
+    table_of,
     walker_for,
     words,
 )
@@ -130,7 +130,7 @@ def test_a_register_that_a_callee_may_overwrite_is_not_trusted():
 
 
 def test_modules_have_their_own_biases_and_can_be_replaced():
-    table = table_from(Sources(TEXT, CALL * 64, eh_frame=eh_frame(*COMMON)))
+    table = table_of(TableInputs(TEXT, CALL * 64, eh_frame=eh_frame(*COMMON)))
     low, high = -0x8000, 0xFFFF_8000_0000_0000
     memory = memory_of({STACK: words(IN_PLAIN + low, IN_ROOT + high)})
     start = registers(rip=PLAIN + high, rsp=STACK)
@@ -147,8 +147,8 @@ def test_debug_frame_entries_of_discarded_functions_do_not_cover_text_at_zero():
     discarded = entry(bytes(4) + words(0, 40) + b"\x0e\x40")
     root = entry(bytes(4) + words(10, 10) + b"\x07\x10")
     plain = entry(bytes(4) + words(20, 10))
-    sources = Sources(0, CALL * 8, debug_frame=Section(0, common + discarded + plain + root))
-    walker = Walker([(table_from(sources), 0)])
+    inputs = TableInputs(0, CALL * 8, debug_frame=SectionData(0, common + discarded + plain + root))
+    walker = Walker([(table_of(inputs), 0)])
 
     found = walker.walk(memory_of({STACK: words(15)}), registers(rip=20, rsp=STACK))
     assert found == ([20, 14], End.ROOT)
@@ -156,7 +156,7 @@ def test_debug_frame_entries_of_discarded_functions_do_not_cover_text_at_zero():
 
 @pytest.mark.parametrize("part", [{"rows": b""}, {"rows": words(9)}, {"rules": b"\xff" * 520}])
 def test_a_damaged_table_is_refused(part):
-    table = table_from(Sources(TEXT, CALL * 64, eh_frame=eh_frame(*COMMON)))
+    table = table_of(TableInputs(TEXT, CALL * 64, eh_frame=eh_frame(*COMMON)))
     with pytest.raises(ImageError, match="damaged"):
         Walker([(table._replace(**part), 0)])
 

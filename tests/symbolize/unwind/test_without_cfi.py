@@ -6,11 +6,11 @@ import pytest
 import unicorn
 from unicorn import x86_const
 
-from symbolize.unwind.copied_memory import PAGE_SIZE, CopiedMemory
+from symbolize.runtimes import build_table
 from symbolize.unwind.end import End
-from symbolize.unwind.frame import Register
-from symbolize.unwind.table import build_table
 from symbolize.unwind.walker import Walker
+from symbolize.x86_64.registers import Register
+from tests.symbolize.unwind.copied_memory import PAGE_SIZE, CopiedMemory
 from tests.symbolize.unwind.shadow import Shadow
 from tests.symbolize.unwind.support import STACK, bare_image, memory_of, registers, words
 

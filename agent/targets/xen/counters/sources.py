@@ -18,7 +18,7 @@ from agent.targets.xen.subject import DomainSubject
 from hypercall.xen import Xen
 from symbolize.errors import ImageError
 from symbolize.image import open_image
-from symbolize.names import Names
+from symbolize.lookup import Names
 from symbolize.unwind.end import End
 
 # Xen's code and its stubs lie here in every release that we know.

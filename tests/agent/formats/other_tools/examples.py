@@ -8,7 +8,7 @@ from agent.recording.facts import Sample
 from agent.recording.modules import Module
 from agent.recording.recorder import Recorder
 from symbolize.image import open_image
-from symbolize.names import Names
+from symbolize.lookup import Names
 from symbolize.unwind.end import End
 from tests.agent.recordings import PERIOD, Stack, make_batch, make_header, make_profile, pack_stack
 

@@ -10,7 +10,8 @@ from agent.formats.perf.pipe import PerfPipe
 from agent.profile.rename import with_locations
 from agent.recording.facts import Batch, Tally
 from agent.recording.modules import Module
-from symbolize.names import GeneratedCode, Names
+from symbolize.lookup import Names
+from symbolize.names import GeneratedCode
 from tests import guests
 from tests.agent.formats.other_tools import examples as ex
 from tests.agent.formats.other_tools.consumers import output_of

@@ -22,7 +22,7 @@ from agent.cli.main import main
 from agent.supervise.worker import PROCESS_NAME
 from agent.targets.process.maps import code_mappings
 from symbolize.image import open_image
-from symbolize.unwind.table import build_table
+from symbolize.runtimes import build_table
 from tests.agent.targets.process import builds
 from tests.agent.targets.process.runs import agent_argv, eventually, record, started
 

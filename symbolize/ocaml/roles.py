@@ -1,0 +1,58 @@
+"""Tells from a function's name whether it is the collector's, Lwt's or the program's."""
+
+import re
+from enum import Enum, auto
+
+
+class Role(Enum):
+    PROGRAM = auto()
+    MINOR_GC = auto()
+    MAJOR_GC = auto()
+    LWT = auto()
+
+
+# The names are those of the runtimes of OCaml 4.13 to 5.3. A compiler may add `.part.0` and such.
+_MINOR_GC = re.compile(
+    r"(caml_(call_gc\d?|garbage_collection|alloc_small_dispatch|gc_dispatch|check_urgent_gc"
+    r"|handle_gc_interrupt|poll_gc_work|minor_collection|gc_minor|\w*empty_minor_heap\w*"
+    r"|oldify_\w+)|oldify_\w+)\b"
+)
+_MAJOR_GC = re.compile(
+    r"(caml_(\w*major_collection_slice|finish_(major_cycle|marking|sweeping)|sweep|compact_heap\w*"
+    r"|darken_all_roots\w*|gc_(major|full_major|compaction|major_slice))|major_collection_slice"
+    r"|(mark|sweep|clean)_slice\w*|do_some_marking|do_compaction|(pool|large_alloc)_sweep"
+    r"|(stw_)?cycle_all_domains\w*|ephe_(mark|sweep))\b"
+)
+_GLUE = re.compile(r"caml_(apply|curry|tuplify|send)\d")
+_LWT = re.compile(
+    r"Lwt(_(condition|engine|list|main|mutex|mvar|pool|seq|sequence|stream|switch))?\."
+)
+# Symbols give `Lwt.callback`; the frame table adds the enclosing modules and functions.
+_LWT_CALLBACK = re.compile(r"Lwt\.([\w.']+\.)?callback(_\d+)?(?![\w.])")
+_LWT_RESOLUTION = re.compile(
+    r"Lwt\.([\w.']+\.)?(callback|resolve|iter_callback_list|iter_list|run_\w*callbacks\w*"
+    r"|(run_in|leave)_resolution_loop|wakeup_(later_)?general)(_\d+)?\b"
+)
+
+
+def role_of(name: str, language: str) -> Role | None:
+    """None for a function that works for whichever called it."""
+    for pattern, role in (
+        (_MAJOR_GC, Role.MAJOR_GC),
+        (_MINOR_GC, Role.MINOR_GC),
+        (_LWT, Role.LWT),
+        (_GLUE, None),
+    ):
+        if pattern.match(name):
+            return role
+    return Role.PROGRAM if language == "ocaml" else None
+
+
+def is_lwt_callback(name: str) -> bool:
+    """Whether this frame is Lwt resuming one of the program's closures."""
+    return bool(_LWT_CALLBACK.match(name))
+
+
+def is_lwt_resolution(name: str) -> bool:
+    """Whether this frame is one of those that repeat for each promise in a chain."""
+    return bool(_LWT_RESOLUTION.match(name))

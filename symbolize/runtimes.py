@@ -1,0 +1,36 @@
+"""Plugs the runtimes into the unwinder and the names, which know of none.
+
+A runtime supplies `Corrections` (unwind/table.py), a `Search` (unwind/search.py) and a `Naming`
+(names/naming.py). OCaml's are used for every image, since they leave other code as it is.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from symbolize.image import Image
+from symbolize.names.naming import Naming
+from symbolize.ocaml import frametable
+from symbolize.ocaml.corrections import OcamlCorrections, frame_sizes
+from symbolize.ocaml.naming import OcamlNaming
+from symbolize.unwind.inputs import read_inputs
+from symbolize.unwind.table import Corrections, UnwindTable, table_from
+
+# Whether some data, at an address, holds all of a runtime's tables for a range of code.
+HoldsTables = Callable[[bytes, int, range], bool]
+
+
+def build_table(image: Image) -> UnwindTable:
+    return table_from(read_inputs(image), corrections_for(image))
+
+
+def corrections_for(image: Image) -> Corrections:
+    return OcamlCorrections(partial(frame_sizes, image))
+
+
+def naming_for(image: Image | None) -> Naming:
+    return OcamlNaming(image)
+
+
+def tables_test_for(loaded: bytearray) -> HoldsTables | None:
+    """None if this code and read-only data belong to no runtime with tables in its data."""
+    return frametable.holds_frame_table if frametable.RUNTIME_MARKER in loaded else None

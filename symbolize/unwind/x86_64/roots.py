@@ -1,0 +1,55 @@
+"""Where stacks begin, in boot code and thread starters that have no CFI to say so."""
+
+from collections.abc import Iterator
+
+from symbolize.unwind.frame_rule import FrameRule, Kind, RuleSpan
+from symbolize.unwind.patterns import CodePattern
+from symbolize.x86_64.instruction import split
+
+ROOT = FrameRule(kind=Kind.ROOT)
+_BOOT_CODE = 512  # bytes
+
+_THREAD_STARTS = (
+    # Solo5's _newstack: mov %rdi, %rsp; mov %rdx, %rdi; push $0; push $0; call *%rsi
+    CodePattern(("48 89 fc 48 89 d7 6a 00 6a 00 ff d6", ROOT)),
+    # Solo5's _start64: mov -8(%rsp), %rdi; push $0; push $0; call _start
+    CodePattern(("48 8b 7c 24 f8 6a 00 6a 00 e8 .. .. .. ..", ROOT)),
+    # thread_starter of Mini-OS and early Unikraft: push $0; xor %rbp, %rbp; call *%rbx
+    CodePattern(("6a 00 48 31 ed ff d3", ROOT)),
+    CodePattern(("6a 00 31 ed ff d3", ROOT)),
+    CodePattern(("6a 00 48 31 ed ff d3", None), ("e8 .. .. .. ..", ROOT)),  # call exit_thread
+)
+# Unikraft's _ctx_x86_clearregs, which zeroes rdi, rsi, rdx, rcx and rax for a new thread.
+_UNIKRAFT_THREADS = CodePattern(("48 31 ff 48 31 f6 48 31 d2 48 31 c9 48 31 c0", None))
+
+_CALL, _GROUP_5, _INDIRECT_CALL, _INDIRECT_JUMP = 0xE8, 0xFF, 2, 4
+# ret, jmp, hlt, int3 and ud2 end a function; nop, endbr64 and push %rbp pad or start the next one.
+_LEAVES = {0xC3, 0xCB, 0xE9, 0xEB, 0xF4, 0xCC, 0x0F0B}
+_NEXT_FUNCTION = {0x90, 0x0F1F, 0x0F1E, 0x55}
+
+
+def thread_start_spans(text: bytes, gaps: list[tuple[int, int]]) -> Iterator[RuleSpan]:
+    """`gaps` are the stretches of text without CFI."""
+    for pattern in _THREAD_STARTS:
+        for start, end in gaps:
+            yield from pattern.spans(text, start, end)
+
+
+def boot_spans(text: bytes, entry: int) -> Iterator[RuleSpan]:
+    """Nothing calls the entry point, so the calls on the straight line from it are roots."""
+    called = False
+    for start, end, opcode, operation in split(text[entry : entry + _BOOT_CODE]):
+        indirect = operation if opcode == _GROUP_5 else None
+        if opcode in _LEAVES or indirect == _INDIRECT_JUMP or (called and opcode in _NEXT_FUNCTION):
+            return
+        called = opcode == _CALL or indirect == _INDIRECT_CALL
+        if called:
+            yield RuleSpan(entry + start, entry + end, ROOT)
+
+
+def threads_return_to_zero(text: bytes, gaps: list[tuple[int, int]]) -> bool:
+    """Unikraft enters a thread's function with 0 as its return address.
+
+    Elsewhere a 0 is far more likely to be a stray word, and must not pass for a complete stack.
+    """
+    return any(True for start, end in gaps for _ in _UNIKRAFT_THREADS.places(text, start, end))

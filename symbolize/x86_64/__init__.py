@@ -1,0 +1,1 @@
+"""The registers and instructions of x86-64."""
