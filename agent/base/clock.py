@@ -1,6 +1,8 @@
 # cython: language_level=3, cdivision=True
 """Tells the time and waits for it."""
 
+from time import time_ns
+
 import cython
 from cython.cimports.posix.time import (
     CLOCK_MONOTONIC,
@@ -21,6 +23,10 @@ class Clock:
         time = cython.declare(timespec)
         clock_gettime(CLOCK_MONOTONIC, cython.address(time))
         return time.tv_sec * _SECOND + time.tv_nsec
+
+    def unix_time(self, moment: int) -> int:
+        """A moment of this clock as a date, which follows the system's when that is set."""
+        return moment + time_ns() - self.now()
 
     def sleep_until(self, deadline: cython.longlong) -> None:
         """Wait until `now` reaches the deadline. A signal may end the wait early."""

@@ -1,6 +1,6 @@
-"""Turns a selection into subjects that are ready to be sampled."""
+"""Turns the user's options into subjects that are ready to be sampled, and a source for them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,100 +8,127 @@ from pathlib import Path
 import click
 
 from agent.base.errors import AgentError
+from agent.capture.source import Capture, Source
+from agent.capture.timer import TimerSource
 from agent.cli.interrupts import Interrupts
-from agent.cli.messages import say, warn
+from agent.cli.messages import say, say_ending, say_outcomes, warn
 from agent.cli.params import split_lists
-from agent.cli.selection import Selection
+from agent.cli.target_options import TargetOptions
 from agent.profile.figures import length_of_time
-from agent.recovery import recover
-from agent.sampling.samplers import GuardedSamplers
-from agent.sampling.source import Source, Subject, TimerSource
+from agent.recording.sink import Sink
+from agent.sampling.subject import Subject
+from agent.supervise.runner import ForkingRunner
 from agent.targets.image_options import ImageOptions
-from agent.targets.xen.host import Simulation, open_xen, samplers_for
+from agent.targets.xen.host import Host, Simulation, open_host
+from agent.targets.xen.recovery import recover
 from agent.targets.xen.subject import DomainSubject, wait_for_domain
 from hypercall.domains import Domain, find_domain, get_domain
 from hypercall.xen import Xen
 
 
+class Session:
+    """A source and its subjects, which need only a sink for each of the `headers`."""
+
+    def __init__(self, source: Source, subjects: Sequence[Subject], frequency: int = 0) -> None:
+        self.headers = [source.header(subject, frequency) for subject in subjects]
+        self._source = source
+        self._subjects = subjects
+        self._frequency = frequency
+        self._captures: list[Capture] = []
+
+    def run(self, sinks: Sequence[Sink], stopping: Callable[[], bool]) -> None:
+        pairs = zip(self._subjects, sinks, strict=True)
+        self._captures = [Capture(subject, sink, self._frequency) for subject, sink in pairs]
+        self._source.run(self._captures, stopping)
+
+    def say_endings(self) -> None:
+        """Tell of each subject that ended before we did."""
+        for header, capture in zip(self.headers, self._captures, strict=True):
+            if capture.ending:
+                say_ending(header.name, capture.ending)
+
+
 @dataclass
 class Attached:
     subjects: Sequence[Subject]
-    xen: Xen | None = None
-    seed: int = 0
+    host: Host | None = None
 
-    def timer(self, frequency: int, duration: int | None, live: bool = False) -> Source:
-        """A simulation with a duration runs as fast as it can, unless it is shown `live`."""
-        paced = live or duration is None
-        samplers = samplers_for(self.xen, self.seed, paced) if self.xen else GuardedSamplers()
-        return TimerSource(samplers, self.subjects, frequency, duration)
+    def timer(self, frequency: int, duration: int | None) -> Session:
+        runner = self.host.runner if self.host else ForkingRunner()
+        return Session(TimerSource(runner, duration), self.subjects, frequency)
 
     def events(
-        self, events: Sequence[str], period: int | None, duration: int | None, syms: Path | None
-    ) -> Source:
-        from agent.targets.xen.counters.sources import open_event_source
+        self, names: Sequence[str], period: int | None, duration: int | None, syms: Path | None
+    ) -> Session:
+        """Refuses an event that cannot be had, before any file is made."""
+        from agent.capture.events import EventSource
+        from agent.targets.xen.counters.events import parse_events
+        from agent.targets.xen.counters.plan import make_plan
+        from agent.targets.xen.hypervisor import xen_module
 
-        domains = [subject for subject in self.subjects if isinstance(subject, DomainSubject)]
-        names = split_lists(events)
-        assert self.xen
-        return open_event_source(self.xen, domains, names, period, duration, syms, not duration)
+        assert self.host
+        events = parse_events(split_lists(names), period)
+        hypervisor = xen_module(self.host, syms)
+        domains = [each.domain for each in self.subjects if isinstance(each, DomainSubject)]
+        plan = make_plan(self.host, domains, events, duration, addresses=True)
+        return Session(EventSource(self.host, plan, hypervisor), self.subjects)
 
 
 @contextmanager
 def attach(
-    selection: Selection,
+    target: TargetOptions,
     interrupts: Interrupts,
     *,
     idle: bool = False,
     every_thread: bool = False,
     rival: bool = False,
+    paced: bool = False,
 ) -> Iterator[Attached]:
     """`idle` walks a process's sleeping threads too, and `every_thread` a domain's as well.
 
+    `rival` and `paced` are for a `Simulation`.
     On leaving the block, a command that we launched is waited for, and we exit as it did.
     """
-    images = ImageOptions(selection.elf, selection.debug_dirs, selection.symbol_files)
-    if selection.is_process:
-        yield from _attach_process(selection, images, interrupts, idle or every_thread)
+    images = ImageOptions(target.elf, target.debug_dirs, target.symbol_files)
+    if target.is_process:
+        yield from _attach_process(target, images, interrupts, idle or every_thread)
         return
-    simulation = Simulation(selection.seed, selection.elf, rival) if selection.simulate else None
-    xen = open_xen(simulation)
-    with closing(xen.transport):
-        if not simulation:
-            for outcome in recover(xen):
-                (say if outcome.settled else warn)(outcome.message)
+    simulation = Simulation(target.seed, target.elf, rival, paced) if target.simulate else None
+    with closing(open_host(simulation)) as host:
+        say_outcomes(recover(host))
         # Before any wait, so that a bad file is refused at once and a boot is not missed.
         images.load()
-        domains = [_domain(xen, name, selection.wait, interrupts) for name in _names(selection)]
+        domains = [_domain(host.xen, name, target.wait, interrupts) for name in _names(target)]
         distinct = {domain.id: domain for domain in domains}.values()
-        subjects = [DomainSubject(xen, domain, images, every_thread) for domain in distinct]
-        if selection.wait:
-            _own_up_to_lateness(xen, distinct)
-        yield Attached(subjects, xen, selection.seed)
+        subjects = [DomainSubject(host, domain, images, every_thread) for domain in distinct]
+        if target.wait:
+            _say_missed_time(host.xen, distinct)
+        yield Attached(subjects, host)
 
 
 def _attach_process(
-    selection: Selection, images: ImageOptions, interrupts: Interrupts, idle: bool
+    target: TargetOptions, images: ImageOptions, interrupts: Interrupts, idle: bool
 ) -> Iterator[Attached]:
     from agent.targets.process.subject import open_process
 
-    with open_process(selection.pid, selection.command, images, idle) as process:
-        if selection.command:
+    with open_process(target.pid, target.command, images, idle) as process:
+        if target.command:
             interrupts.forward = process.forward_signal
         if interrupts():
             raise click.Abort
         try:
             yield Attached([process])
         except AgentError as error:
-            if selection.command:
+            if target.command:
                 warn(f"sampling has ended, and the command runs on: {error}")
             raise
     if process.exit_status:
         raise click.exceptions.Exit(process.exit_status)
 
 
-def _names(selection: Selection) -> Sequence[str]:
-    if selection.domains:
-        return selection.domains
+def _names(target: TargetOptions) -> Sequence[str]:
+    if target.domains:
+        return target.domains
     import sim
 
     return [sim.DEFAULT_DOMAIN]
@@ -117,7 +144,7 @@ def _domain(xen: Xen, name: str, wait: bool, interrupts: Interrupts) -> Domain:
     return domain
 
 
-def _own_up_to_lateness(xen: Xen, domains: Iterable[Domain]) -> None:
+def _say_missed_time(xen: Xen, domains: Iterable[Domain]) -> None:
     for domain in domains:
         if (now := get_domain(xen, domain.id)) and now.cpu_time:
             say(

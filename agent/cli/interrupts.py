@@ -8,7 +8,7 @@ from typing import Any, Self
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # One request often arrives twice at once: `timeout` signals both its child and the group.
-_PATIENCE_SECONDS = 1.0
+_REPEAT_SECONDS = 1.0
 
 
 class Interrupts:
@@ -41,7 +41,7 @@ class Interrupts:
             self.forward(number)
         elif self._first_at is None:
             self._first_at = time.monotonic()
-        elif time.monotonic() - self._first_at > _PATIENCE_SECONDS:
+        elif time.monotonic() - self._first_at > _REPEAT_SECONDS:
             # An output must be stuck. Dying is safe for the guest, and the recording is on disk.
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)

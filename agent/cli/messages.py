@@ -9,7 +9,7 @@ import click
 from agent.base.text import printable
 
 if TYPE_CHECKING:
-    from agent.recording.facts import Header
+    from agent.targets.xen.recovery import Outcome
 
 
 def say(message: str, colour: str | None = None) -> None:
@@ -26,8 +26,6 @@ def say_ending(name: str, ending: str) -> None:
     say(f"'{name}' {'was' if ending == 'destroyed' else 'has'} {ending}.")
 
 
-def say_endings(headers: Sequence["Header"], endings: Sequence[str]) -> None:
-    """Tell of each target that ended before we did."""
-    for header, ending in zip(headers, endings, strict=True):
-        if ending:
-            say_ending(header.name, ending)
+def say_outcomes(outcomes: Sequence["Outcome"]) -> None:
+    for outcome in outcomes:
+        (say if outcome.settled else warn)(outcome.message)

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, Protocol, cast
 
 from agent.base.errors import AgentError
 from agent.base.files import create_private, fresh_path, is_stream, replacing
@@ -18,7 +18,7 @@ from agent.profile.model import Profile
 from agent.recording.blocks import SUFFIX
 from agent.recording.facts import Header
 from agent.recording.recorder import Recorder
-from agent.sampling.source import Sink
+from agent.recording.sink import Sink
 
 # These need no single samples, so memory does not grow with the length of the run.
 _OWN_FORMATS = (RECORDING, "text", "json", "folded", "svg", "html")
@@ -26,6 +26,19 @@ _OWN_FORMATS = (RECORDING, "text", "json", "folded", "svg", "html")
 
 class Writer(Sink, Protocol):
     def finish(self) -> None: ...
+
+
+class _TeeStream:
+    def __init__(self, *streams: BinaryIO) -> None:
+        self._streams = streams
+
+    def write(self, data: bytes) -> None:
+        for stream in self._streams:
+            stream.write(data)
+
+    def flush(self) -> None:
+        for stream in self._streams:
+            stream.flush()
 
 
 class Outputs:
@@ -101,11 +114,13 @@ class Outputs:
             return [self._record(self._spools[-1], header, files)]
         spool = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._recordings.append(spool)
+        if self._format == RECORDING:
+            # A stream cannot be read back, and the summary needs that.
+            both = _TeeStream(spool, self._open_destination(files))
+            return [Recorder(cast(BinaryIO, both), header)]
         writers: list[Writer] = [Recorder(spool, header)]
         redirected_to_file = self.uses_standard_output and sys.stdout.buffer.seekable()
-        if self._format == RECORDING:
-            writers.append(Recorder(self._open_destination(files), header))
-        elif self._format == "perf" and alone and not redirected_to_file:
+        if self._format == "perf" and alone and not redirected_to_file:
             from agent.formats.perf.pipe import PerfPipe
 
             self._streamed = True

@@ -1,4 +1,4 @@
-"""Runs a source into its outputs, and tells the user what came of it."""
+"""Runs a session into its outputs, and tells the user what came of it."""
 
 import contextlib
 import sys
@@ -7,15 +7,14 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from agent.base.errors import AgentError
-from agent.cli.messages import say, say_endings, warn
+from agent.cli.attach import Session
+from agent.cli.messages import say, warn
 from agent.cli.outputs import Outputs
 from agent.cli.status import StatusLine
 from agent.formats import FORMATS, RECORDING, Options
 from agent.profile.figures import percent
 from agent.profile.model import Profile
-from agent.recording.facts import Batch
-from agent.recording.modules import Module
-from agent.sampling.source import Sink, Source
+from agent.recording.sink import Tee
 
 _TOP_FUNCTIONS = 10
 _TOLERABLE_PAUSED_SHARE = 0.10
@@ -23,41 +22,24 @@ _GENTLE_PAUSED_SHARE = 0.05
 _TITLES = {RECORDING: "Recording", "html": "Flame graph"}
 
 
-class _Tee:
-    def __init__(self, *sinks: Sink) -> None:
-        self._sinks = sinks
-
-    def add_module(self, module: Module) -> None:
-        for sink in self._sinks:
-            sink.add_module(module)
-
-    def add(self, batch: Batch) -> None:
-        for sink in self._sinks:
-            sink.add(batch)
-
-    def add_facts(self, kind: str, value: object) -> None:
-        for sink in self._sinks:
-            sink.add_facts(kind, value)
-
-
 def record(
-    source: Source, outputs: Outputs, stopping: Callable[[], bool], shares_terminal: bool
+    session: Session, outputs: Outputs, stopping: Callable[[], bool], shares_terminal: bool
 ) -> Profile:
     """With `shares_terminal`, a command that we launched is using it, so we keep off it."""
-    lines = [StatusLine(h, shares_terminal or i > 0) for i, h in enumerate(source.headers)]
-    for header in source.headers:
+    lines = [StatusLine(h, shares_terminal or i > 0) for i, h in enumerate(session.headers)]
+    for header in session.headers:
         for note in header.notes:
             warn(note)
     try:
         with ExitStack() as files:
-            writers = outputs.open(source.headers, files)
-            sinks = [_Tee(*group, line) for group, line in zip(writers, lines, strict=True)]
+            writers = outputs.open(session.headers, files)
+            sinks = [Tee(*group, line) for group, line in zip(writers, lines, strict=True)]
             try:
-                endings = source.run(sinks, stopping)
+                session.run(sinks, stopping)
             finally:
                 lines[0].erase()
             if not shares_terminal:
-                say_endings(source.headers, endings)
+                session.say_endings()
             return outputs.finish()
     except BrokenPipeError:
         raise

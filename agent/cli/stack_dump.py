@@ -32,7 +32,7 @@ class StackDump:
     def add_facts(self, kind: str, value: Any) -> None:
         if kind == "threads":
             self._thread_names.update(value)
-        elif kind == "note":
+        elif kind == "note" and value not in self._notes:
             self._notes.append(value)
 
     def add(self, batch: Batch) -> None:
@@ -40,10 +40,12 @@ class StackDump:
 
     def text(self, with_lines: bool) -> list[str]:
         header = self._header
-        lines = [f"{header.name} ({header.kind} {header.id}{', simulated' * header.simulated})"]
+        label = ", simulated" if header.simulated else ""
+        lines = [f"{header.name} ({header.kind} {header.id}{label})"]
         lines += [f"Note: {note}" for note in self._notes]
         sources, failure = self._sources() if with_lines else ({}, "")
-        lines += [f"Note: Some source lines are missing: {failure}."] * bool(failure)
+        if failure:
+            lines.append(f"Note: {failure}.")
         threads = range(header.vcpus) if header.kind == "domain" else sorted(self._samples)
         for thread in threads:
             lines += ["", *self._thread_lines(thread, sources)]
@@ -77,14 +79,14 @@ class StackDump:
 
     def _sources(self) -> tuple["Lines", str]:
         """The lines of every address in the stacks, and why some are missing, if they are."""
-        from agent.recording.source_lines import resolve_apart
+        from agent.recording.source_lines import resolve_in_child
 
         wanted = defaultdict(set)
         for sample in self._samples.values():
             for address in array("Q", sample.stack):
                 if module := self._modules.at(address):
                     wanted[module].add(address)
-        found, failure = resolve_apart(wanted)
+        found, failure = resolve_in_child(wanted)
         return dict(ChainMap(*found.values())), failure
 
 

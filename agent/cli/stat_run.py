@@ -9,15 +9,15 @@ import click
 
 from agent.base.errors import AgentError
 from agent.cli.interrupts import Interrupts
-from agent.cli.messages import say, say_ending, warn
+from agent.cli.messages import say, say_ending, say_outcomes, warn
 from agent.cli.stat_table import StatFormatter
-from agent.recovery import recover
 from agent.supervise.worker import SLICE
-from agent.targets.xen.counters.counting import start_counting
+from agent.targets.xen.counters.counting import Counting
 from agent.targets.xen.counters.events import Event
 from agent.targets.xen.counters.plan import make_plan
 from agent.targets.xen.counters.report import Report
-from agent.targets.xen.host import Simulation, open_xen
+from agent.targets.xen.host import Simulation, open_host
+from agent.targets.xen.recovery import recover
 from hypercall.domains import Domain, find_domain, list_domains
 from hypercall.xen import Xen
 
@@ -30,18 +30,14 @@ def count(
     interval: int | None,
     as_json: bool,
 ) -> None:
-    xen = open_xen(simulation)
-    with closing(xen.transport), Interrupts() as stopping:
-        for outcome in () if simulation else recover(xen):
-            (say if outcome.settled else warn)(outcome.message)
-        domains = choose_domains(xen, wanted)
-        plan = make_plan(xen, domains, events, duration)
-        with closing(start_counting(xen, plan)) as counting:
+    with closing(open_host(simulation)) as host, Interrupts() as stopping:
+        say_outcomes(recover(host))
+        domains = choose_domains(host.xen, wanted)
+        plan = make_plan(host, domains, events, duration)
+        with closing(Counting(host, plan)) as counting:
             if not duration and not interval and sys.stderr.isatty():
                 say("Counting. Ctrl-C stops and shows the figures.")
-            reports = _announced(
-                counting.follow(interval or SLICE, stopping, not duration), domains
-            )
+            reports = _with_messages(counting.follow(interval or SLICE, stopping), domains)
             table = None
             for report in reports if interval else joined(reports):
                 table = table or StatFormatter(domains, events, report.start)
@@ -69,7 +65,7 @@ def joined(reports: Iterable[Report]) -> Iterator[Report]:
         yield whole
 
 
-def _announced(reports: Iterable[Report], domains: Sequence[Domain]) -> Iterator[Report]:
+def _with_messages(reports: Iterable[Report], domains: Sequence[Domain]) -> Iterator[Report]:
     """Tell of each caveat and each ending once, when it comes."""
     names = {domain.id: domain.name for domain in domains}
     told: set[str] = set()

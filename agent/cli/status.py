@@ -19,7 +19,7 @@ class StatusLine:
     """A sink. Away from a terminal, or when `hidden`, it writes nothing."""
 
     def __init__(self, header: Header, hidden: bool = False) -> None:
-        self._name = printable(header.name) + " (simulated)" * header.simulated
+        self._name = printable(header.name) + (" (simulated)" if header.simulated else "")
         self._shown = not hidden and sys.stderr.isatty()
         self._tally = Tally()
         self._samples = self._idle_samples = 0

@@ -44,7 +44,7 @@ class Screen:
         self._totals.add_module(module)
 
     def add_facts(self, kind: str, value: object) -> None:
-        if kind == "note":
+        if kind == "note" and value not in self._notes:
             self._notes.append(str(value))
             self._time_since_print += 1
 

@@ -37,6 +37,7 @@ class Recorder:
         self._wanted_lines: dict[Module, set[int]] = {}
         self._room_for_lines = MAX_LINE_ADDRESSES
         self._duration = 0
+        self._notes: set[object] = set()
         self._clear_tables()
         self._blocks.add(Kind.HEADER, to_json(asdict(header)), packed=False)
         self._blocks.flush()
@@ -68,6 +69,10 @@ class Recorder:
 
     def add_facts(self, kind: str, value: object) -> None:
         """Anything that JSON can hold. `Profile.facts(kind)` gives it back."""
+        if kind == "note":
+            if value in self._notes:
+                return
+            self._notes.add(value)
         self._blocks.add(Kind.FACTS, to_json({"kind": kind, "value": value}))
         self._blocks.flush()
 
@@ -147,14 +152,14 @@ class Recorder:
         wanted.add(address)
 
     def _add_lines(self) -> None:
-        from agent.recording.source_lines import resolve_apart
+        from agent.recording.source_lines import resolve_in_child
 
-        found, failure = resolve_apart(self._wanted_lines)
+        found, failure = resolve_in_child(self._wanted_lines)
         for module, lines in found.items():
             rows = [(self._module_numbers[module], *row) for row in sorted(lines.items())]
             self._add_rows(Kind.LINES, rows)
         if failure:
-            self.add_facts("note", f"Some source lines are missing: {failure}")
+            self.add_facts("note", failure)
 
     def _add_rows(self, kind: Kind, rows: Sequence[object]) -> None:
         """A line of JSON each, so that a reader knows a row that it has seen without parsing it."""

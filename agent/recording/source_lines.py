@@ -13,11 +13,16 @@ from agent.recording.modules import Module
 
 Lines = dict[int, tuple[Line, ...]]
 
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 
-def resolve_apart(wanted: Mapping[Module, Collection[int]]) -> tuple[dict[Module, Lines], str]:
-    """The lines of each module's run-time addresses, and why some are missing, if they are."""
+def resolve_in_child(wanted: Mapping[Module, Collection[int]]) -> tuple[dict[Module, Lines], str]:
+    """The lines of each module's run-time addresses, and a note if some are missing."""
+    found, failure = _resolve(wanted)
+    return found, f"Some source lines are missing: {failure}" if failure else ""
+
+
+def _resolve(wanted: Mapping[Module, Collection[int]]) -> tuple[dict[Module, Lines], str]:
     modules = [module for module in wanted if module.has_lines]
     found: dict[Module, Lines] = {}
     if not modules:
@@ -32,8 +37,8 @@ def resolve_apart(wanted: Mapping[Module, Collection[int]]) -> tuple[dict[Module
             with sender:
                 child.start()
             for module in modules:
-                if not receiver.poll(_PATIENCE_SECONDS):
-                    return found, f"reading {module.path} took over {_PATIENCE_SECONDS} s"
+                if not receiver.poll(_TIMEOUT_SECONDS):
+                    return found, f"reading {module.path} took over {_TIMEOUT_SECONDS} s"
                 found[module], reason = receiver.recv()
                 failure = failure or reason
         except (EOFError, OSError):

@@ -3,18 +3,11 @@
 dom0 serves the guests' I/O, so a rate that cannot be kept must cost ticks instead.
 """
 
-import mmap
-
-from agent.supervise.worker import SLICE
+from agent.supervise.worker import SLICE, shared_integer
 
 _LARGEST_SHARE = 2 / 3
 # Well short of the silence after which the guardian takes a sampler for stalled.
 _LONGEST_TURN = 3 * SLICE
-
-
-def shared_integer() -> "memoryview[int]":
-    """One 64-bit number, at index 0, that processes forked later see too."""
-    return memoryview(mmap.mmap(-1, 8)).cast("q")
 
 
 class CpuAllowance:

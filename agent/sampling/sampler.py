@@ -46,10 +46,10 @@ class Sampler:
 
     def set_frequency(self, frequency: int) -> None:
         """Called several times a second, which is also how the rate follows contention."""
-        eased = self._target.contended and frequency > CONTENDED_RATE
-        self.schedule.set_period(SECOND // (CONTENDED_RATE if eased else frequency))
+        throttled = self._target.contended and frequency > CONTENDED_RATE
+        self.schedule.set_period(SECOND // (CONTENDED_RATE if throttled else frequency))
         self._reserve(RECORD.size)
-        self._add(Kind.PERIOD, self.schedule.period, eased)
+        self._add(Kind.PERIOD, self.schedule.period, throttled)
 
     def run(self, until: cython.longlong) -> None:
         """Take each tick that is due before `until`, and return at about that time."""

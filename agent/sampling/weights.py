@@ -36,7 +36,7 @@ class Weigher:
     """Sample times count from `origin`. A stack whose leaf is an idle address counts as idle."""
 
     def __init__(self, origin: int, idle_addresses: Collection[int] = ()) -> None:
-        self.was_eased = False
+        self.was_throttled = False
         """Whether contention for a CPU has lowered the rate. The reader may clear it."""
         self._origin = origin
         self._idle_leaves = {address.to_bytes(8, "little") for address in idle_addresses}
@@ -64,7 +64,7 @@ class Weigher:
                 self._tally.add_pause(value)
             elif kind == Kind.PERIOD:
                 self._period = value
-                self.was_eased |= bool(number)
+                self.was_throttled |= bool(number)
             else:
                 self._add_survey(kind, value, number)
 

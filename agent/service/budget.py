@@ -18,8 +18,8 @@ class Budget:
     def __init__(self, wanted: int, limit: float | None) -> None:
         self.wanted = self.rate = wanted
         self.limit = limit
-        self._recent = _Stretch()
-        self._calm = _Stretch()
+        self._recent = _Period()
+        self._calm = _Period()
         self._unsettled = 0
 
     def review(self, tally: Tally) -> float | None:
@@ -33,16 +33,16 @@ class Budget:
         self._calm.add(tally)
         if self._recent.duration < _LOWER_AFTER:
             return None
-        recent, self._recent = self._recent, _Stretch()
+        recent, self._recent = self._recent, _Period()
         if recent.share > self.limit:
-            self._calm = _Stretch()
+            self._calm = _Period()
             # Ticks that were missed cost nothing, so it is the achieved rate that must fall. One
             # stall of the whole host says little about how far.
             fitting = self._fitting(min(recent.rate, self.rate), recent.usual_share)
             return self._change(min(fitting, max(int(self.rate * _AIM), 1)), recent)
         if self._calm.duration < _RAISE_AFTER:
             return None
-        calm, self._calm = self._calm, _Stretch()
+        calm, self._calm = self._calm, _Period()
         rate = self._fitting(self.rate, max(calm.share, recent.share))
         worthwhile = rate == self.wanted or rate >= self.rate * _WORTHWHILE_GAIN
         return self._change(rate, calm) if worthwhile else None
@@ -53,14 +53,14 @@ class Budget:
         fitting = rate * self.limit * _AIM / share if share else self.wanted
         return max(min(int(fitting), self.wanted), 1)
 
-    def _change(self, rate: int, seen: "_Stretch") -> float | None:
+    def _change(self, rate: int, seen: "_Period") -> float | None:
         if rate == self.rate:
             return None
         self.rate, self._unsettled = rate, _SETTLING
         return seen.share
 
 
-class _Stretch:
+class _Period:
     """The little of a tally that matters here. Adding whole tallies would cost far more."""
 
     def __init__(self) -> None:

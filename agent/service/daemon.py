@@ -1,25 +1,25 @@
 """The daemon's main loop, and what a reload changes."""
 
 import logging
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from agent.base.errors import AgentError
 from agent.base.units import MILLISECOND
+from agent.capture.source import Source
+from agent.capture.timer import TimerSource
 from agent.profile.figures import counted
-from agent.sampling.samplers import Samplers
-from agent.service.calendar import Calendar
-from agent.service.config.settings import Settings
-from agent.service.feeds import Feed, TimerFeed, is_progressing
+from agent.service.config.settings import ConfigError, Settings
 from agent.service.figures import Figures
 from agent.service.guest import Storage
 from agent.service.pulls import NotProfiledError, Pulls
-from agent.service.roster import Roster
 from agent.service.store import Store
 from agent.service.systemd.notify import Notifier
+from agent.service.watcher import DomainWatcher
+from agent.targets.xen.host import Host
 from hypercall.errors import XenError
-from hypercall.xen import Xen
 from symbolize.errors import ImageError
 
 if TYPE_CHECKING:
@@ -30,24 +30,25 @@ log = logging.getLogger(__name__)
 
 # Half the cost of a batch is fixed, and a kill must not lose more than a second.
 _TURN = 500 * MILLISECOND
+# A guardian replaces a silent sampler well within this time, unless it is stuck itself.
+_STUCK_SECONDS = 12
 
 
 class Daemon:
     """Call `turn` again and again, and then `close`."""
 
-    def __init__(self, xen: Xen, samplers: Samplers, settings: Settings) -> None:
+    def __init__(self, host: Host, settings: Settings) -> None:
         self.settings = settings
         self.figures = Figures()
         self.notifier = Notifier()
         self.web: WebServer | None = None
-        self._xen = xen
-        self._samplers = samplers
+        self._host = host
         self._pulls = Pulls()
         self._pusher: Pusher | None = None
         self._refused_reload = False
-        feed = self._new_feed(settings)
-        self.storage = Storage(Store(settings.directory), settings.window, Calendar(xen.transport))
-        self.roster = Roster(xen, settings, feed, self.figures, self.storage)
+        source = self._new_source(settings)
+        self.storage = Storage(Store(settings.directory), settings.window)
+        self.watcher = DomainWatcher(host, settings, source, self.figures, self.storage)
         try:
             self._apply(settings)
         except BaseException:
@@ -56,14 +57,13 @@ class Daemon:
 
     def turn(self) -> None:
         """Let the guests be sampled for a moment, and deal with all that came of it."""
-        self.roster.update()
+        self.watcher.update()
         self._assign_pulls()
         self.notifier.status(self._status())
-        self._samplers.wait(min(_TURN, self.settings.window))
-        self.roster.feed.collect()
-        now = self.storage.calendar.now()
-        self.storage.store.tidy(now, self.settings.keep, self.settings.max_size)
-        if is_progressing(self.roster.feed):
+        self._host.runner.wait(min(_TURN, self.settings.window))
+        self.watcher.source.collect()
+        self.storage.store.tidy(self._date(), self.settings.keep, self.settings.max_size)
+        if time.monotonic() - self.watcher.source.last_heard() < _STUCK_SECONDS:
             self.notifier.alive()
 
     def reload(self, read: Callable[[], Settings]) -> None:
@@ -82,7 +82,7 @@ class Daemon:
 
     def close(self) -> None:
         """The guests come first. What has not been pushed waits for the next start."""
-        self.roster.close()
+        self.watcher.close()
         for pull in self._pulls.arrived():
             pull.refuse(AgentError("the daemon is stopping"))
         if self.web:
@@ -98,11 +98,11 @@ class Daemon:
             old.period,
             old.xen_syms,
         )
-        feed = self.roster.feed
+        source = self.watcher.source
         if not same_source:
             # New events can be tried only while the old ones are not using xenoprof.
-            feed.rest()
-            feed = self._new_feed(new)
+            source.suspend()
+            source = self._new_source(new)
         with ExitStack() as undo:
             if new.directory.resolve() != store.directory.resolve():
                 store = Store(new.directory)
@@ -111,7 +111,7 @@ class Daemon:
             self._listen(new)
             undo.pop_all()
         self.settings = new
-        self.roster.configure(new, feed)
+        self.watcher.configure(new, source)
         self._store_in(store, new)
         if self._pusher:
             self._pusher.close()
@@ -124,7 +124,7 @@ class Daemon:
     def _store_in(self, store: Store, new: Settings) -> None:
         old = self.storage.store
         if (store, new.window, bool(new.push)) != (old, self.storage.window, old.pushing):
-            for guest in self.roster.guests:
+            for guest in self.watcher.guests:
                 guest.end_window()
         if store is not old:
             store.take_over(old)
@@ -132,12 +132,35 @@ class Daemon:
         store.pushing = bool(new.push)
         store.retention.reconsider()
 
-    def _new_feed(self, settings: Settings) -> Feed:
-        if not settings.events:
-            return TimerFeed(self._xen, self._samplers)
-        from agent.service.events import EventFeed
+    def _date(self) -> int:
+        clock = self._host.runner.clock
+        return clock.unix_time(clock.now())
 
-        return EventFeed(self._xen, settings, self.figures)
+    def _new_source(self, settings: Settings) -> Source:
+        if not settings.events:
+            return TimerSource(self._host.runner)
+        from agent.capture.events import EventSource
+        from agent.targets.xen.counters.events import parse_events
+        from agent.targets.xen.counters.overflows import XenoprofInUseError
+        from agent.targets.xen.counters.plan import make_plan
+        from agent.targets.xen.hypervisor import xen_module
+
+        events = parse_events(settings.events, settings.period)
+        try:
+            hypervisor = xen_module(self._host, settings.xen_syms)
+        except (ImageError, OSError) as error:
+            raise ConfigError(f"xen_syms: {error}") from error
+        try:
+            plan = make_plan(self._host, (), events, addresses=True)
+        except XenoprofInUseError:
+            # It will pass, and systemd does not restart us after a fault in the configuration.
+            raise
+        except AgentError as error:
+            raise ConfigError(f"events: {error}") from error
+        return EventSource(self._host, plan, hypervisor, self._count_event_restart)
+
+    def _count_event_restart(self) -> None:
+        self.figures.event_restarts += 1
 
     def _new_pusher(self, settings: Settings) -> "Pusher | None":
         if not settings.push:
@@ -145,7 +168,7 @@ class Daemon:
         from agent.service.push.pusher import Pusher
 
         outbox = self.storage.store.outbox
-        return Pusher(settings.push, outbox, self.figures.pushes, self.storage.calendar.now)
+        return Pusher(settings.push, outbox, self.figures.pushes, self._date)
 
     def _listen(self, settings: Settings) -> None:
         if not (settings.listen or self.web):
@@ -153,14 +176,14 @@ class Daemon:
         from agent.service.web.metrics import Metrics
         from agent.service.web.server import WebServer
 
-        metrics = Metrics(self.figures, self.storage, self._xen.transport.simulated)
+        metrics = Metrics(self.figures, self.storage, self._host.simulated)
         web = self.web or WebServer(metrics, self._pulls)
         web.configure(settings)
         self.web = web
 
     def _assign_pulls(self) -> None:
         for pull in self._pulls.arrived():
-            guests = [guest for guest in self.roster.guests if guest.header]
+            guests = [guest for guest in self.watcher.guests if guest.capture.origin is not None]
             found = [guest for guest in guests if str(guest.domain.id) == pull.domain] or [
                 guest for guest in guests if guest.domain.name == pull.domain
             ]
@@ -173,12 +196,12 @@ class Daemon:
                 )
 
     def _status(self) -> str:
-        guests = self.roster.guests
+        guests = self.watcher.guests
         slowed = [g.domain.name for g in guests if 0 < g.figures.rate < g.settings.freq]
         parts = [
             f"Profiling {counted(len(guests), 'guest')}",
             slowed and f"slowed by the budget: {', '.join(slowed)}",
-            self.roster.failing and f"cannot profile: {', '.join(self.roster.failing)}",
+            self.watcher.failing and f"cannot profile: {', '.join(self.watcher.failing)}",
             self.storage.store.trouble.message and "cannot write windows",
             self._pusher and self._pusher.trouble.message and "cannot push",
             self._refused_reload and "the last reload was refused",

@@ -1,20 +1,27 @@
-"""One domain that is being profiled: where its batches go, whatever their source."""
+"""The daemon's sink for one domain. It feeds windows, pulls and metrics, and sets the rate."""
 
-from collections.abc import Sequence
+import logging
 from dataclasses import dataclass, replace
+from typing import Any
 
 from agent.base.errors import AgentError
-from agent.recording.facts import Header
+from agent.capture.source import Capture, Source
+from agent.profile.figures import percent
+from agent.recording.facts import Batch, Tally
 from agent.recording.modules import Module
 from agent.recording.window_paths import Place
-from agent.service.calendar import Calendar
+from agent.service.budget import Budget
 from agent.service.config.settings import GuestSettings
 from agent.service.figures import GuestFigures
 from agent.service.pulls import Pull
 from agent.service.store import Store
-from agent.service.windows import Opening, Piece, Window, remembering
+from agent.service.windows import Facts, Window, WindowStart, with_cache
 from agent.targets.xen.subject import DomainSubject
 from symbolize.errors import ImageError
+
+log = logging.getLogger(__name__)
+
+_LOWERED = "The overhead budget lowered the rate for some of this time. Weights allow for that."
 
 
 @dataclass
@@ -23,15 +30,15 @@ class Storage:
 
     store: Store
     window: int
-    calendar: Calendar
 
 
 class Guest:
-    """A feed calls `begin`, then `add` for each batch, and sets `ending` after the last."""
+    """Hand its `capture` to the source, and call `close` once that has been stopped."""
 
     def __init__(
         self,
         subject: DomainSubject,
+        source: Source,
         settings: GuestSettings,
         figures: GuestFigures,
         storage: Storage,
@@ -40,14 +47,17 @@ class Guest:
         self.domain = subject.domain
         self.settings = settings
         self.figures = figures
-        self.header: Header | None = None
-        """What the next window starts with, but for its time."""
-        self.position = 0
-        """How far the batches reach, on the host's clock."""
-        self.ending: str | None = None
-        self.failure: Exception | None = None
+        self._header = source.header(subject, settings.freq)
+        self.capture = Capture(subject, self, self._header.frequency)
+        figures.rate = self.capture.frequency
+        self._unix_time = source.runner.clock.unix_time
         self._storage = storage
-        self._modules: Sequence[Module] = ()
+        self._budget = Budget(settings.freq, settings.budget)
+        self._modules: list[Module] = []
+        self._facts: list[tuple[str, object]] = []
+        self._elapsed = 0
+        self._announced = False
+        self._logged_warnings = self._logged_restarts = 0
         self._place: Place | None = None
         self._window: Window | None = None
         self._pulls: list[Pull] = []
@@ -55,30 +65,34 @@ class Guest:
     def __str__(self) -> str:
         return f"'{self.domain.name}' (domain {self.domain.id})"
 
-    def begin(self, header: Header, modules: Sequence[Module], origin: int) -> None:
-        self.header, self.position = header, origin
-        self._modules = [remembering(module) for module in modules]
+    def add_module(self, module: Module) -> None:
+        self.end_window()
+        self._modules.append(with_cache(module))
 
-    def add(self, piece: Piece) -> None:
-        batch = piece.batch
-        if not (batch.samples or batch.tally.duration or piece.facts):
+    def add_facts(self, kind: str, value: Any) -> None:
+        """They go into the same window as their batch."""
+        self._facts.append((kind, value))
+
+    def add(self, batch: Batch) -> None:
+        self._report_on_capture()
+        if self.capture.frequency:
+            self._set_rate(batch.tally)
+        facts, self._facts = self._facts, []
+        if not (batch.samples or batch.tally.duration):
             return
         self.figures.add(batch)
-        self._store(piece)
+        self._store(batch, facts)
         self._pulls = [pull for pull in self._pulls if not pull.over.is_set()]
         for pull in self._pulls:
-            pull.add(piece)
-        self.position += batch.tally.duration
+            pull.add(batch, facts)
+        self._elapsed += batch.tally.duration
 
     def serve(self, pull: Pull) -> None:
         try:
-            pull.open(self._opening())
+            pull.open(self._window_start())
             self._pulls.append(pull)
         except ImageError as error:
             pull.refuse(AgentError(str(error)))
-
-    def fail(self, error: Exception) -> None:
-        self.failure, self.ending = error, ""
 
     def end_window(self) -> None:
         """The next batch starts a new one."""
@@ -93,26 +107,69 @@ class Guest:
             self._release()
 
     def close(self) -> None:
+        self._report_restarts()
         self.end_window()
         for pull in self._pulls:
             if not pull.over.is_set():
                 pull.finish()
 
-    def _opening(self) -> Opening:
-        assert self.header
-        started = self._storage.calendar.unix_time(self.position)
-        return Opening(replace(self.header, started=started), self._modules, self.position)
+    def _report_on_capture(self) -> None:
+        """Passes what the source has to say on to the log and the metrics."""
+        capture = self.capture
+        if not self._announced:
+            self._announced = True
+            if rate := capture.frequency:
+                log.info("Profiling %s at %d Hz, with %s", self, rate, self.subject.module.path)
+            else:
+                log.info("Profiling %s on %s", self, ", ".join(self._header.events))
+        if warnings := capture.warnings[self._logged_warnings :]:
+            self._logged_warnings += len(warnings)
+            log.warning("%s: %s", self, " ".join(warnings))
+        self._report_restarts()
+        self.figures.gap_time += capture.gap_time
+        self.figures.counters.update(capture.counters)
+        capture.gap_time = 0
+        capture.counters.clear()
 
-    def _store(self, piece: Piece) -> None:
+    def _report_restarts(self) -> None:
+        if restarts := self.capture.restarts - self._logged_restarts:
+            self._logged_restarts += restarts
+            self.figures.restarts += restarts
+            log.warning("The sampler of %s died or stalled, and was replaced", self)
+
+    def _set_rate(self, tally: Tally) -> None:
+        """Passes on a new rate, from the budget or a reload."""
+        wanted, limit = self.settings.freq, self.settings.budget
+        share = self._budget.review(tally)
+        if (wanted, limit) != (self._budget.wanted, self._budget.limit):
+            self._budget, share = Budget(wanted, limit), None
+        old, new = self.capture.frequency, self._budget.rate
+        self.capture.frequency = self.figures.rate = new
+        if new < wanted:
+            self.add_facts("note", _LOWERED)
+        if limit and share and new < old:
+            self.figures.rate_cuts += 1
+            message = "%s was paused for %s of the time, over its budget of %g%%: lowering its rate"
+            log.warning(message + " from %d to %d Hz", self, percent(share), limit * 100, old, new)
+        elif new != old:
+            log.info("The rate of %s goes from %d to %d Hz", self, old, new)
+
+    def _window_start(self) -> WindowStart:
+        assert self.capture.origin is not None
+        started = self._unix_time(self.capture.origin + self._elapsed)
+        header = replace(self._header, started=started, frequency=self.capture.frequency)
+        return WindowStart(header, self._modules, self._elapsed)
+
+    def _store(self, batch: Batch, facts: Facts) -> None:
         try:
             if self._window is None:
-                opening = self._opening()
-                self._place, stream = self._storage.store.create(opening.header)
-                self._window = Window(stream, opening, self._storage.window)
-            self._window.add(piece)
+                start = self._window_start()
+                self._place, stream = self._storage.store.create(start.header)
+                self._window = Window(stream, start, self._storage.window)
+            self._window.add(batch, facts)
         except OSError as error:
             self._count_failure(error)
-            self.figures.dropped_samples += len(piece.batch.samples)
+            self.figures.dropped_samples += len(batch.samples)
             self._release()
         except Exception:
             # The recorder was stopped halfway, so an end mark would claim too much.

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 from agent.base.errors import AgentError
 from agent.base.units import SECOND
-from agent.service.windows import Opening, Piece, Window
+from agent.recording.facts import Batch
+from agent.service.windows import Facts, Window, WindowStart
 
 _LARGEST_RECORDING = 8 << 20
-_PATIENCE_SECONDS = 15
+_GRACE_SECONDS = 15
 
 
 class NotProfiledError(AgentError):
@@ -28,12 +29,12 @@ class Pull:
         self._window: Window | None = None
         self._error: AgentError = AgentError("the guest ended before it was sampled")
 
-    def open(self, opening: Opening) -> None:
-        self._window = Window(self._stream, opening, self._length)
+    def open(self, start: WindowStart) -> None:
+        self._window = Window(self._stream, start, self._length)
 
-    def add(self, piece: Piece) -> None:
+    def add(self, batch: Batch, facts: Facts) -> None:
         assert self._window
-        self._window.add(piece)
+        self._window.add(batch, facts)
         if self._window.full or self._stream.tell() > _LARGEST_RECORDING:
             self.finish()
 
@@ -48,7 +49,7 @@ class Pull:
 
     def recording(self) -> bytes:
         """Waits for the main loop."""
-        if not self.over.wait(self._length / SECOND + _PATIENCE_SECONDS):
+        if not self.over.wait(self._length / SECOND + _GRACE_SECONDS):
             self.over.set()
             raise AgentError("sampling is not keeping up")
         if not self._window or not self._window.duration:

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from contextlib import closing
 
 from agent import __version__
-from agent.recovery import recover
 from agent.service.config.settings import Settings
 from agent.service.daemon import Daemon
-from agent.targets.xen.host import Simulation, open_xen, samplers_for
+from agent.targets.xen.host import Simulation, open_host
+from agent.targets.xen.recovery import recover
 
 log = logging.getLogger(__name__)
 
@@ -20,12 +20,12 @@ def run_daemon(read: Callable[[], Settings], simulate: bool, stopping: Callable[
     hang_ups: list[int] = []
     signal.signal(signal.SIGHUP, lambda number, _: hang_ups.append(number))
     settings = read()
-    xen = open_xen(Simulation(rival=True) if simulate else None)
-    for outcome in [] if simulate else recover(xen):
+    host = open_host(Simulation(rival=True, paced=True) if simulate else None)
+    for outcome in recover(host):
         log.log(logging.INFO if outcome.settled else logging.WARNING, "%s", outcome.message)
-    host = "a simulated host" if simulate else f"Xen {xen.full_version()}"
-    with closing(Daemon(xen, samplers_for(xen, paced=True), settings)) as daemon:
-        log.info("unikprof %s on %s, storing in %s", __version__, host, settings.directory)
+    where = "a simulated host" if host.simulated else f"Xen {host.xen.full_version()}"
+    with closing(Daemon(host, settings)) as daemon:
+        log.info("unikprof %s on %s, storing in %s", __version__, where, settings.directory)
         # Later collections then neither take long nor unshare these pages from the samplers.
         gc.freeze()
         daemon.notifier.ready()

@@ -12,7 +12,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from agent.base.errors import AgentError
 
@@ -21,13 +21,6 @@ DIRECTORY = Path("/run/unikprof")
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 # A claim is one page of scratch memory, then its details as JSON.
 _SCRATCH_SIZE = mmap.PAGESIZE
-
-
-class Outcome(NamedTuple):
-    """What came of an abandoned claim. One that is not `settled` is kept, and needs a person."""
-
-    message: str = ""
-    settled: bool = True
 
 
 class Claim:
@@ -52,47 +45,64 @@ class Claim:
         self.close()
 
 
-def stake(kind: str, details: dict[str, Any], lasting: bool = True) -> Claim:
-    """Make a claim. One on a simulated host is not `lasting`, and needs no file."""
-    details = {**details, "kind": kind, "pid": os.getpid(), "boot": _BOOT_ID.read_text()}
-    content = bytes(_SCRATCH_SIZE) + json.dumps(details).encode()
-    if not lasting:
+class Claims:
+    """Claims that end with this process, as a simulated host does."""
+
+    def create(self, kind: str, details: dict[str, Any]) -> Claim:
+        details = {**details, "kind": kind, "pid": os.getpid(), "boot": _BOOT_ID.read_text()}
+        content = bytes(_SCRATCH_SIZE) + json.dumps(details).encode()
+        return Claim(*self._store(kind, content), details)
+
+    def abandoned(self) -> Iterator[Claim]:
+        """Lock and yield each claim of this boot whose owners are dead. Close or drop each one."""
+        return iter(())
+
+    def count(self, kind: str = "*") -> int:
+        """How many claims other processes can see, live or abandoned."""
+        return 0
+
+    def _store(self, kind: str, content: bytes) -> tuple[int, Path | None]:
         descriptor = os.memfd_create("claim")
         os.write(descriptor, content)
-        return Claim(descriptor, None, details)
-    path = DIRECTORY / f"{kind}-{secrets.token_hex(8)}.claim"
-    # It gets its real name only when it is locked and whole.
-    draft = path.with_suffix(".draft")
-    try:
-        DIRECTORY.mkdir(mode=0o700, exist_ok=True)
-        descriptor = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        draft.write_bytes(content)
-        draft.rename(path)
-    except OSError as error:
-        raise AgentError(
-            f"cannot keep a record in {DIRECTORY}: {error.strerror}. Without one, a crash could "
-            "leave a guest paused, so make that folder writable first"
-        ) from error
-    return Claim(descriptor, path, details)
+        return descriptor, None
 
 
-def abandoned() -> Iterator[Claim]:
-    """Lock and yield each claim of this boot whose owners are dead. Close or drop each one."""
-    for path in sorted(DIRECTORY.glob("*.claim")):
-        descriptor = _lock(path)
-        if descriptor is None:
-            continue
-        claim = Claim(descriptor, path, json.loads(path.read_bytes()[_SCRATCH_SIZE:]))
-        if claim.details["boot"] == _BOOT_ID.read_text():
-            yield claim
-        else:
-            claim.drop()
+class ClaimDirectory(Claims):
+    """Claims that outlive their owners, as files."""
 
+    def __init__(self, directory: Path = DIRECTORY) -> None:
+        self._directory = directory
 
-def count(kind: str = "*") -> int:
-    """How many claims there are, live or abandoned."""
-    return len(list(DIRECTORY.glob(f"{kind}-*.claim")))
+    def abandoned(self) -> Iterator[Claim]:
+        for path in sorted(self._directory.glob("*.claim")):
+            descriptor = _lock(path)
+            if descriptor is None:
+                continue
+            claim = Claim(descriptor, path, json.loads(path.read_bytes()[_SCRATCH_SIZE:]))
+            if claim.details["boot"] == _BOOT_ID.read_text():
+                yield claim
+            else:
+                claim.drop()
+
+    def count(self, kind: str = "*") -> int:
+        return len(list(self._directory.glob(f"{kind}-*.claim")))
+
+    def _store(self, kind: str, content: bytes) -> tuple[int, Path | None]:
+        path = self._directory / f"{kind}-{secrets.token_hex(8)}.claim"
+        # It gets its real name only when it is locked and whole.
+        draft = path.with_suffix(".draft")
+        try:
+            self._directory.mkdir(mode=0o700, exist_ok=True)
+            descriptor = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            draft.write_bytes(content)
+            draft.rename(path)
+        except OSError as error:
+            raise AgentError(
+                f"cannot keep a record in {self._directory}: {error.strerror}. Without one, a "
+                "crash could leave a guest paused, so make that folder writable first"
+            ) from error
+        return descriptor, path
 
 
 def _lock(path: Path) -> int | None:

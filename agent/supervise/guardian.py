@@ -12,15 +12,16 @@ import time
 from collections import deque
 
 from agent.base.errors import AgentError
-from agent.supervise.worker import ENVELOPE, LEASE, Message, Worker, serve
+from agent.supervise.child import LEASE, MESSAGE_HEADER, Message, serve
+from agent.supervise.worker import Worker
 
 # Enough that the child never waits for us, and few enough that it soon notices that we are gone.
 _LEASES_AHEAD = 3
 # A child that is silent this long is killed, which leaves time to free the guest within a second.
 _STALL_SECONDS = 0.7
 # Setting up and tearing down hold no guest, and may be slow.
-_PATIENT_SECONDS = 10.0
-_FRUITLESS_STARTS = 20
+_SET_UP_SECONDS = 10.0
+_MAX_FAILED_STARTS = 20
 # With this many bytes not yet taken, the child gets no more leases and so misses ticks.
 _BACKLOG = 16 << 20
 _BACKLOG_POLL_SECONDS = 0.05
@@ -29,9 +30,11 @@ _BACKLOG_POLL_SECONDS = 0.05
 class Guardian:
     """Keeps one child at work until the work ends or `stop` is called."""
 
-    def __init__(self, worker: Worker, order: int, finished: threading.Event | None = None) -> None:
-        """`order` goes to each slice and may be changed. `finished` is set once `ending` is."""
-        self.order = order
+    def __init__(
+        self, worker: Worker, frequency: int, finished: threading.Event | None = None
+    ) -> None:
+        """`finished` is set once `ending` is. For the rest, see `runner.Job`."""
+        self.frequency = frequency
         self.ending: str | None = None
         self.restarts = 0
         self.last_heard = time.monotonic()
@@ -59,23 +62,26 @@ class Guardian:
         """Whether the work is over, and `take` has nothing more to return or raise."""
         return self.ending is not None and not self._slices and not self._failure
 
+    def request_stop(self) -> None:
+        self._stopping = True
+
     def stop(self) -> None:
         """End the work, and wait until the child is gone and all that it held is released."""
-        self._stopping = True
+        self.request_stop()
         self._thread.join()
 
     def _guard(self) -> None:
         # The child inherits this, so no signal can reach it before it has left our process group.
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        ending, fruitless = None, 0
+        ending, failed_starts = None, 0
         try:
             while ending is None:
                 before = self._received
                 ending = self._run_child()
-                fruitless = fruitless + 1 if self._received == before else 0
+                failed_starts = failed_starts + 1 if self._received == before else 0
                 if ending is None and self._stopping:
                     ending = ""
-                elif ending is None and fruitless == _FRUITLESS_STARTS:
+                elif ending is None and failed_starts == _MAX_FAILED_STARTS:
                     raise AgentError("the sampler keeps dying as it starts. See dmesg for why")
                 self.restarts += ending is None
         except Exception as error:
@@ -91,9 +97,9 @@ class Guardian:
             with theirs:
                 child = os.fork()
                 if child == 0:
-                    serve(self._worker, theirs, self.order)
+                    serve(self._worker, theirs, self.frequency)
             try:
-                return self._converse(ours)
+                return self._grant_leases(ours)
             except (EOFError, OSError):
                 return None
             finally:
@@ -101,10 +107,10 @@ class Guardian:
                 _kill_and_reap(child)
                 self._worker.rescue()
 
-    def _converse(self, channel: socket.socket) -> str:
+    def _grant_leases(self, channel: socket.socket) -> str:
         # The child says that it is set up with a first, empty slice.
         awaited, leasing = 1, True
-        channel.settimeout(_PATIENT_SECONDS)
+        channel.settimeout(_SET_UP_SECONDS)
         while True:
             if awaited or not leasing:
                 if (ending := self._read_message(channel)) is not None:
@@ -112,18 +118,18 @@ class Guardian:
                 awaited -= 1
             else:
                 time.sleep(_BACKLOG_POLL_SECONDS)
-            # A child that has ended takes no more, but its last words are still to be read.
+            # A child that has ended takes no more, but its last messages are still to be read.
             with contextlib.suppress(ConnectionError):
                 if self._stopping and leasing:
                     leasing = False
                     channel.shutdown(socket.SHUT_WR)
                 while leasing and awaited < _LEASES_AHEAD and not self._is_behind():
                     awaited += 1
-                    channel.send(LEASE.pack(self.order))
-            channel.settimeout(_STALL_SECONDS if awaited > 0 else _PATIENT_SECONDS)
+                    channel.send(LEASE.pack(self.frequency))
+            channel.settimeout(_STALL_SECONDS if awaited > 0 else _SET_UP_SECONDS)
 
     def _read_message(self, channel: socket.socket) -> str | None:
-        kind, size = ENVELOPE.unpack(_receive(channel, ENVELOPE.size))
+        kind, size = MESSAGE_HEADER.unpack(_receive(channel, MESSAGE_HEADER.size))
         content = _receive(channel, size)
         if kind == Message.FAILED:
             raise AgentError(content.decode())

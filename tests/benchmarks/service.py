@@ -19,12 +19,14 @@ from unittest import mock
 
 import psutil
 
+from agent.base.clock import Clock
 from agent.base.units import SECOND
 from agent.recording import window_paths
-from agent.sampling.samplers import Samplers, Sampling
 from agent.sampling.weights import Weigher
 from agent.service.daemon import Daemon
-from agent.service.windows import Opening, Window
+from agent.service.windows import Window, WindowStart
+from agent.supervise.inline import InlineRunner
+from agent.targets.xen.host import Host
 from hypercall.xen import Xen
 from symbolize.image import open_image
 from symbolize.runtimes import build_table
@@ -47,26 +49,37 @@ def simulated(cpus=4):
         harness.stop()
 
 
-class _Replay(Samplers, Sampling):
+class _Replay(InlineRunner):
     """Gives a daemon the records of an earlier run, so that no simulator runs while it is timed."""
 
-    def __init__(self, slices, origin):
-        self._slices, self._origin = iter(slices), origin
+    ending, restarts, drained, last_heard = None, 0, False, 0
 
-    def start(self, target, frequency, duration=None):
-        Sampling.__init__(self, target, frequency)
-        self.origin, self._weigher = self._origin, Weigher(self._origin, target.idle_addresses())
+    def __init__(self, origin, slices):
+        super().__init__(_StoppedClock(origin))
+        self._slices = iter(slices)
+
+    def start(self, worker, frequency):
         return self
 
     def wait(self, duration):
         pass
 
     def take(self):
-        self._weigher.add(next(self._slices, b""))
-        return self._weigher.take()
+        return [next(self._slices, b"")]
+
+    def request_stop(self):
+        pass
 
     def stop(self):
-        self._target.close()
+        self.ending, self.drained = "", True
+
+
+class _StoppedClock(Clock):
+    def __init__(self, time):
+        self._time = time
+
+    def now(self):
+        return self._time
 
 
 def cost():
@@ -99,8 +112,8 @@ def _walk_cost(domain):
 
 def _daemon_cost(harness):
     harness.start()
-    harness.daemon.roster.update()
-    origin = harness.daemon.roster.guests[0].position
+    harness.daemon.watcher.update()
+    origin = harness.daemon.watcher.guests[0].capture.origin
     with mock.patch.object(Weigher, "add", autospec=True, side_effect=Weigher.add) as add:
         harness.run(90)
     settings, slices = harness.daemon.settings, [call.args[1] for call in add.call_args_list]
@@ -108,7 +121,7 @@ def _daemon_cost(harness):
     costs = []
     for attempt in range(5):
         fresh = replace(settings, directory=harness.folder / f"replay-{attempt}")
-        with closing(Daemon(Xen(harness.host), _Replay(slices, origin), fresh)) as daemon:
+        with closing(Daemon(Host(Xen(harness.host), _Replay(origin, slices)), fresh)) as daemon:
             marks = []
             for turns in (120, 60):
                 for _ in range(turns):
@@ -125,15 +138,15 @@ def report():
         harness.create("web", speed=1)
         harness.start()
         harness.run(1)
-        (guest,) = harness.daemon.roster.guests
-        pieces, add = [], guest.add
-        guest.add = lambda piece: (pieces.append((guest.position, piece)), add(piece))
+        (guest,) = harness.daemon.watcher.guests
+        batches, add = [], guest.add
+        guest.add = lambda batch: (batches.append((guest._elapsed, batch)), add(batch))
         harness.run(60)
         now, archive = time.time_ns(), harness.folder / "archive"
         for first, count in ((0, 240), (240, 7 * 24 * 240)):
             for number in range(first, count):
                 # Outside the hour that is read, empty windows save the benchmark's own time.
-                some = [] if first else pieces[number % 4 * 30 :][:30]
+                some = [] if first else batches[number % 4 * 30 :][:30]
                 _write_window(archive, guest, now - (number + 1) * 15 * SECOND, some)
             for ending in ("txt", "html"):
                 options = (
@@ -148,15 +161,15 @@ def report():
                 print(f"report of an hour, out of {count:,} windows, as {ending}: {seconds:.2f} s")
 
 
-def _write_window(directory, guest, started, pieces):
+def _write_window(directory, guest, started, batches):
     path = directory.joinpath(*window_paths.place_of("web", 1, started))
     path.parent.mkdir(parents=True, exist_ok=True)
-    modules, start = ([guest.subject.module], pieces[0][0]) if pieces else ([], 0)
-    opening = Opening(replace(guest.header, started=started), modules, start)
+    modules, offset = ([guest.subject.module], batches[0][0]) if batches else ([], 0)
+    start = WindowStart(replace(guest._header, started=started), modules, offset)
     with path.open("wb") as stream:
-        window = Window(stream, opening, 15 * SECOND)
-        for _, piece in pieces:
-            window.add(piece)
+        window = Window(stream, start, 15 * SECOND)
+        for _, batch in batches:
+            window.add(batch, ())
         window.finish()
 
 

@@ -8,7 +8,7 @@ import click
 
 from agent.cli.interrupts import Interrupts
 from agent.cli.messages import say
-from agent.cli.selection import simulate_option
+from agent.cli.target_options import simulate_option
 
 _SIMULATED_DIRECTORY = Path("unikprof-simulated")
 

@@ -3,7 +3,7 @@
 import click
 
 from agent.base.text import printable
-from agent.cli.selection import simulate_option
+from agent.cli.target_options import simulate_option
 
 _MARKS = {True: ("ok  ", "green"), False: ("FAIL", "red"), None: ("--  ", "yellow")}
 

@@ -2,7 +2,7 @@
 
 import click
 
-from agent.cli.selection import simulate_option
+from agent.cli.target_options import simulate_option
 
 
 @click.command()
@@ -11,11 +11,11 @@ def command(simulate: bool) -> None:
     """Show the domains, and the ELF found for each."""
     from agent.base.text import printable
     from agent.formats.text_table import align
-    from agent.targets.xen.host import Simulation, open_xen
+    from agent.targets.xen.host import Simulation, open_host
     from agent.targets.xen.toolstack import describe_kernel
     from hypercall.domains import list_domains
 
-    xen = open_xen(Simulation() if simulate else None)
+    xen = open_host(Simulation() if simulate else None).xen
     rows = [["ID", "Name", "Type", "vCPUs", "Memory", "State", "ELF"]]
     for domain in list_domains(xen):
         rows.append(

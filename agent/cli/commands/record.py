@@ -5,12 +5,12 @@ from pathlib import Path
 import click
 
 from agent.cli.params import DURATION, FILE, output_options
-from agent.cli.selection import Selection, frequency_option, with_selection
+from agent.cli.target_options import TargetOptions, frequency_option, with_target
 from agent.formats import FORMATS, RECORDING, Options
 
 
 @click.command()
-@with_selection
+@with_target
 @frequency_option
 @click.option("-d", "--duration", type=DURATION, help="Stop after this long: 30, 30s, 5m.")
 @output_options([RECORDING, *FORMATS])
@@ -23,7 +23,7 @@ from agent.formats import FORMATS, RECORDING, Options
     "--xen-syms", type=FILE, help="Xen's own symbols, for event samples that land in Xen."
 )
 def command(
-    selection: Selection,
+    target: TargetOptions,
     freq: int,
     duration: int | None,
     output: str | None,
@@ -45,7 +45,7 @@ def command(
     """
     if not events and (period or xen_syms):
         raise click.UsageError("--period and --xen-syms go with --event. For time, use --freq.")
-    if events and selection.is_process:
+    if events and target.is_process:
         raise click.UsageError("--event samples Xen guests. For a process, use perf record.")
 
     from agent.cli.attach import attach
@@ -54,15 +54,15 @@ def command(
     from agent.cli.recording_run import record, summarise
 
     outputs = Outputs(output, format_name, Options(idle=idle))
-    launched = bool(selection.command)
+    launched = bool(target.command)
     if launched:
         outputs.reserve_standard_output()
     with (
         Interrupts(launched) as stop,
-        attach(selection, stop, idle=idle, rival=bool(events)) as attached,
+        attach(target, stop, idle=idle, rival=bool(events), paced=not duration) as attached,
     ):
         if events:
-            source = attached.events(events, period, duration, xen_syms)
+            session = attached.events(events, period, duration, xen_syms)
         else:
-            source = attached.timer(freq, duration)
-        summarise(record(source, outputs, stop, launched), outputs, idle, launched)
+            session = attached.timer(freq, duration)
+        summarise(record(session, outputs, stop, launched), outputs, idle, launched)

@@ -4,7 +4,7 @@ import time
 
 import click
 
-from agent.cli.messages import say, warn
+from agent.cli.messages import say, say_outcomes
 
 # A process that was killed a moment ago keeps its claim until the kernel has torn it down.
 _DYING_SECONDS = 0.5
@@ -18,16 +18,14 @@ def command() -> None:
     does it too. It leaves live agents alone, and never undoes a pause that may be yours: then it
     says what to run, and exits with 1.
     """
-    from agent.recovery import recover
-    from agent.supervise import claims
-    from agent.targets.xen.host import open_xen
+    from agent.targets.xen.host import open_host
+    from agent.targets.xen.recovery import recover
 
-    xen = open_xen()
-    if claims.count():
+    host = open_host()
+    if host.runner.claims.count():
         time.sleep(_DYING_SECONDS)
-    outcomes = recover(xen)
-    for outcome in outcomes:
-        (say if outcome.settled else warn)(outcome.message)
+    outcomes = recover(host)
+    say_outcomes(outcomes)
     if not outcomes:
         say("Nothing needed to be recovered.")
     if not all(outcome.settled for outcome in outcomes):

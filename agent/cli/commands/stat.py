@@ -4,7 +4,7 @@ import click
 
 from agent.base.units import MILLISECOND, SECOND
 from agent.cli.params import DURATION, seed_option
-from agent.cli.selection import simulate_option
+from agent.cli.target_options import simulate_option
 
 _SHORTEST_INTERVAL = 100 * MILLISECOND
 _SIMULATED_DURATION = 2 * SECOND
@@ -61,5 +61,5 @@ def command(
 
     if simulate and not interval:
         duration = duration or _SIMULATED_DURATION
-    simulation = Simulation(seed, rival=True) if simulate else None
+    simulation = Simulation(seed, rival=True, paced=not duration) if simulate else None
     count(simulation, domains, parse_events(events, period), duration, interval, as_json)

@@ -9,10 +9,11 @@ from agent.cli.doctor.check import Check
 from agent.cli.stat_run import choose_domains, joined
 from agent.targets.xen.counters import overflows, tracing, vpmu
 from agent.targets.xen.counters import report as names
-from agent.targets.xen.counters.counting import start_counting
+from agent.targets.xen.counters.counting import Counting
 from agent.targets.xen.counters.events import CYCLES, INSTRUCTIONS, parse_events
 from agent.targets.xen.counters.plan import Plan, make_plan
 from agent.targets.xen.counters.report import Report
+from agent.targets.xen.host import Host
 from hypercall.domains import Domain, list_domains
 from hypercall.xen import Xen
 
@@ -25,14 +26,15 @@ _INSTRUCTIONS_PER_CYCLE = (0.02, 8.0)
 _DO_NOT_TRUST = "Do not trust these figures on this host, and please report this with `xl info`."
 
 
-def sources(xen: Xen) -> Iterator[Check]:
+def sources(host: Host) -> Iterator[Check]:
+    xen = host.xen
     try:
         tracing.trace_info(xen)
         yield Check(True, "xentrace", "`stat` has waiting times, switches and migrations")
     except tracing.TraceUnavailableError as reason:
         advice = "`stat` gives only running time. For more, use a Xen built with trace buffers."
         yield Check(None, "xentrace", str(reason), advice)
-    yield _xenoprof(xen)
+    yield _xenoprof(host)
     try:
         vpmu.require_mode_all(xen)
         vpmu.readers_for(xen, [domain for domain in list_domains(xen) if domain.id])
@@ -42,11 +44,11 @@ def sources(xen: Xen) -> Iterator[Check]:
         yield Check(None, "vPMU", finding, advice and f"For `stat --event`, {advice}.")
 
 
-def _xenoprof(xen: Xen) -> Check:
+def _xenoprof(host: Host) -> Check:
     try:
-        if overflows.require_xenoprof(xen):
+        if overflows.require_xenoprof(host.xen):
             return Check(True, "xenoprof", "present, and in use by a profiler")
-        profiler = overflows.probe(xen)
+        profiler = overflows.probe(host)
     except AgentError as reason:
         advice = "`record --event` needs it: Xen up to 4.21, built with it, a PV dom0 and no Zen."
         return Check(None, "xenoprof", str(reason), advice)
@@ -54,17 +56,17 @@ def _xenoprof(xen: Xen) -> Check:
     return Check(True, "xenoprof", finding)
 
 
-def self_check(xen: Xen) -> Iterator[Check]:
+def self_check(host: Host) -> Iterator[Check]:
     """Count the busiest guest for a moment, and hold the figures against Xen's and common sense."""
     try:
-        guest = _busiest(xen)
+        guest = _busiest(host.xen)
         try:
-            plan = make_plan(xen, [guest], parse_events([CYCLES, INSTRUCTIONS]), _TRIAL)
+            plan = make_plan(host, [guest], parse_events([CYCLES, INSTRUCTIONS]), _TRIAL)
         except AgentError as error:
             plan = Plan([guest], duration=_TRIAL)
             yield Check(False, "Hardware events", str(error))
-        with closing(start_counting(xen, plan)) as counting:
-            (report,) = joined(counting.follow(_TRIAL, lambda: False, paced=False))
+        with closing(Counting(host, plan)) as counting:
+            (report,) = joined(counting.follow(_TRIAL, lambda: False))
     except AgentError as error:
         yield Check(False, "Counters", str(error))
         return

@@ -8,9 +8,9 @@ from pathlib import Path
 from agent.base.errors import AgentError
 from agent.cli.doctor.check import Check
 from agent.cli.doctor.counters import self_check, sources
-from agent.supervise import claims
+from agent.supervise.claims import DIRECTORY, Claims
 from agent.targets.image_options import ImageOptions
-from agent.targets.xen.host import Simulation, open_xen
+from agent.targets.xen.host import Host, Simulation, open_host
 from agent.targets.xen.images import choose_image
 from agent.targets.xen.subject import require_64_bits
 from agent.targets.xen.target import CLAIM_KIND
@@ -25,7 +25,7 @@ _PTRACE_SCOPE = Path("/proc/sys/kernel/yama/ptrace_scope")
 
 def examine(simulate: bool, try_counters: bool) -> Iterator[Check]:
     try:
-        yield from _examine_xen(open_xen(Simulation() if simulate else None), try_counters)
+        yield from _examine_xen(open_host(Simulation() if simulate else None), try_counters)
     except XenError as error:
         finding, _, advice = str(error).partition(". ")
         yield Check(False, "Xen", finding, advice and f"{advice}.")
@@ -33,21 +33,22 @@ def examine(simulate: bool, try_counters: bool) -> Iterator[Check]:
     yield _simulator()
 
 
-def _examine_xen(xen: Xen, try_counters: bool) -> Iterator[Check]:
+def _examine_xen(host: Host, try_counters: bool) -> Iterator[Check]:
+    xen = host.xen
     guests = [domain for domain in list_domains(xen) if domain.id and not domain.ended]
-    simulated = " (simulated)" * xen.transport.simulated
-    yield Check(True, "Xen", f"{xen.full_version()}{simulated}, {xen.physinfo().nr_cpus} CPUs")
+    label = " (simulated)" if host.simulated else ""
+    yield Check(True, "Xen", f"{xen.full_version()}{label}, {xen.physinfo().nr_cpus} CPUs")
     yield _multicall(xen)
-    if not xen.transport.simulated:
-        yield _claims()
+    if not host.simulated:
+        yield _claims(host.runner.claims)
         yield _priority()
     if not guests:
         yield Check(None, "Guests", "none is running", "Start one, or use --wait to catch a boot.")
     for guest in guests:
         yield _guest(xen, guest)
-    yield from sources(xen)
+    yield from sources(host)
     if try_counters:
-        yield from self_check(xen)
+        yield from self_check(host)
 
 
 def _multicall(xen: Xen) -> Check:
@@ -56,9 +57,9 @@ def _multicall(xen: Xen) -> Check:
     return Check(True, "Sampling", "hypercalls and multicalls work")
 
 
-def _claims() -> Check:
+def _claims(claims: Claims) -> Check:
     try:
-        claims.stake(CLAIM_KIND, {"domain": 0, "uuid": ""}).drop()
+        claims.create(CLAIM_KIND, {"domain": 0, "uuid": ""}).drop()
     except AgentError as error:
         return Check(False, "Recovery", str(error))
     abandoned = 0
@@ -66,7 +67,7 @@ def _claims() -> Check:
         claim.close()
         abandoned += 1
     if abandoned:
-        finding = f"killed agents left {abandoned} record(s) in {claims.DIRECTORY}"
+        finding = f"killed agents left {abandoned} record(s) in {DIRECTORY}"
         return Check(None, "Recovery", finding, "Run: unikprof-agent recover")
     return Check(True, "Recovery", "no killed agent has left anything behind")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agent.recording.code import JIT_LABEL, Function, ModuleInfo
 from agent.recording.modules import Module
-from agent.sampling.source import Sink
+from agent.recording.sink import Sink
 from agent.targets.image_options import ImageOptions
 from agent.targets.process.jit_names import JitNames
 from agent.targets.process.mapping_tracker import open_descriptor

@@ -16,8 +16,8 @@ import psutil
 from agent.base.errors import AgentError
 from agent.recording.facts import Batch, Header, Sample, Tally
 from agent.recording.modules import Module
-from agent.sampling.samplers import Sampling
-from agent.sampling.source import Sink, new_header
+from agent.recording.sink import Sink
+from agent.sampling.subject import new_header
 from agent.sampling.target import Target
 from agent.targets.image_options import ImageOptions
 from agent.targets.process.children import ChildCpuTime
@@ -74,15 +74,15 @@ class ProcessSubject:
         if self.forwarder:
             self.forwarder.forward(number)
 
-    def introduce(self, sink: Sink) -> None:
+    def add_modules(self, sink: Sink) -> None:
         """A sink hears of a module only with the first sample in it."""
 
-    def deliver(self, sink: Sink, batch: Batch, sampling: Sampling) -> None:
+    def deliver(self, sink: Sink, batch: Batch, origin: int, ending: str | None) -> None:
         """Each module goes between the samples from before it was mapped and those from after."""
         self._read_updates()
         self._jit_names.refresh(self._delivered_until)
         self._name_threads(sink, batch.samples)
-        samples, origin = batch.samples, sampling.origin
+        samples = batch.samples
         # A module that is newer than all of these waits, since older samples may be on their way.
         while (
             self._pending_modules
@@ -97,8 +97,8 @@ class ProcessSubject:
         self._add(sink, Batch(samples, batch.tally))
         self._delivered_until = origin + samples[-1].time if samples else self._delivered_until
         self._children.update()
-        if sampling.ending is not None:
-            self._conclude(sink, sampling)
+        if ending is not None:
+            self._conclude(sink, origin, ending)
 
     def _prepare(self) -> None:
         process = self._process
@@ -139,13 +139,13 @@ class ProcessSubject:
             sink.add_facts("threads", {str(thread): name for thread, name in changed})
         self._thread_names = names or self._thread_names
 
-    def _conclude(self, sink: Sink, sampling: Sampling) -> None:
-        rows = self._jit_names.rows(sampling.origin)
+    def _conclude(self, sink: Sink, origin: int, ending: str) -> None:
+        rows = self._jit_names.rows(origin)
         while some := list(islice(rows, _ROWS_PER_FACT)):
             sink.add_facts("generated", some)
         notes = [*self._catalog.notes, *self._jit_names.notes, *self._jit_names.advice()]
-        if sampling.ending not in ("", EXITED):
-            notes.append(f"Sampling ended early, since the process has {sampling.ending}.")
+        if ending not in ("", EXITED):
+            notes.append(f"Sampling ended early, since the process has {ending}.")
         if self._options.elf and not self._catalog.given_image_found:
             notes.append(self._image_absent_message())
         for note in [*notes, *self._children.notes()]:

@@ -1,13 +1,46 @@
-"""Releases a domain that an agent left paused when both of its processes were killed."""
+"""Undoes what an agent left behind when both of its processes were killed."""
 
-from agent.supervise.claims import Claim, Outcome
+from typing import NamedTuple
+
+from agent.supervise.claims import Claim
+from agent.targets.xen.host import Host
+from agent.targets.xen.target import CLAIM_KIND
 from hypercall.domains import get_domain
 from hypercall.pause import DomainPauser
 from hypercall.pause_journal import Ownership, pause_ownership
 from hypercall.xen import Xen
 
 
-def recover(xen: Xen, claim: Claim) -> Outcome:
+class Outcome(NamedTuple):
+    """What came of an abandoned claim. One that is not `settled` is kept, and needs a person."""
+
+    message: str = ""
+    settled: bool = True
+
+
+def recover(host: Host) -> list[Outcome]:
+    """Returns the outcomes worth telling. The claims of live agents are left alone."""
+    outcomes = []
+    for claim in host.runner.claims.abandoned():
+        undo = _unpause if claim.details["kind"] == CLAIM_KIND else _stop_counters
+        outcome = undo(host.xen, claim)
+        if outcome.settled:
+            claim.drop()
+        else:
+            claim.close()
+        outcomes.append(outcome)
+    return [outcome for outcome in outcomes if outcome.message]
+
+
+def _stop_counters(xen: Xen, claim: Claim) -> Outcome:
+    from agent.targets.xen.counters import ownership
+
+    if not ownership.undo(xen, claim):
+        return Outcome()
+    return Outcome(f"Stopped {claim.details['kind']}, which a killed agent had left running.")
+
+
+def _unpause(xen: Xen, claim: Claim) -> Outcome:
     domain = get_domain(xen, claim.details["domain"])
     if domain is None or domain.uuid != claim.details["uuid"]:
         return Outcome()

@@ -7,10 +7,11 @@ from agent.base.errors import AgentError
 from agent.base.units import MILLISECOND, SECOND
 from agent.recording.facts import Batch, Header
 from agent.recording.modules import Module
-from agent.sampling.samplers import Sampling
-from agent.sampling.source import Sink, new_header
+from agent.recording.sink import Sink
+from agent.sampling.subject import new_header
 from agent.sampling.target import Target
 from agent.targets.image_options import ImageOptions
+from agent.targets.xen.host import Host
 from agent.targets.xen.idling import idle_addresses
 from agent.targets.xen.images import choose_image
 from agent.targets.xen.target import DomainTarget
@@ -30,14 +31,13 @@ class DomainSubject:
     """A 64-bit guest, with the image that it is running."""
 
     def __init__(
-        self, xen: Xen, domain: Domain, options: ImageOptions, every_vcpu: bool = False
+        self, host: Host, domain: Domain, options: ImageOptions, every_vcpu: bool = False
     ) -> None:
-        self.xen = xen
+        self._host = host
         self.domain = domain
         self._every_vcpu = every_vcpu
-        self._told: set[str] = set()
-        require_64_bits(xen, domain)
-        self.image, self.notes = choose_image(xen, domain, options)
+        require_64_bits(host.xen, domain)
+        self.image, self.notes = choose_image(host.xen, domain, options)
         names = Names(self.image, options.symbol_files)
         start, end = _extent(self.image)
         self._kernel = LoadedModule(start, end, self.image and PreparedImage.of(self.image))
@@ -52,24 +52,21 @@ class DomainSubject:
             frequency=frequency,
             uuid=self.domain.uuid,
             vcpus=self.domain.vcpus,
-            host_cpus=self.xen.physinfo().nr_cpus,
-            xen_version=self.xen.full_version(),
-            simulated=self.xen.transport.simulated,
+            host_cpus=self._host.xen.physinfo().nr_cpus,
+            xen_version=self._host.xen.full_version(),
+            simulated=self._host.simulated,
             notes=self.notes,
         )
 
     def open_target(self) -> Target:
         halts = idle_addresses(self.image, self.domain.hvm) if self.image else ()
-        return DomainTarget(self.xen, self.domain, [self._kernel], halts, self._every_vcpu)
+        return DomainTarget(self._host, self.domain, [self._kernel], halts, self._every_vcpu)
 
-    def introduce(self, sink: Sink) -> None:
+    def add_modules(self, sink: Sink) -> None:
         sink.add_module(self.module)
 
-    def deliver(self, sink: Sink, batch: Batch, sampling: Sampling) -> None:
+    def deliver(self, sink: Sink, batch: Batch, origin: int, ending: str | None) -> None:
         sink.add(batch)
-        for note in set(sampling.take_notes()) - self._told:
-            sink.add_facts("note", note)
-            self._told.add(note)
 
 
 def is_built(xen: Xen, domain: Domain) -> bool:

@@ -10,13 +10,11 @@ import cython
 from agent.base.units import SECOND
 from agent.sampling.records import Kind
 from agent.sampling.target import Target
-from agent.supervise import claims
-from agent.targets.xen.host import clock_for
+from agent.targets.xen.host import Host
 from hypercall.domains import Domain, describe_end
 from hypercall.guest_memory import GuestMemory, open_memory
 from hypercall.layouts import DomainFlag
 from hypercall.pause import DomainPauser
-from hypercall.xen import Xen
 from symbolize.address_space import AddressSpace, LoadedModule
 from symbolize.unwind.memory import Memory
 
@@ -52,18 +50,18 @@ class DomainTarget(Target):
 
     def __init__(
         self,
-        xen: Xen,
+        host: Host,
         domain: Domain,
         modules: Collection[LoadedModule],
         idle_addresses: Collection[int] = (),
         every_vcpu: bool = False,
     ) -> None:
-        self._guest = open_memory(xen, domain)
+        self._guest = open_memory(host.xen, domain)
         space = AddressSpace(_DomainMemory(self._guest), modules)
-        super().__init__(clock_for(xen), space.memory, space.walker)
+        super().__init__(host.runner.clock, space.memory, space.walker)
         details = {"domain": domain.id, "uuid": domain.uuid}
-        self._claim = claims.stake(CLAIM_KIND, details, lasting=not xen.transport.simulated)
-        self._pauser = DomainPauser(xen, domain, self._claim.address)
+        self._claim = host.runner.claims.create(CLAIM_KIND, details)
+        self._pauser = DomainPauser(host.xen, domain, self._claim.address)
         self._idle_addresses = idle_addresses
         self._every_vcpu = every_vcpu
         self._context_requests = array("i", [0] * domain.vcpus)

@@ -11,8 +11,7 @@ from agent.profile.load import load_profile
 from agent.service.config.reader import read_settings
 from agent.service.daemon import Daemon
 from agent.service.web.metrics import Metrics
-from agent.targets.xen.host import samplers_for
-from hypercall.xen import Xen
+from agent.targets.xen.host import VirtualHost
 from sim.host import SimulatedHost
 from tests.agent.service.scraping import Scrape
 
@@ -51,8 +50,7 @@ class Harness:
 
     def start(self, config="", domains='["*"]'):
         self._write(config, domains)
-        xen = Xen(self.host)
-        self.daemon = Daemon(xen, samplers_for(xen), self._read())
+        self.daemon = Daemon(VirtualHost(self.host), self._read())
         # The daemon leaves a guest alone until it has run.
         self.host.sleep_until(self.host.now() + SECOND // 100)
 
@@ -71,7 +69,7 @@ class Harness:
             self.daemon = None
 
     def profiled(self):
-        return {guest.domain.name: guest.domain.id for guest in self.daemon.roster.guests}
+        return {guest.domain.name: guest.domain.id for guest in self.daemon.watcher.guests}
 
     def windows(self, name="*"):
         return sorted(self.directory.glob(f"*Z/{name}.*.unikprof"))

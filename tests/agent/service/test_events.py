@@ -1,7 +1,7 @@
 import pytest
 
 from agent.base.units import SECOND
-from agent.service import events
+from agent.capture import events
 from agent.service.config.settings import ConfigError
 from sim.host import SimulatedHost
 from tests.agent.rows import rows_of

@@ -121,7 +121,7 @@ def test_an_unnamed_guest_that_takes_over_an_id_between_two_ticks_is_never_pause
     web = harness.create("web", guests.build("c-idle"))
     harness.start("freq = 1", domains='["web"]')
     harness.run(12)
-    harness.daemon.roster.feed.collect()
+    harness.daemon.watcher.source.collect()
     harness.xl.destroy(web)
     harness.xl.next_id = web.id
     other = harness.create("other")
@@ -158,11 +158,11 @@ def test_a_failure_while_sampling_ends_one_guest_which_is_tried_again(harness, m
     harness.create("web"), harness.create("dns")
     harness.start()
     harness.run(1)
-    web, dns = harness.daemon.roster.guests
-    monkeypatch.setattr(web, "add", lambda piece: 1 / 0)
+    web, dns = harness.daemon.watcher.guests
+    monkeypatch.setattr(web, "add", lambda batch: 1 / 0)
     harness.run(3)
-    assert web not in harness.daemon.roster.guests
-    assert dns in harness.daemon.roster.guests
+    assert web not in harness.daemon.watcher.guests
+    assert dns in harness.daemon.watcher.guests
     assert set(harness.profiled()) == {"web", "dns"}
     assert harness.metrics()("failures_total") == 1
 

@@ -86,7 +86,7 @@ def test_the_watchdog_is_fed_only_while_every_sampler_makes_progress(harness, mo
     harness.start()
     pings, guardian = [], SimpleNamespace(last_heard=time.monotonic() + 600)
     monkeypatch.setattr(harness.daemon.notifier, "alive", lambda: pings.append(1))
-    monkeypatch.setattr(harness.daemon.roster.feed, "last_heard", lambda: guardian.last_heard)
+    monkeypatch.setattr(harness.daemon.watcher.source, "last_heard", lambda: guardian.last_heard)
     harness.daemon.turn()
     guardian.last_heard = time.monotonic() - 13
     harness.daemon.turn()

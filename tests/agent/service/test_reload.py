@@ -11,13 +11,13 @@ def test_a_reload_changes_guests_and_rates_without_a_break(harness):
     _, dns, _ = (harness.create(name) for name in ("web", "dns", "ntp"))
     harness.start(domains='["web", "dns"]')
     harness.run(1)
-    web = harness.daemon.roster.guests[0]
+    web = harness.daemon.watcher.guests[0]
     harness.reload("[domain.web]\nfreq = 499", domains='["web", "ntp"]')
     harness.run(1)
     pauses, ticks = dns.pauses, harness.metrics()("ticks_total", domain="web")
     harness.run(2)
     assert set(harness.profiled()) == {"web", "ntp"}
-    assert web in harness.daemon.roster.guests
+    assert web in harness.daemon.watcher.guests
     assert dns.pauses == pauses
     assert harness.metrics()("ticks_total", domain="web") - ticks == pytest.approx(998, rel=0.05)
 

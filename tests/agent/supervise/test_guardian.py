@@ -7,21 +7,23 @@ import time
 import psutil
 import pytest
 
+from agent.base.clock import Clock
 from agent.base.errors import AgentError
-from agent.supervise import claims
+from agent.supervise.claims import ClaimDirectory
 from agent.supervise.guardian import Guardian
 from agent.supervise.worker import Worker
 
 
 class Reporter(Worker):
-    """Each slice is its process id and its order."""
+    """Each slice is its process id and its frequency."""
 
     def __init__(self):
+        super().__init__(Clock())
         self.rescues = 0
 
-    def work(self, order):
+    def work(self, frequency):
         time.sleep(0.005)
-        return f"{os.getpid()} {order}".encode()
+        return f"{os.getpid()} {frequency}".encode()
 
     def end(self):
         return b"0 0"
@@ -30,7 +32,7 @@ class Reporter(Worker):
         self.rescues += 1
 
 
-def hear(guardian, wanted=lambda pid, order: True):
+def hear(guardian, wanted=lambda pid, frequency: True):
     deadline = time.monotonic() + 30
     while time.monotonic() < deadline:
         for words in filter(None, guardian.take()):
@@ -40,12 +42,12 @@ def hear(guardian, wanted=lambda pid, order: True):
     raise TimeoutError
 
 
-def test_orders_reach_the_child_and_its_last_words_come_back():
+def test_frequencies_reach_the_child_and_its_last_results_come_back():
     guardian = Guardian(Reporter(), 1)
     child, _ = hear(guardian)
     assert os.getpgid(child) == child
-    guardian.order = 2
-    assert hear(guardian, lambda _, order: order == 2) == (child, 2)
+    guardian.frequency = 2
+    assert hear(guardian, lambda _, frequency: frequency == 2) == (child, 2)
     guardian.stop()
     assert guardian.take()[-1] == b"0 0"
     assert guardian.drained
@@ -63,26 +65,26 @@ def test_a_killed_child_is_rescued_and_replaced():
 
 def test_a_stalled_child_is_dead_before_the_rescue():
     class Stalls(Reporter):
-        def work(self, order):
-            time.sleep(60 if order == 2 else 0)
-            return super().work(order)
+        def work(self, frequency):
+            time.sleep(60 if frequency == 2 else 0)
+            return super().work(frequency)
 
         def rescue(self):
             alive_at_rescue.append(psutil.pid_exists(child))
-            guardian.order = 3
+            guardian.frequency = 3
 
     alive_at_rescue = []
     guardian = Guardian(Stalls(), 1)
     child, _ = hear(guardian)
-    guardian.order = 2
-    hear(guardian, lambda _, order: order == 3)
+    guardian.frequency = 2
+    hear(guardian, lambda _, frequency: frequency == 3)
     guardian.stop()
     assert alive_at_rescue == [False, False]
 
 
 def test_a_childs_error_is_raised_in_the_parent():
     class Fails(Reporter):
-        def begin(self, order):
+        def begin(self, frequency):
             raise AgentError("no such luck")
 
     guardian = Guardian(worker := Fails(), 1)
@@ -93,7 +95,7 @@ def test_a_childs_error_is_raised_in_the_parent():
 
 def test_a_child_that_always_dies_is_given_up():
     class Dies(Reporter):
-        def begin(self, order):
+        def begin(self, frequency):
             os._exit(1)
 
     with pytest.raises(AgentError, match="keeps dying"):
@@ -111,9 +113,9 @@ def test_the_child_keeps_none_of_our_files_open():
     guardian.stop()
 
 
-def test_only_a_claim_without_a_live_owner_is_abandoned(tmp_path, monkeypatch):
-    monkeypatch.setattr(claims, "DIRECTORY", tmp_path)
-    claim = claims.stake("pause", {"domain": 7})
+def test_only_a_claim_without_a_live_owner_is_abandoned(tmp_path):
+    claims = ClaimDirectory(tmp_path)
+    claim = claims.create("pause", {"domain": 7})
     claim.scratch[0] = 42
     assert list(claims.abandoned()) == []
     claim.close()
@@ -125,9 +127,9 @@ def test_only_a_claim_without_a_live_owner_is_abandoned(tmp_path, monkeypatch):
 
 
 def test_a_claim_from_another_boot_is_dropped(tmp_path, monkeypatch):
-    monkeypatch.setattr(claims, "DIRECTORY", tmp_path)
-    claims.stake("pause", {}).close()
+    claims = ClaimDirectory(tmp_path)
+    claims.create("pause", {}).close()
     (tmp_path / "boot").write_text("another")
-    monkeypatch.setattr(claims, "_BOOT_ID", tmp_path / "boot")
+    monkeypatch.setattr("agent.supervise.claims._BOOT_ID", tmp_path / "boot")
     assert list(claims.abandoned()) == []
     assert claims.count() == 0

@@ -1,23 +1,19 @@
-"""Runs a monitor where its death does no harm: under the guardian, unless Xen is simulated."""
+"""Runs a monitor as a worker, so that Xen is put back as it was even if the monitor dies."""
 
 import gc
-import mmap
 import pickle
-import threading
-import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
 
-from agent.base.units import SECOND
-from agent.supervise.guardian import Guardian
+from agent.base.units import MILLISECOND
 from agent.supervise.worker import SLICE, Worker
 from agent.targets.xen.counters import overflows, ownership
-from agent.targets.xen.counters.monitor import Claims, Monitor
+from agent.targets.xen.counters.monitor import Monitor, MonitorClaims
 from agent.targets.xen.counters.plan import Plan
 from agent.targets.xen.counters.report import Report
-from hypercall.xen import Xen
+from agent.targets.xen.host import Host
 
-_FOREVER = 2**62
+_POLL_INTERVAL = 25 * MILLISECOND
 
 
 class Counting:
@@ -26,16 +22,34 @@ class Counting:
     `close` must be called in any case, and puts Xen back as it was.
     """
 
-    def __init__(self, release_claims: Callable[[], object]) -> None:
-        self._release_claims = release_claims
+    def __init__(self, host: Host, plan: Plan) -> None:
+        self._runner = host.runner
         self._end: int | None = None
+        with ExitStack() as claims:
+            sampling = overflows.claim_xenoprof(host) if plan.needs_xenoprof else None
+            if sampling:
+                claims.callback(sampling.drop)
+            if tracing := ownership.acquire(host, ownership.XENTRACE):
+                claims.callback(tracing.drop)
+            worker = _MonitorWorker(host, plan, MonitorClaims(tracing, sampling))
+            self._job = host.runner.start(worker)
+            self._claims = claims.pop_all()
+
+    @property
+    def finished(self) -> bool:
+        """Whether it is over, and `take` has returned everything."""
+        return self._job.drained
+
+    @property
+    def last_heard(self) -> float:
+        return self._job.last_heard
 
     def take(self) -> list[Report]:
         """What has been counted since the call before, also after `close`. Never waits.
 
         Each report starts where the one before ended.
         """
-        reports = self._reports()
+        reports = [pickle.loads(content) for content in self._job.take() if content]
         for report in reports:
             if self._end is not None:
                 report.gap += report.start - self._end
@@ -43,14 +57,14 @@ class Counting:
             self._end = report.end
         return reports
 
-    def follow(self, step: int, stopping: Callable[[], bool], paced: bool) -> Iterator[Report]:
-        """Reports of about `step` each. When `paced`, a simulation keeps to real time."""
+    def follow(self, step: int, stopping: Callable[[], bool]) -> Iterator[Report]:
+        """Reports of about `step` each."""
         joined, boundary = None, None
         while not self.finished:
             if stopping():
                 self.close()
             else:
-                self._wait(paced)
+                self._runner.wait(SLICE)
             for report in self.take():
                 boundary = boundary or report.start + step
                 joined = joined.extended(report) if joined else report
@@ -61,137 +75,75 @@ class Counting:
         if joined:
             yield joined
 
-    @property
-    def finished(self) -> bool:
-        """Whether it is over, and `take` has returned everything."""
-        raise NotImplementedError
-
     def close(self) -> None:
-        raise NotImplementedError
-
-    def _reports(self) -> list[Report]:
-        raise NotImplementedError
-
-    def _wait(self, paced: bool) -> None:
-        raise NotImplementedError
-
-
-def start_counting(xen: Xen, plan: Plan) -> Counting:
-    with ExitStack() as stack:
-        sampling = overflows.claim_xenoprof(xen) if plan.needs_xenoprof else None
-        if sampling:
-            stack.callback(sampling.drop)
-        if tracing := ownership.acquire(xen, ownership.XENTRACE):
-            stack.callback(tracing.drop)
-        claims = Claims(tracing, sampling)
-        if xen.transport.simulated:
-            return _InlineCounting(xen, Monitor(xen, plan, claims), plan, stack.pop_all().close)
-        return _GuardedCounting(_MonitorWorker(xen, plan, claims), stack.pop_all().close)
-
-
-class _InlineCounting(Counting):
-    """A simulated host lives in this process, and whoever waits moves its time on."""
-
-    def __init__(
-        self, xen: Xen, monitor: Monitor, plan: Plan, release: Callable[[], object]
-    ) -> None:
-        super().__init__(release)
-        self._clock = xen.transport
-        self._monitor: Monitor | None = monitor
-        self._stop_at = monitor.started + (plan.duration or _FOREVER)
-        self._unread: list[Report] = []
-
-    @property
-    def finished(self) -> bool:
-        return not self._monitor and not self._unread
-
-    def close(self) -> None:
-        if self._monitor:
-            monitor, self._monitor = self._monitor, None
-            self._unread.append(monitor.close())
-            self._release_claims()
-
-    def _reports(self) -> list[Report]:
-        if self._monitor and self._clock.now() < self._stop_at:
-            self._unread.append(self._monitor.take())
-        if self._monitor and (self._clock.now() >= self._stop_at or not self._monitor.live):
-            self.close()
-        reports, self._unread = self._unread, []
-        return reports
-
-    def _wait(self, paced: bool) -> None:
-        real_end = time.monotonic() + SLICE / SECOND
-        if self._monitor:
-            self._monitor.run_slice(self._stop_at)
-        if paced:
-            time.sleep(max(real_end - time.monotonic(), 0))
-
-
-class _GuardedCounting(Counting):
-    def __init__(self, worker: Worker, release: Callable[[], object]) -> None:
-        super().__init__(release)
-        self._over = threading.Event()
-        self.guardian = Guardian(worker, 0, self._over)
-
-    @property
-    def finished(self) -> bool:
-        return self.guardian.drained
-
-    def close(self) -> None:
-        self.guardian.stop()
-        self._release_claims()
-
-    def _reports(self) -> list[Report]:
-        return [pickle.loads(content) for content in self.guardian.take() if content]
-
-    def _wait(self, paced: bool) -> None:
-        self._over.wait(SLICE / SECOND)
+        self._job.stop()
+        self._claims.close()
 
 
 class _MonitorWorker(Worker):
-    def __init__(self, xen: Xen, plan: Plan, claims: Claims) -> None:
-        self._xen = xen
+    """Its results are pickled reports."""
+
+    def __init__(self, host: Host, plan: Plan, claims: MonitorClaims) -> None:
+        super().__init__(host.runner.clock, plan.duration)
+        self._host = host
         self._plan = plan
         self._claims = claims
         self._monitor: Monitor | None = None
+        self._polled = 0
         self._unsent = b""
-        # Shared, so that a child which replaces a dead one stops at the same time.
-        self._stop_at = memoryview(mmap.mmap(-1, 8)).cast("q")
 
     def descriptors(self) -> Collection[int]:
         return [claim.descriptor for claim in self._claims if claim]
 
-    def begin(self, order: int) -> None:
-        from hypercall.native import NativeTransport
+    def begin(self, frequency: int) -> None:
+        self._xen = self._host.connect()
+        self._monitor = Monitor(self._xen, self._plan, self._claims)
+        self._polled = self._monitor.started
+        self.count_duration_from(self._monitor.started)
 
-        # The parent's connection to xenstore and its hypercall buffers are not ours to use.
-        self._own_xen = Xen(NativeTransport())
-        self._monitor = Monitor(self._own_xen, self._plan, self._claims)
-        if not self._stop_at[0]:
-            self._stop_at[0] = self._monitor.started + (self._plan.duration or _FOREVER)
-        gc.freeze()
-
-    def work(self, order: int) -> bytes:
+    def work(self, frequency: int) -> bytes:
         if self._monitor is None:
-            self._monitor = Monitor(self._own_xen, self._plan, self._claims)
+            self._monitor = Monitor(self._xen, self._plan, self._claims)
             unsent, self._unsent = self._unsent, b""
             return unsent
-        gc.collect()  # it is off in a worker, and construct leaves cycles behind
-        if not self._monitor.run_slice(self._stop_at[0]):
+        gc.collect()  # it is off in a child, and construct leaves cycles behind
+        # Slices end at multiples of their length, which keeps `stat --interval` exact.
+        now = self.clock.now()
+        end = min(now + SLICE - (now - self._monitor.started) % SLICE, self.stop_at)
+        while self.clock.now() < end:
+            self.clock.sleep_until(min(self.deadline, end))
+            self.step()
+        if self.clock.now() >= self.stop_at:
             self.ending = ""
             return b""
-        return pickle.dumps(self._monitor.take())
+        return self.collect(frequency)
 
-    def rest(self) -> None:
+    @property
+    def deadline(self) -> int:
+        return self._polled + _POLL_INTERVAL
+
+    def step(self) -> None:
+        assert self._monitor
+        self._monitor.poll()
+        self._polled = self.clock.now()
+
+    def collect(self, frequency: int) -> bytes:
+        assert self._monitor
+        report = self._monitor.take()
+        if not self._monitor.live:
+            self.ending = ""
+        return pickle.dumps(report)
+
+    def suspend(self) -> None:
         """Nobody is listening, so the NMIs stop and no guest can be left a zombie."""
         if self._monitor:
             monitor, self._monitor = self._monitor, None
             self._unsent = pickle.dumps(monitor.close())
 
     def end(self) -> bytes:
-        self.rest()
+        self.suspend()
         return self._unsent
 
     def rescue(self) -> None:
         for claim in filter(None, self._claims):
-            ownership.undo(self._xen, claim)
+            ownership.undo(self._host.xen, claim)

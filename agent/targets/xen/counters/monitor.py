@@ -6,9 +6,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from agent.base.units import MILLISECOND
 from agent.supervise.claims import Claim
-from agent.supervise.worker import SLICE
 from agent.targets.xen.counters import report as names
 from agent.targets.xen.counters import vpmu
 from agent.targets.xen.counters.ledger import READING, Ledger, Usage
@@ -22,10 +20,9 @@ from hypercall.xen import HypercallError, Xen
 from hypercall.xentrace_records import Record, Runstate, vcpu_key
 
 _PERF_COUNTER_WIDTH = 64
-_POLL_INTERVAL = 25 * MILLISECOND
 
 
-class Claims(NamedTuple):
+class MonitorClaims(NamedTuple):
     xentrace: Claim | None
     """None if another agent has it."""
     xenoprof: Claim | None
@@ -34,7 +31,7 @@ class Claims(NamedTuple):
 class Monitor:
     """Counts from its creation until `close`. It never pauses a guest."""
 
-    def __init__(self, xen: Xen, plan: Plan, claims: Claims) -> None:
+    def __init__(self, xen: Xen, plan: Plan, claims: MonitorClaims) -> None:
         self._xen = xen
         self._claims = claims
         self._plan = plan
@@ -43,25 +40,14 @@ class Monitor:
         self._cpu_times: dict[tuple[int, int], int] = {}
         self._counters: dict[int, CpuCounters] = {}
         self._readings: dict[int, tuple[int, ...]] = {}
-        self._books: tuple[Trace, Ledger] | None = None
+        self._traced: tuple[Trace, Ledger] | None = None
         self._sampler: OverflowSampler | None = None
         with ExitStack() as stack:
             self._start(stack)
             self._stack = stack.pop_all()
         self.started = self._report.start
 
-    def run_slice(self, stop_at: int) -> bool:
-        """Wait for the next multiple of `SLICE` since the start. False if the work is over."""
-        clock = self._xen.transport
-        now = clock.now()
-        end = min(now + SLICE - (now - self.started) % SLICE, stop_at)
-        while self.live and now < end:
-            clock.sleep_until(min(now + _POLL_INTERVAL, end))
-            self._poll()
-            now = clock.now()
-        return bool(self.live) and now < stop_at
-
-    def _poll(self) -> None:
+    def poll(self) -> None:
         """Empty Xen's rings of samples, which fill sooner than anything else."""
         if self._sampler:
             self._sampler.poll(self._report)
@@ -71,7 +57,7 @@ class Monitor:
         self._collect()
         if self._drop_ended() and self._sampler:
             self._restart_sampler(self._sampler)
-        return self._cut()
+        return self._finish_report()
 
     def close(self) -> Report:
         """Put Xen back as it was, and return the last report."""
@@ -80,7 +66,7 @@ class Monitor:
                 self._sampler.stop()
             self._collect()
             self._drop_ended()
-            return self._cut()
+            return self._finish_report()
 
     def _start(self, stack: ExitStack) -> None:
         plan = self._plan
@@ -89,11 +75,11 @@ class Monitor:
             self._counters[cpu] = vpmu.open_counters(dom0_vcpu, plan.events)
             stack.callback(self._counters[cpu].close)
         try:
-            self._books = self._open_books(stack)
+            self._traced = self._start_trace(stack)
         except TraceUnavailableError as reason:
-            missing = "waiting, blocking and switches" + (
-                " and per-vCPU events" * bool(self._counters)
-            )
+            missing = "waiting, blocking and switches"
+            if self._counters:
+                missing += " and per-vCPU events"
             self._report.notes.append(
                 f"Running time is Xen's cpu_time, and there are no figures for {missing}: {reason}"
             )
@@ -107,7 +93,7 @@ class Monitor:
             self._report, start=self._report.end, figures=Counter(), overflows=[]
         )
 
-    def _open_books(self, stack: ExitStack) -> tuple[Trace, Ledger]:
+    def _start_trace(self, stack: ExitStack) -> tuple[Trace, Ledger]:
         if self._claims.xentrace is None:
             raise TraceUnavailableError(IN_USE)
         trace = Trace(self._xen, self._claims.xentrace)
@@ -121,7 +107,7 @@ class Monitor:
         events = len(self._plan.events) if self._counters else 0
         start = min(record[0] for record in records)
         ledger = Ledger(self._xen.physinfo().max_cpu_id + 1, start, events, _PERF_COUNTER_WIDTH)
-        self._tell_states(ledger, infos)
+        self._assume_states(ledger, infos)
         ledger.add(records)
         ledger.settle(complete_until)
         ledger.take()
@@ -129,8 +115,8 @@ class Monitor:
 
     def _collect(self) -> None:
         readings = {cpu: counters.read() for cpu, counters in self._counters.items()}
-        if self._books:
-            trace, ledger = self._books
+        if self._traced:
+            trace, ledger = self._traced
             records, until = trace.read()
             self._report.end = trace.read_at
             infos = self._vcpu_infos()
@@ -139,15 +125,15 @@ class Monitor:
             ledger.settle(until)
             self._add_usages(trace, ledger.take())
             ledger.forget_all_but({vcpu_key(*vcpu) for vcpu in infos})
-            self._tell_states(ledger, infos)
+            self._assume_states(ledger, infos)
         else:
             self._report.end = self._xen.transport.now()
             infos = self._vcpu_infos()
         self._add_cpu_times(infos)
-        self._poll()
+        self.poll()
         self._add_physical_counts(readings)
 
-    def _cut(self) -> Report:
+    def _finish_report(self) -> Report:
         report = self._report
         self._report = Report(report.end, report.end, simulated=report.simulated)
         return report
@@ -161,7 +147,7 @@ class Monitor:
                     infos[domain.id, vcpu] = self._xen.vcpu_info(domain.id, vcpu)
         return infos
 
-    def _tell_states(self, ledger: Ledger, infos: Mapping[tuple[int, int], Any]) -> None:
+    def _assume_states(self, ledger: Ledger, infos: Mapping[tuple[int, int], Any]) -> None:
         for (domain_id, vcpu), info in infos.items():
             ledger.assume(vcpu_key(domain_id, vcpu), _state(self.live[domain_id], info), info.cpu)
 
@@ -187,7 +173,7 @@ class Monitor:
                 yield event.name, Label.ESTIMATED, count
 
     def _add_cpu_times(self, infos: Mapping[tuple[int, int], Any]) -> None:
-        name = names.CPU_TIME if self._books else names.RUNNING
+        name = names.CPU_TIME if self._traced else names.RUNNING
         for (domain_id, vcpu), info in infos.items():
             before = self._cpu_times.get((domain_id, vcpu), info.cpu_time)
             # Xen's figure steps back a little after it was read just as the vCPU was descheduled.
@@ -217,7 +203,7 @@ class Monitor:
         """xenoprof keeps a dead domain as a zombie, and lets go only of all domains at once."""
         stopped = self._xen.transport.now()
         sampler.stop()
-        self._poll()
+        self.poll()
         sampler.close()
         if self.live:
             sampler.start(self.live)

@@ -8,6 +8,7 @@ from agent.supervise.claims import Claim
 from agent.targets.xen.counters import ownership
 from agent.targets.xen.counters.events import Event
 from agent.targets.xen.counters.report import LOST_SAMPLES, Figure, Label, Overflow, Report
+from agent.targets.xen.host import Host
 from hypercall import xenoprof
 from hypercall.domains import get_domain
 from hypercall.xen import HypercallError, Xen
@@ -45,17 +46,18 @@ def _why_absent(xen: Xen) -> str:
     return "this Xen was built without xenoprof (CONFIG_XENOPROF, off by default from 4.18)"
 
 
-def claim_xenoprof(xen: Xen) -> Claim:
-    claim = ownership.acquire(xen, ownership.XENOPROF)
+def claim_xenoprof(host: Host) -> Claim:
+    claim = ownership.acquire(host, ownership.XENOPROF)
     if claim is None:
         raise XenoprofInUseError(_IN_USE)
     return claim
 
 
-def probe(xen: Xen) -> Profiler:
+def probe(host: Host) -> Profiler:
     """Set xenoprof up and shut it down again. What is returned only describes the CPU."""
+    xen = host.xen
     require_xenoprof(xen)
-    claim = claim_xenoprof(xen)
+    claim = claim_xenoprof(host)
     try:
         return _initialise(xen, claim)
     finally:

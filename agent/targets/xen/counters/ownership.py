@@ -7,8 +7,8 @@ and disarmed once that is undone, so whoever finds it armed and its owner dead c
 import struct
 
 from agent.base.units import MILLISECOND
-from agent.supervise import claims
 from agent.supervise.claims import Claim
+from agent.targets.xen.host import Host
 from hypercall import xenoprof, xentrace
 from hypercall.xen import Xen
 
@@ -20,14 +20,13 @@ _STATE = struct.Struct("<II")
 _ATTEMPTS, _RETRY_DELAY = 30, 50 * MILLISECOND
 
 
-def acquire(xen: Xen, kind: str) -> Claim | None:
+def acquire(host: Host, kind: str) -> Claim | None:
     """None if a live agent has it. What a dead one left is undone first."""
-    simulated = xen.transport.simulated
-    claim = claims.stake(kind, {}, lasting=not simulated)
+    clock, claim = host.runner.clock, host.runner.claims.create(kind, {})
     for _ in range(_ATTEMPTS):
-        if simulated or _is_only_claim(xen, kind):
+        if _is_only_claim(host, kind):
             return claim
-        xen.transport.sleep_until(xen.transport.now() + _RETRY_DELAY)
+        clock.sleep_until(clock.now() + _RETRY_DELAY)
     claim.drop()
     return None
 
@@ -49,11 +48,12 @@ def undo(xen: Xen, claim: Claim) -> bool:
     return True
 
 
-def _is_only_claim(xen: Xen, kind: str) -> bool:
+def _is_only_claim(host: Host, kind: str) -> bool:
+    claims = host.runner.claims
     for claim in claims.abandoned():
         if claim.details["kind"] == kind:
-            undo(xen, claim)
+            undo(host.xen, claim)
             claim.drop()
         else:
             claim.close()
-    return claims.count(kind) == 1
+    return claims.count(kind) <= 1

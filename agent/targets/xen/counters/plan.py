@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from agent.base.errors import AgentError
 from agent.targets.xen.counters import overflows, vpmu
 from agent.targets.xen.counters.events import Event
+from agent.targets.xen.host import Host
 from hypercall import xenoprof
 from hypercall.domains import Domain
 from hypercall.xen import Xen
@@ -25,7 +26,7 @@ class Plan:
 
 
 def make_plan(
-    xen: Xen,
+    host: Host,
     domains: Sequence[Domain],
     events: Sequence[Event] = (),
     duration: int | None = None,
@@ -36,15 +37,15 @@ def make_plan(
         return Plan(domains, events, duration)
     # vPMU comes first, since whoever set its mode to `all` meant it to be used.
     try:
-        vpmu.require_mode_all(xen)
+        vpmu.require_mode_all(host.xen)
     except vpmu.VpmuUnavailableError as reason:
         otherwise = f"`stat --event` can also count with vPMU, but {reason}"
     else:
         if not addresses:
-            return Plan(domains, events, duration, _vpmu_readers(xen, domains))
+            return Plan(domains, events, duration, _vpmu_readers(host.xen, domains))
         otherwise = "vPMU cannot tell whose a sample is, but `stat --event` counts with it"
     try:
-        profiler = overflows.probe(xen)
+        profiler = overflows.probe(host)
     except overflows.XenoprofUnavailableError as reason:
         names = ", ".join(event.name for event in events)
         raise AgentError(

@@ -80,9 +80,16 @@ class Report:
         self.endings = later.endings | self.endings
         return self
 
+    def of_domain(self, domain_id: int | None) -> dict[Figure, int]:
+        return {key: value for key, value in self.figures.items() if key.domain == domain_id}
+
+    def label_of(self, figure: Figure) -> str:
+        """A simulated figure is never labelled as a real one."""
+        return SIMULATED if self.simulated else figure.label.value
+
     def rows(self, domain_id: int | None) -> list[dict[str, str | int]]:
         """One domain's figures, or the physical CPUs', as a recording's "counters" fact."""
-        figures = {key: value for key, value in self.figures.items() if key.domain == domain_id}
+        figures = self.of_domain(domain_id)
         if self.gap and domain_id is not None:
             figures[Figure(domain_id, ALL_VCPUS, GAP)] = self.gap
         return [
@@ -91,7 +98,7 @@ class Report:
                 "name": figure.name,
                 "value": value,
                 "unit": figure.unit,
-                "label": SIMULATED if self.simulated else figure.label.value,
+                "label": self.label_of(figure),
             }
             for figure, value in figures.items()
             if value or figure.name not in EXCEPTIONAL

@@ -19,7 +19,7 @@ import agent.cli.commands.record
 import agent.cli.recording_run
 import agent.targets.process.subject  # noqa: F401 (so that each forked agent starts at once)
 from agent.cli.main import main
-from agent.supervise.worker import PROCESS_NAME
+from agent.supervise.child import PROCESS_NAME
 from agent.targets.process.maps import code_mappings
 from symbolize.image import open_image
 from symbolize.runtimes import build_table

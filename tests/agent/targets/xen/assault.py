@@ -20,9 +20,8 @@ import psutil
 import agent.cli.attach
 import agent.cli.recording_run
 from agent.cli.main import main
-from agent.recovery import recover
-from agent.supervise import claims
-from agent.targets.xen.host import open_xen
+from agent.targets.xen.host import open_host
+from agent.targets.xen.recovery import recover
 from agent.targets.xen.target import DomainTarget
 from hypercall.domains import find_domain, get_domain
 from hypercall.layouts import Domctl
@@ -53,7 +52,8 @@ HITS = {
 
 class Guest:
     def __init__(self, name):
-        self.xen = open_xen()
+        self.host = open_host()
+        self.xen = self.host.xen
         self.id = find_domain(self.xen, name).id
 
     def now(self):
@@ -182,7 +182,7 @@ def kill_both(guest, name, rounds):
         left_paused, operator = guest.now().paused, index % 2
         if operator:
             guest.pause()
-        outcomes = recover(guest.xen)
+        outcomes = recover(guest.host)
         unsure = any(f"xl unpause {guest.id}" in outcome.message for outcome in outcomes)
         counts["unsure" if unsure else "released"] += len(outcomes)
         if operator:
@@ -190,8 +190,8 @@ def kill_both(guest, name, rounds):
         if unsure and left_paused:
             guest.unpause()
         counts["frozen"] += guest.unpause()
-        recover(guest.xen)
-    counts["claims_left"] = claims.count()
+        recover(guest.host)
+    counts["claims_left"] = guest.host.runner.claims.count()
     return counts
 
 

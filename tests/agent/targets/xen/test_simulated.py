@@ -7,11 +7,12 @@ from types import SimpleNamespace
 import pytest
 
 from agent.base.units import MILLISECOND, SECOND
+from agent.capture.source import Capture
+from agent.capture.timer import TimerSource
 from agent.recording.facts import Tally
 from agent.sampling.sampler import CONTENDED_RATE
-from agent.sampling.samplers import InlineSamplers
-from agent.sampling.source import TimerSource
 from agent.targets.image_options import ImageOptions
+from agent.targets.xen.host import VirtualHost
 from agent.targets.xen.idling import idle_addresses
 from agent.targets.xen.subject import DomainSubject, wait_for_domain
 from hypercall.domains import find_domain
@@ -24,13 +25,13 @@ from tests import guests
 
 class Collector:
     def __init__(self):
-        self.samples, self.tally, self.facts = [], Tally(), []
+        self.samples, self.tally, self.facts = [], Tally(), set()
 
     def add_module(self, module):
         pass
 
     def add_facts(self, kind, value):
-        self.facts.append((kind, value))
+        self.facts.add((kind, value))
 
     def add(self, batch):
         self.samples += [sample for sample in batch.samples if not sample.idle]
@@ -48,10 +49,11 @@ def create(host, guest, name="web", **settings):
 
 
 def sample(host, duration=SECOND // 4, frequency=999):
-    xen, collector = Xen(host), Collector()
-    subject = DomainSubject(xen, find_domain(xen, "web"), ImageOptions())
-    source = TimerSource(InlineSamplers(host, 0, paced=False), [subject], frequency, duration)
-    [collector.ending] = source.run([collector], lambda: False)
+    virtual, collector = VirtualHost(host), Collector()
+    subject = DomainSubject(virtual, find_domain(virtual.xen, "web"), ImageOptions())
+    capture = Capture(subject, collector, frequency)
+    TimerSource(virtual.runner, duration).run([capture], lambda: False)
+    collector.ending = capture.ending
     collector.notes = subject.notes
     return collector
 
@@ -86,7 +88,7 @@ def test_sleeping_or_being_paused_is_not_competing(host, guest):
     domain = create(host, guest, speed=100 if guest == "c-bursts" else 1)
     host.xl.at(SECOND // 4, lambda: host.xl.pause(domain))
     run = sample(host, SECOND)
-    assert run.facts == []
+    assert not run.facts
     assert run.tally.rate > 950
 
 

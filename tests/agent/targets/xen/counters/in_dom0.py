@@ -7,10 +7,10 @@ import os
 import sys
 import time
 
-from agent.supervise import claims
+from agent.supervise.claims import ClaimDirectory
 from agent.targets.xen.counters.perf import CpuCounters
-from agent.targets.xen.counters.sources import xen_module
-from agent.targets.xen.host import open_xen
+from agent.targets.xen.host import open_host, open_xen
+from agent.targets.xen.hypervisor import xen_module
 from hypercall import xenoprof, xentrace
 from hypercall.domains import list_domains
 from hypercall.layouts import Op
@@ -32,7 +32,7 @@ def state(xen):
         "mask": trace_op(xen, TraceOp.GET_INFO).evt_mask,
         "xenoprof": xen.version < (4, 18) and xenoprof.in_use(xen),
         "zombies": sum(domain.ended for domain in list_domains(xen)),
-        "claims": claims.count("xen*"),
+        "claims": ClaimDirectory().count("xen*"),
     }
 
 
@@ -69,9 +69,9 @@ def conversation(xen):
     return [*answers, sorted(allowed_cpus(xen, guest, 0))]
 
 
-def first_xen_function(xen):
+def first_xen_function(_xen):
     """The name that Xen's own list gives to the start of its text."""
-    return xen_module(xen, None).function_at(0xFFFF82D040200000).name
+    return xen_module(open_host(), None).function_at(0xFFFF82D040200000).name
 
 
 def software_events(_xen):

@@ -11,11 +11,12 @@ from agent.cli.doctor import counters as checks
 from agent.cli.stat_run import choose_domains, joined
 from agent.cli.stat_table import StatFormatter, by_subject
 from agent.targets.xen.counters import tracing, vpmu
-from agent.targets.xen.counters.counting import start_counting
+from agent.targets.xen.counters.counting import Counting
 from agent.targets.xen.counters.events import parse_events
 from agent.targets.xen.counters.ledger import Account
 from agent.targets.xen.counters.plan import make_plan
 from agent.targets.xen.counters.report import Label
+from agent.targets.xen.host import VirtualHost
 from hypercall import xenoprof
 from hypercall.xen import Xen
 from hypercall.xenpmu import Mode
@@ -39,14 +40,16 @@ def host_with(*places, **settings):
 
 
 def begin(host, events=(), duration=400 * MS, period=None):
-    xen = Xen(host)
-    plan = make_plan(xen, choose_domains(xen, ()), parse_events(events, period), duration)
-    return start_counting(xen, plan)
+    virtual = VirtualHost(host)
+    plan = make_plan(
+        virtual, choose_domains(virtual.xen, ()), parse_events(events, period), duration
+    )
+    return Counting(virtual, plan)
 
 
 def finish(counting):
     with closing(counting):
-        (report,) = joined(counting.follow(100 * MS, lambda: False, paced=False))
+        (report,) = joined(counting.follow(100 * MS, lambda: False))
     return report
 
 
@@ -336,11 +339,11 @@ def test_vpmus_mode_can_be_set_only_before_the_first_guest():
 
 
 def test_doctor_tells_which_sources_there_are():
-    found = {check.subject: check for check in checks.sources(Xen(sim.open_host()))}
+    found = {check.subject: check for check in checks.sources(VirtualHost(sim.open_host()))}
     assert [check.ok for check in found.values()] == [True, True, None]
     assert "vpmu=on" in found["vPMU"].advice
     qubes = SimulatedHost(version=(4, 19), xentrace=False)
-    assert [check.ok for check in checks.sources(Xen(qubes))] == [None, None, None]
+    assert [check.ok for check in checks.sources(VirtualHost(qubes))] == [None, None, None]
 
 
 @pytest.mark.parametrize(("rate", "ok"), [(1.2, True), (20.0, False)])
@@ -349,5 +352,5 @@ def test_the_self_check_judges_the_counts(rate, ok):
     host = SimulatedHost()
     rates = (("instructions", rate),)
     host.xl.create("light", speed=20.0, events_per_cycle=rates)
-    verdicts = {check.subject: check.ok for check in checks.self_check(Xen(host))}
+    verdicts = {check.subject: check.ok for check in checks.self_check(VirtualHost(host))}
     assert verdicts == {"Ledger": True, "Hardware events": ok}

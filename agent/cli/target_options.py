@@ -49,7 +49,7 @@ _options = together(
 
 
 @dataclass(frozen=True)
-class Selection:
+class TargetOptions:
     domains: tuple[str, ...]
     wait: bool
     pid: int | None
@@ -80,13 +80,13 @@ class Selection:
             raise click.UsageError("--elf names one guest's image, so give one --domain.")
 
 
-def with_selection(function: Command) -> Command:
-    """Adds the options, and passes them to the command as one checked `selection`."""
+def with_target(function: Command) -> Command:
+    """Adds the options, and passes them to the command as one checked `target`."""
 
     @functools.wraps(function)
     def wrapper(**arguments: Any) -> Any:
-        selection = Selection(**{f.name: arguments.pop(f.name) for f in fields(Selection)})
-        selection.check()
-        return function(selection, **arguments)
+        target = TargetOptions(**{f.name: arguments.pop(f.name) for f in fields(TargetOptions)})
+        target.check()
+        return function(target, **arguments)
 
     return _options(wrapper)

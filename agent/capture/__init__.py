@@ -1,0 +1,1 @@
+"""Sources of samples, on a timer or on hardware events, which feed sinks."""

@@ -1,0 +1,95 @@
+"""Samples on a timer. Each subject has a sampler of its own."""
+
+import os
+import time
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack, closing
+from typing import NamedTuple
+
+from agent.capture.source import Capture, Source
+from agent.recording.facts import Header
+from agent.sampling.allowance import CpuAllowance
+from agent.sampling.sampler import CONTENDED_RATE
+from agent.sampling.sampler_worker import SamplerWorker
+from agent.sampling.subject import Subject
+from agent.sampling.target import Target
+from agent.sampling.weights import Weigher
+from agent.supervise.runner import Job, Runner
+
+_CONTENDED = (
+    f"The guest competed for a CPU, which each pause gives away, so its rate was {CONTENDED_RATE} "
+    "Hz while it did. Weights allow for that. To sample it faster, give it a CPU of its own."
+)
+
+
+class _Timer(NamedTuple):
+    target: Target
+    job: Job
+    weigher: Weigher
+
+
+class TimerSource(Source):
+    def __init__(self, runner: Runner, duration: int | None = None) -> None:
+        super().__init__(runner)
+        self._duration = duration
+        self._allowance = CpuAllowance(len(os.sched_getaffinity(0)))
+        self._timers: dict[Capture, _Timer] = {}
+
+    def header(self, subject: Subject, frequency: int) -> Header:
+        return subject.header(frequency)
+
+    def start(self, captures: Sequence[Capture]) -> None:
+        for capture in captures:
+            with capture.catching_failure():
+                self._timers[capture] = self._start_timer(capture)
+        # Describing a large image takes a moment, for which no sampler should wait.
+        for capture in captures:
+            if capture.ending is None:
+                with capture.catching_failure():
+                    capture.subject.add_modules(capture.sink)
+
+    def collect(self) -> None:
+        for capture, timer in self._timers.items():
+            _deliver(capture, timer)
+
+    def stop(self, captures: Collection[Capture]) -> None:
+        timers = {each: self._timers.pop(each) for each in captures if each in self._timers}
+        # Each sampler first finishes the work in hand, which takes some tenths of a second.
+        for timer in timers.values():
+            timer.job.request_stop()
+        for capture, timer in timers.items():
+            with capture.catching_failure(), closing(timer.target):
+                timer.job.stop()
+        for capture, timer in timers.items():
+            # A failure comes only after the results that went before it.
+            while capture.ending is None:
+                _deliver(capture, timer)
+
+    def last_heard(self) -> float:
+        heard = (timer.job.last_heard for timer in self._timers.values())
+        return min(heard, default=time.monotonic())
+
+    def _start_timer(self, capture: Capture) -> _Timer:
+        with ExitStack() as undo:
+            target = undo.enter_context(closing(capture.subject.open_target()))
+            capture.origin = target.clock.now()
+            weigher = Weigher(capture.origin, target.idle_addresses())
+            worker = SamplerWorker(target, self._duration, self._allowance, self.runner.new_seed)
+            timer = _Timer(target, self.runner.start(worker, capture.frequency), weigher)
+            undo.pop_all()
+        return timer
+
+
+def _deliver(capture: Capture, timer: _Timer) -> None:
+    if capture.ending is not None:
+        return
+    _, job, weigher = timer
+    capture.restarts = job.restarts
+    with capture.catching_failure():
+        job.frequency = capture.frequency
+        for records in job.take():
+            weigher.add(records)
+        ending = job.ending if job.drained else None
+        notes = [_CONTENDED] if weigher.was_throttled else []
+        weigher.was_throttled = False
+        capture.deliver(weigher.take(last=ending is not None), notes, ending)

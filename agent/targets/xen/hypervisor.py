@@ -1,0 +1,35 @@
+"""Xen's own code as a module, for the event samples that land in it."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from agent.recording.code import XEN
+from agent.recording.modules import Module
+from agent.targets.xen.host import Host
+from symbolize.errors import ImageError
+from symbolize.image import open_image
+from symbolize.lookup import Names
+
+# Xen's code and its stubs lie here in every release that we know.
+XEN_CODE = range(0xFFFF82D000000000, 0xFFFF830000000000)
+
+_ELF_GZIP_XZ = (b"\x7fELF", b"\x1f\x8b", b"\xfd7zXZ")
+
+
+def xen_module(host: Host, symbols: Path | None) -> Module:
+    """`symbols` is xen-syms or a list such as its map. Without it, Xen itself is asked."""
+    image, names = None, None
+    if symbols and _is_image(symbols):
+        image = open_image(symbols)
+        names = Names(image)
+    elif symbols:
+        names = Names(None, [symbols])
+    elif host.symbol_file:
+        with suppress(OSError, ImageError):  # Xen may have been built without its symbols
+            names = Names(None, [host.symbol_file])
+    return Module(symbols or "xen", XEN_CODE.start, XEN_CODE.stop, 0, names, image, XEN)
+
+
+def _is_image(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return stream.read(8).startswith(_ELF_GZIP_XZ)
