@@ -1,4 +1,4 @@
-"""The report for scripts. docs/reports.md describes its fields."""
+"""The report for scripts. docs/exports.md describes its fields."""
 
 import json
 from dataclasses import asdict

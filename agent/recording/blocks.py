@@ -1,4 +1,4 @@
-"""The container of a recording. docs/recording-format.md is its specification.
+"""The container of a recording. docs/internals/recording-format.md is its specification.
 
     file  = magic, u16 version, block...
     block = u32 CRC-32 of the rest, u32 length, u8 kind, u8 codec, payload

@@ -1,4 +1,4 @@
-"""Files past each limit in docs/limits.md, under a cap on memory and CPU time."""
+"""Files past each limit in docs/troubleshooting.md, under a cap on memory and CPU time."""
 
 import gzip
 import io

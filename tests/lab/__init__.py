@@ -1,1 +1,1 @@
-"""Real Xen under QEMU's software emulation. docs/lab.md is the manual."""
+"""Real Xen under QEMU's software emulation. docs/internals/lab.md is the manual."""
