@@ -2,6 +2,7 @@
 
 Each line imports only from those above it:
 
+    errors.py, files.py
     x86_64/, elf/, dwarf/       registers and instructions, and the file formats
     image.py                    a program as it is loaded
     unwind/, names/             the walker and the names, for any language

@@ -12,17 +12,9 @@ from pathlib import Path
 from symbolize.dwarf.bounds import Bounds
 from symbolize.dwarf.frame_section import function_bounds
 from symbolize.elf.debug_file import find_debug_file
-from symbolize.elf.file import (
-    PF_W,
-    PF_X,
-    PT_LOAD,
-    SHF_ALLOC,
-    SHF_EXECINSTR,
-    ElfFile,
-    ProgramHeader,
-)
-from symbolize.elf.headers import SectionData
-from symbolize.elf.source import BytesSource, Source, open_source
+from symbolize.elf.file import ElfFile
+from symbolize.elf.headers import ProgramHeader, SectionData
+from symbolize.elf.source import BufferSource, ByteSource, open_source
 from symbolize.elf.symbols import SymbolTable
 from symbolize.elf.text_hash import Span, covers_most, hash_spans, without_overlaps
 from symbolize.errors import ImageError
@@ -35,13 +27,13 @@ GUEST_MEMORY = Path("[guest memory]")
 class Segment:
     """A loadable segment. `data` is the part that the file holds; the rest is zero at start."""
 
-    def __init__(self, header: ProgramHeader, source: Source) -> None:
+    def __init__(self, header: ProgramHeader, source: ByteSource) -> None:
         self.address = header.address
         self.memory_size = header.memory_size
         self.file_offset = header.offset
         self.file_size = min(header.file_size, header.memory_size)
-        self.executable = bool(header.flags & PF_X)
-        self.writable = bool(header.flags & PF_W)
+        self.executable = header.executable
+        self.writable = header.writable
         self._source = source
 
     @cached_property
@@ -65,7 +57,7 @@ class Image:
         self.entry = elf.entry
         self.position_independent = elf.position_independent
         self.build_id = elf.build_id
-        loaded = [p for p in elf.program_headers if p.type == PT_LOAD and p.memory_size]
+        loaded = [p for p in elf.program_headers if p.type == "PT_LOAD" and p.memory_size]
         self.segments = [Segment(header, elf.source) for header in loaded]
         self.text_ranges = self._find_text()
         if not self.text_ranges:
@@ -79,8 +71,7 @@ class Image:
 
     def _find_text(self) -> list[tuple[int, int]]:
         """Sorted (start, end) pairs. Sections are finer: a segment may mix code and data."""
-        flags = SHF_ALLOC | SHF_EXECINSTR
-        code = [s for s in self.elf.sections if s.flags & flags == flags]
+        code = [s for s in self.elf.sections if s.loaded and s.executable]
         spans = [(s.address, s.size) for s in code if self.elf.section(s.name)]
         if not code:
             spans = [(s.address, s.file_size) for s in self.segments if s.executable]
@@ -115,7 +106,7 @@ class Image:
         """The named section, unpacked, from the image or else from its debug file."""
         for elf in (self.elf, self.debug_file):
             if elf and (header := elf.section(name)):
-                loaded = self.read(header.address, header.size) if header.flags & SHF_ALLOC else b""
+                loaded = self.read(header.address, header.size) if header.loaded else b""
                 return SectionData(header.address, loaded or elf.content(header))
         return None
 
@@ -169,4 +160,4 @@ def open_image(path: Path, debug_dirs: Sequence[Path] = ()) -> Image:
 
 def parse_image(content: bytes, path: Path) -> Image:
     """An image that is in no file, such as the vDSO. `path` only labels it."""
-    return Image(ElfFile(BytesSource(path, content)))
+    return Image(ElfFile(BufferSource(path, content)))

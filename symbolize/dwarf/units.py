@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from symbolize.dwarf.forms import Attributes, EntryReader, SectionReader
-from symbolize.elf.file import string_at
 from symbolize.elf.headers import SectionData
+from symbolize.elf.strings import string_at
 from symbolize.errors import ImageError
 
 AT_NAME, AT_STMT_LIST, AT_LOW_PC, AT_HIGH_PC, AT_COMP_DIR = 0x03, 0x10, 0x11, 0x12, 0x1B

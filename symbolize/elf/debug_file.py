@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from symbolize.elf.file import SHF_ALLOC, SHF_EXECINSTR, ElfFile
+from symbolize.elf.file import ElfFile
 from symbolize.elf.source import open_source
 from symbolize.elf.symbols import SymbolTable
 from symbolize.errors import ImageError
@@ -21,12 +21,12 @@ _CHUNK = 1 << 20
 FitsCode = Callable[[SymbolTable], bool]  # whether these symbols fall where the functions are
 
 
-class Search(NamedTuple):
+class DebugFileSearch(NamedTuple):
     found: ElfFile | None
     rejected: tuple[Path, ...] = ()  # named as its debug file would be, but of another build
 
 
-def find_debug_file(image: ElfFile, debug_dirs: Sequence[Path], fits: FitsCode) -> Search:
+def find_debug_file(image: ElfFile, debug_dirs: Sequence[Path], fits: FitsCode) -> DebugFileSearch:
     rejected = []
     named = dict.fromkeys(_named_candidates(image, debug_dirs))
     for path in named | dict.fromkeys(_listed_candidates(image, debug_dirs)):
@@ -35,10 +35,10 @@ def find_debug_file(image: ElfFile, debug_dirs: Sequence[Path], fits: FitsCode) 
             if not _adds_to(image, candidate):
                 continue
             if _belongs_to(image, candidate, fits):
-                return Search(candidate)
+                return DebugFileSearch(candidate)
             if path in named:
                 rejected.append(path)
-    return Search(None, tuple(rejected))
+    return DebugFileSearch(None, tuple(rejected))
 
 
 def expected_name(image: ElfFile) -> str:
@@ -62,9 +62,9 @@ def _named_candidates(image: ElfFile, debug_dirs: Sequence[Path]) -> Iterator[Pa
     name = _plain_name(image.path)
     names = [expected_name(image), name]
     names += [stem + ending for stem in (name, Path(name).stem) for ending in _ENDINGS]
-    home = image.path.resolve().parent
-    mirror = SYSTEM_DEBUG_DIR / home.relative_to(home.anchor)
-    for folder in (*debug_dirs, image.path.parent, home, home / ".debug", mirror):
+    own_folder = image.path.resolve().parent
+    mirror = SYSTEM_DEBUG_DIR / own_folder.relative_to(own_folder.anchor)
+    for folder in (*debug_dirs, image.path.parent, own_folder, own_folder / ".debug", mirror):
         for name in names:
             paths = (folder / (name + packed) for packed in _PACKED)
             yield from (path for path in paths if path != image.path)
@@ -92,17 +92,17 @@ def _belongs_to(image: ElfFile, candidate: ElfFile, fits: FitsCode) -> bool:
         return image.build_id == candidate.build_id
     if not _layout(image) or _layout(image) != _layout(candidate):
         return False
-    code = [s for s in image.sections if s.flags & SHF_EXECINSTR and image.section(s.name)]
-    twins = [(section, twin) for section in code if (twin := candidate.section(section.name))]
-    if twins:
-        return all(image.content(section) == candidate.content(twin) for section, twin in twins)
+    code = [s for s in image.sections if s.executable and image.section(s.name)]
+    pairs = [(section, other) for section in code if (other := candidate.section(section.name))]
+    if pairs:
+        return all(image.content(section) == candidate.content(other) for section, other in pairs)
     if image.debug_link:
         return image.debug_link.checksum == _checksum(candidate)
     return fits(SymbolTable.of(candidate))
 
 
 def _layout(elf: ElfFile) -> set[tuple[str, int, int]]:
-    return {(s.name, s.address, s.size) for s in elf.sections if s.flags & SHF_ALLOC and s.size}
+    return {(s.name, s.address, s.size) for s in elf.sections if s.loaded and s.size}
 
 
 def _checksum(elf: ElfFile) -> int:

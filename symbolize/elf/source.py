@@ -8,13 +8,14 @@ import zlib
 from pathlib import Path
 
 from symbolize.errors import ImageError
+from symbolize.files import read_at
 
 MAX_FILE_SIZE = 4 << 30
 MAX_INFLATED_SIZE = 256 << 20
 _GZIP, _XZ = b"\x1f\x8b", b"\xfd7zXZ\0"
 
 
-class Source:
+class ByteSource:
     """A file's content. `read` gives it as it was when opened, or raises."""
 
     def __init__(self, path: Path, size: int) -> None:
@@ -35,7 +36,7 @@ class Source:
         raise NotImplementedError
 
 
-class BytesSource(Source):
+class BufferSource(ByteSource):
     def __init__(self, path: Path, content: bytes) -> None:
         super().__init__(path, len(content))
         self._content = content
@@ -44,7 +45,7 @@ class BytesSource(Source):
         return self._content[offset : offset + size]
 
 
-class FileSource(Source):
+class FileSource(ByteSource):
     """Holds the file open, so deleting or replacing it is harmless; writing into it is noticed."""
 
     def __init__(self, path: Path) -> None:
@@ -57,14 +58,17 @@ class FileSource(Source):
 
     def _fetch(self, offset: int, size: int) -> bytes:
         try:
-            content = os.pread(self._descriptor, size, offset)
+            content = read_at(self._descriptor, offset, size)
+            now = os.fstat(self._descriptor)
         except OSError as error:
             raise ImageError(f"cannot read {self.path}: {error.strerror}") from error
-        now = os.fstat(self._descriptor)
         if (now.st_size, now.st_mtime_ns) != (self.size, self._opened.st_mtime_ns):
             raise ImageError(f"{self.path} was rewritten while in use; use a copy of it")
         if len(content) != size:
-            raise ImageError(f"cannot read {size} bytes at once from {self.path}")
+            raise ImageError(
+                f"{self.path} ends at byte {offset + len(content)}, though its size is given as "
+                f"{self.size}; use a copy of it"
+            )
         return content
 
 
@@ -80,24 +84,24 @@ def _open_regular(path: Path) -> int:
         os.close(place)
 
 
-def open_source(path: Path, in_proc: bool = False) -> Source:
+def open_source(path: Path, in_proc: bool = False) -> ByteSource:
     """Opens a plain, gzip or xz file. Set `in_proc` only for a path that the user gave, since some
     files in /proc never end."""
     try:
-        source: Source = FileSource(path)
+        source: ByteSource = FileSource(path)
         if in_proc and not source.size:
             # A file in /proc, such as kallsyms, has no size and can only be read to its end.
             with path.open("rb") as stream:
-                source = BytesSource(path, stream.read(MAX_INFLATED_SIZE))
+                source = BufferSource(path, stream.read(MAX_INFLATED_SIZE))
     except OSError as error:
         raise ImageError(f"cannot open {path}: {error.strerror}") from error
     magic = source.read(0, min(source.size, len(_XZ)), "header")
     if magic.startswith((_GZIP, _XZ)):
-        return BytesSource(path, _inflate(source, magic))
+        return BufferSource(path, _inflate(source, magic))
     return source
 
 
-def _inflate(source: Source, magic: bytes) -> bytes:
+def _inflate(source: ByteSource, magic: bytes) -> bytes:
     import gzip
     import lzma
 

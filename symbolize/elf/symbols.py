@@ -1,4 +1,7 @@
-"""An ELF symbol table, kept as the file has it and unpacked an entry at a time."""
+"""An ELF symbol table, kept as the file has it and unpacked an entry at a time.
+
+pyelftools makes an object for every symbol, which takes seconds for a large image.
+"""
 
 import struct
 from collections import Counter
@@ -7,7 +10,8 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-from symbolize.elf.file import SHF_EXECINSTR, SHT_DYNSYM, SHT_SYMTAB, ElfFile, string_at
+from symbolize.elf.file import ElfFile
+from symbolize.elf.strings import string_at
 
 SYMBOL_ENTRY = struct.Struct("<IBBHQQ")
 _KINDS = ("label", "object", "function")
@@ -38,15 +42,15 @@ class SymbolTable:
 
     @classmethod
     def of(cls, elf: ElfFile, dynamic: bool = False) -> "SymbolTable":
-        kind = SHT_DYNSYM if dynamic else SHT_SYMTAB
+        kind = "SHT_DYNSYM" if dynamic else "SHT_SYMTAB"
         table = next((section for section in elf.sections if section.type == kind), None)
         if table is None or table.link >= len(elf.sections):
             return cls()
-        code = frozenset(i for i, s in enumerate(elf.sections) if s.flags & SHF_EXECINSTR)
+        code = frozenset(i for i, s in enumerate(elf.sections) if s.executable)
         return cls(elf.content(table), elf.content(elf.sections[table.link]), code)
 
     @classmethod
-    def holding(cls, symbols: Iterable[Symbol]) -> "SymbolTable":
+    def from_symbols(cls, symbols: Iterable[Symbol]) -> "SymbolTable":
         """Packs symbols from elsewhere as an ELF would. All of them count as lying in code."""
         entries, strings = bytearray(), bytearray(1)
         for name, address, size, kind, binding in symbols:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from symbolize.elf.file import MAX_NAME_LENGTH
 from symbolize.elf.source import open_source
+from symbolize.elf.strings import MAX_NAME_LENGTH
 from symbolize.elf.symbols import Symbol, SymbolTable
 from symbolize.errors import ImageError
 from symbolize.names.generated import CodeMap, GeneratedCode
@@ -31,7 +31,7 @@ def read_symbol_file(path: Path) -> SymbolTable:
     symbols = _parse(lines, path)
     if len(symbols) > 1 and not any(symbol.address for symbol in symbols):
         raise ImageError(f"every address in {path} is zero; read kallsyms as root to see them")
-    return SymbolTable.holding(symbols)
+    return SymbolTable.from_symbols(symbols)
 
 
 def parse_perf_map(text: str) -> list[GeneratedCode]:

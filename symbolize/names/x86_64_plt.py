@@ -17,7 +17,7 @@ _SECTIONS = (".plt", ".plt.sec", ".plt.got")
 def plt_symbols(image: Image) -> SymbolTable:
     stubs = list(_stubs(image))
     targets = _slot_names(image, {slot for _, _, slot in stubs}) if stubs else {}
-    return SymbolTable.holding(
+    return SymbolTable.from_symbols(
         Symbol(f"{targets[slot]}@plt", start, size, "function")
         for start, size, slot in stubs
         if slot in targets

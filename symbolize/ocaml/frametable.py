@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from symbolize.elf.file import string_at
+from symbolize.elf.strings import string_at
 from symbolize.image import Image, Segment
 from symbolize.ocaml.scan import Scanner, relocate
 

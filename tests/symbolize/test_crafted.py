@@ -3,14 +3,25 @@
 import os
 import struct
 import tracemalloc
+import zlib
 from pathlib import Path
 
 import pytest
 
 from agent.targets.xen import toolstack
 from symbolize import recover
-from symbolize.elf.file import PROGRAM_HEADER, PT_LOAD, SECTION_HEADER
-from symbolize.elf.source import open_source
+from symbolize.elf.file import ElfFile
+from symbolize.elf.parser import ElfParser
+from symbolize.elf.source import BufferSource, open_source
+from symbolize.elf.writer import (
+    PF_W,
+    PF_X,
+    PROGRAM_HEADER,
+    PT_LOAD,
+    SECTION_HEADER,
+    Section,
+    write_elf,
+)
 from symbolize.errors import ImageError
 from symbolize.image import open_image, parse_image
 from symbolize.lines import resolve
@@ -18,6 +29,7 @@ from symbolize.lookup import Names
 from tests.symbolize.programs import kernel, strip
 
 MIB = 1 << 20
+PT_NOTE = 4
 
 
 @pytest.fixture
@@ -48,13 +60,20 @@ def with_segments(*headers):
     return bytes(image) + b"".join(PROGRAM_HEADER.pack(*header) for header in headers)
 
 
+def loadable(header):
+    flags = (PF_X if header.executable else 0) | (PF_W if header.writable else 0)
+    sizes = header.file_size, header.memory_size
+    return PT_LOAD, flags, header.offset, header.address, 0, *sizes, 1
+
+
 def test_segments_cannot_repeat_the_file():
-    headers = [h for h in open_image(kernel()).elf.program_headers if h.type == PT_LOAD]
+    loaded = [h for h in open_image(kernel()).elf.program_headers if h.type == "PT_LOAD"]
+    headers, wrapping = list(map(loadable, loaded)), loadable(loaded[0]._replace(address=2**64 - 8))
     assert parse_image(with_segments(*headers), Path("sound")).is_text(0)
     with pytest.raises(ImageError, match="its segments hold"):
         parse_image(with_segments(*headers * 20), Path("crafted"))
     with pytest.raises(ImageError, match="past the last address"):
-        parse_image(with_segments(*headers, headers[0]._replace(address=2**64 - 8)), Path("wraps"))
+        parse_image(with_segments(*headers, wrapping), Path("wraps"))
 
 
 def test_sections_cannot_repeat_the_file():
@@ -63,6 +82,50 @@ def test_sections_cannot_repeat_the_file():
     struct.pack_into("<H", image, 60, 8 * count)
     with pytest.raises(ImageError, match="its sections hold"):
         parse_image(bytes(image + image[table:] * 7), Path("crafted"))
+
+
+def test_notes_that_many_segments_share_are_not_parsed_for_each(monkeypatch):
+    image = bytearray(with_segments(*[(PT_NOTE, 0, 0, 0, 0, 1 << 16, 0, 1)] * 256) + bytes(1 << 16))
+    struct.pack_into("<H", image, 60, 0)  # no sections
+    parse, sizes = ElfParser.build_ids, []
+    monkeypatch.setattr(
+        ElfParser, "build_ids", lambda self, notes: sizes.append(len(notes)) or parse(self, notes)
+    )
+    assert ElfFile(BufferSource(Path("crafted"), bytes(image))).build_id is None
+    assert sum(sizes) == 128 << 10
+
+
+@pytest.mark.parametrize(
+    ("stored", "message"),
+    [
+        (struct.pack("<IIQQ", 1, 0, 1 << 40, 1) + zlib.compress(b"x"), "limit is 256 MiB"),
+        (struct.pack("<IIQQ", 1, 0, 0, 1) + zlib.compress(b"x"), "unpacks to 0 bytes"),
+        (struct.pack("<IIQQ", 1, 0, 9, 1) + b"not zlib", "cannot unpack"),
+        (struct.pack("<IIQQ", 2, 0, 9, 1) + b"not zstd", "cannot unpack"),
+        (b"short", "cannot unpack"),
+    ],
+)
+def test_a_bad_compressed_section_is_refused(stored, message):
+    with pytest.raises(ImageError, match=message):
+        ElfParser(open_source(kernel())).decompress(".debug_info", stored)
+
+
+def test_a_compressed_section_gives_no_more_than_it_declares(peak_memory):
+    packer = zlib.compressobj()
+    bomb = b"".join(packer.compress(bytes(MIB)) for _ in range(32)) + packer.flush()
+    stored = struct.pack("<IIQQ", 1, 0, 8, 1) + bomb
+    assert ElfParser(open_source(kernel())).decompress(".debug_info", stored) == bytes(8)
+    assert peak_memory() < 16 * MIB
+
+
+@pytest.mark.parametrize(
+    ("content", "link"),
+    [(b"../../k\0\7\0\0\0", ("k", 7)), (b"k\0", None), (b"k" * MIB, None)],
+    ids=["a path", "cut short", "endless"],
+)
+def test_a_debug_link_gives_at_most_a_file_name(content, link):
+    content = write_elf([Section(".gnu_debuglink", content)])
+    assert ElfFile(BufferSource(Path("crafted"), content)).debug_link == link
 
 
 def test_one_long_name_is_not_copied_for_every_symbol(peak_memory):

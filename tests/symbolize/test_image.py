@@ -7,6 +7,7 @@ import pytest
 
 from symbolize.elf import source
 from symbolize.errors import ImageError
+from symbolize.files import read_at
 from symbolize.image import open_image, parse_image
 from symbolize.lookup import Names
 from tests import guests
@@ -50,6 +51,7 @@ def test_unpacking_stops_at_the_limit(tmp_path, monkeypatch):
         (lambda elf: elf[:4] + b"\x01" + elf[5:], "32-bit"),
         (lambda elf: elf[:18] + b"\xb7" + elf[19:], "machine 183"),
         (lambda elf: elf[:16] + b"\x01" + elf[17:], "object or core"),
+        (lambda elf: elf[:5] + b"\x09" + elf[6:], "damaged header"),
         (lambda elf: elf[:30], "cut short"),
         (lambda elf: elf[:5000], "cut short"),
         (lambda elf: gzip.compress(elf)[:500], "cannot unpack"),
@@ -93,6 +95,44 @@ def test_a_deleted_library_stays_readable(tmp_path):
     image = open_image(path)
     path.unlink()
     assert image.section(".debug_line") == open_image(library()).section(".debug_line")
+
+
+def test_a_file_system_that_gives_short_reads_loses_nothing(monkeypatch):
+    """As 9p and FUSE may."""
+    expected, preadv, counts = open_image(library()), os.preadv, []
+    functions, lines = list(Names(expected).functions()), expected.section(".debug_line")
+
+    def short_read(descriptor, buffers, offset):
+        counts.append(preadv(descriptor, [memoryview(buffers[0])[:37]], offset))
+        return counts[-1]
+
+    monkeypatch.setattr(os, "preadv", short_read)
+    image = open_image(library())
+    assert list(Names(image).functions()) == functions
+    assert image.section(".debug_line") == lines
+    assert max(counts) == 37
+
+
+def test_a_file_that_ends_before_its_size_is_refused(monkeypatch):
+    monkeypatch.setattr(os, "preadv", lambda descriptor, buffers, offset: 0)
+    with pytest.raises(ImageError, match="ends at byte 0"):
+        open_image(library())
+
+
+def test_reading_neither_uses_nor_moves_the_position_that_a_fork_shares(tmp_path):
+    (tmp_path / "file").write_bytes(b"0123456789")
+    with (tmp_path / "file").open("rb", buffering=0) as file:
+        file.seek(7)
+        assert read_at(file.fileno(), 2, 3) == b"234"
+        assert read_at(file.fileno(), 8, 5) == b"89"
+        assert file.tell() == 7
+
+
+@pytest.mark.parametrize("method", ["zlib", "zstd"])
+def test_compressed_sections_read_like_plain_ones(method, tmp_path):
+    image = open_image(strip(library(), tmp_path / "z.so", f"--compress-debug-sections={method}"))
+    assert image.elf.section(".debug_info").compressed
+    assert image.section(".debug_info") == open_image(library()).section(".debug_info")
 
 
 def test_bytes_open_like_a_file(tmp_path):

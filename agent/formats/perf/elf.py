@@ -6,16 +6,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from agent.base.text import printable
-from symbolize.elf.file import (
+from symbolize.elf.symbols import SYMBOL_ENTRY
+from symbolize.elf.writer import (
     NT_GNU_BUILD_ID,
     SHT_NOBITS,
     SHT_NOTE,
     SHT_PROGBITS,
     SHT_STRTAB,
     SHT_SYMTAB,
+    Section,
+    write_elf,
 )
-from symbolize.elf.symbols import SYMBOL_ENTRY
-from symbolize.elf.writer import Section, write_elf
 
 _GLOBAL_FUNCTION = 0x12
 _TEXT_INDEX, _STRTAB_INDEX = 1, 3

@@ -17,6 +17,7 @@ from agent.recording.modules import MAX_TEXT
 from agent.targets.process.status import read_status
 from agent.targets.process.updates import ResolvedMapping
 from symbolize.errors import ImageError
+from symbolize.files import read_at
 from symbolize.lookup import Names
 from symbolize.names import GeneratedCode
 from symbolize.names.jitdump import JitCode, JitDump
@@ -122,7 +123,7 @@ class _PerfMap:
         size = os.fstat(self._descriptor).st_size
         if size < self._offset:
             self._offset = 0
-        content = os.pread(self._descriptor, min(size - self._offset, _MAX_READ), self._offset)
+        content = read_at(self._descriptor, self._offset, min(size - self._offset, _MAX_READ))
         whole = content[: content.rfind(b"\n") + 1]
         self._offset += len(whole)
         return parse_perf_map(whole.decode(errors="backslashreplace"))
