@@ -73,7 +73,7 @@ def test_other_symbols_are_left_alone(symbol):
     assert demangle(symbol, ".") is None
 
 
-def test_namesakes_share_a_family():
+def test_symbols_of_one_name_share_a_family():
     assert family_of("camlLwt.callback_1") == family_of("camlLwt.callback_22")
     assert family_of("camlLwt.callback_1") != family_of("camlLwt.resolve_1")
 

@@ -109,7 +109,7 @@ def test_advice_names_the_file_that_would_help(tmp_path):
 
 
 @pytest.mark.parametrize("guest", ["ocaml4-split", "ocaml5-split"])
-def test_lwt_namesakes_never_merge_whatever_is_asked_first(guest):
+def test_lwt_functions_of_one_name_never_merge_whatever_is_asked_first(guest):
     image = open_image(guests.build(guest))
     functions = list(Names(image).functions())
     assert len({f.name for f in functions}) == len({f.key for f in functions}) == len(functions)

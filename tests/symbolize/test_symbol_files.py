@@ -94,7 +94,7 @@ def test_a_global_c_function_keeps_its_plain_name(tmp_path):
     "symbols",
     [["camlMain.run_1", "camlDune__exe__Main.run_2"], ["f" * 3000 + "a", "f" * 3000 + "b"]],
 )
-def test_chance_namesakes_stay_apart_in_what_a_recording_keeps(symbols, tmp_path):
+def test_names_equal_by_chance_stay_apart_in_what_a_recording_keeps(symbols, tmp_path):
     first, second = functions_of(tmp_path, symbols)
     assert first.name[:MAX_TEXT] != second.name[:MAX_TEXT]
     assert first.key[:MAX_TEXT] != second.key[:MAX_TEXT]

@@ -18,10 +18,10 @@ from symbolize.unwind.end import End
 from symbolize.unwind.inputs import read_inputs
 from symbolize.unwind.walker import Walker
 from tests import guests
-from tests.symbolize.unwind.proof import locator, moments
+from tests.symbolize.unwind.proof import locator, guest_states
 from tests.symbolize.unwind.snapshot import Snapshot, encode
 
-_PATIENCE = 5_000_000  # instructions
+_MAX_INSTRUCTIONS = 5_000_000
 _SMALL_FUNCTION = 256  # bytes; of a larger one only the code around a frame is kept
 
 
@@ -59,7 +59,7 @@ FAULTS = {
 }
 
 
-class Camera:
+class SnapshotMaker:
     def __init__(self, guest):
         self.elf = guests.build(guest)
         self.image = open_image(self.elf)
@@ -69,40 +69,40 @@ class Camera:
 
     def capture(self, wanted):
         """Yields (name, snapshot), and takes each out of `wanted`."""
-        run = itertools.islice(moments(self.elf, "_start"), _PATIENCE)
-        for moment in run:
+        run = itertools.islice(guest_states(self.elf, "_start"), _MAX_INSTRUCTIONS)
+        for state in run:
             for name, fault in list(wanted.items()):
-                if self._shows(moment, fault):
-                    yield name, self._snapshot(moment, run, fault.landing)
+                if self._matches(state, fault):
+                    yield name, self._snapshot(state, run, fault.landing)
                     del wanted[name]
                     break
             if not wanted:
                 return
 
-    def _shows(self, moment, fault):
+    def _matches(self, state, fault):
         code = bytes.fromhex(fault.code)
-        if not re.fullmatch(fault.stack.split(";")[0], self.locate(moment.pc).name):
+        if not re.fullmatch(fault.stack.split(";")[0], self.locate(state.pc).name):
             return False
-        stack = ";".join(self.locate(frame).name for frame in (moment.pc, *moment.callers))
-        return re.match(fault.stack, stack) and self.image.read(moment.pc, len(code)) == code
+        stack = ";".join(self.locate(frame).name for frame in (state.pc, *state.callers))
+        return re.match(fault.stack, stack) and self.image.read(state.pc, len(code)) == code
 
-    def _snapshot(self, moment, run, landing):
-        self.walker.walk(moment.memory, moment.registers)  # copies the pages before they change
-        arrived = [moment, *itertools.islice(run, landing)][-1]
+    def _snapshot(self, state, run, landing):
+        self.walker.walk(state.memory, state.registers)  # copies the pages before they change
+        arrived = [state, *itertools.islice(run, landing)][-1]
         frames = [arrived.pc, *arrived.callers]
-        text, eh_frame = self._code_around([moment.pc, *frames])
+        text, eh_frame = self._code_around([state.pc, *frames])
         table = read_frame_table(self.image)
         sizes = {frame + 1: table.frame_size(frame + 1) for frame in sorted(frames)}
         snapshot = Snapshot(
             frames=[f"{frame:x} {self.locate(frame).name}" for frame in frames],
-            registers=" ".join(f"{value:x}" for value in moment.registers),
+            registers=" ".join(f"{value:x}" for value in state.registers),
             image_size=self.inputs.start + self.inputs.image_size - min(text),
             frame_sizes={f"{address:x}": size for address, size in sizes.items() if size},
             text=encode(text),
             eh_frame=encode(eh_frame),
-            memory=encode(_words(moment.memory.pages)),
+            memory=encode(_words(state.memory.pages)),
         )
-        return self._pare(snapshot, frames)
+        return self._minimise(snapshot, frames)
 
     def _code_around(self, addresses):
         base, content = self.inputs.eh_frame
@@ -119,7 +119,7 @@ class Camera:
                     eh_frame[base + at] = content[at : at + 4 + _u32(content, at)]
         return text, eh_frame
 
-    def _pare(self, snapshot, frames):
+    def _minimise(self, snapshot, frames):
         """Drops each word without which the walk is still right."""
         walker = snapshot.walker()
         if snapshot.walk(walker) == (frames, End.ROOT):
@@ -148,7 +148,7 @@ def _words(pages):
 def main(names):
     for version, chosen in itertools.groupby(sorted(names or FAULTS), lambda name: name[:6]):
         wanted = {name: FAULTS[name] for name in chosen}
-        for name, snapshot in Camera(f"{version}-torture").capture(wanted):
+        for name, snapshot in SnapshotMaker(f"{version}-torture").capture(wanted):
             snapshot.save(name)
             click.echo(f"{name}: {len(snapshot.frames)} frames, {len(snapshot.memory)} words")
         if wanted:

@@ -21,7 +21,7 @@ from symbolize.unwind.walker import Walker
 from symbolize.x86_64.registers import Register
 from tests import guests
 from tests.symbolize.unwind.copied_memory import PAGE_SIZE, CopiedMemory
-from tests.symbolize.unwind.shadow import Shadow
+from tests.symbolize.unwind.shadow import ShadowStack
 from tests.symbolize.unwind.support import symbol_for
 
 # Enough instructions for the start-up and a few rounds.
@@ -37,7 +37,7 @@ _LONGEST_LANDING = 4  # instructions from the reset of rsp to the handler
 
 
 @dataclass
-class Moment:
+class GuestState:
     """A guest that is about to run an instruction. Valid until the next one is asked for."""
 
     registers: list[int]
@@ -50,7 +50,7 @@ class Moment:
         return self.registers[Register.RIP]
 
 
-def moments(elf: Path, root: str, skip: int = 0) -> Iterator[Moment]:
+def guest_states(elf: Path, root: str, skip: int = 0) -> Iterator[GuestState]:
     """Every instruction once a root function has started, with the callers below that one."""
     image, machine = open_image(elf), Machine(elf)
     start = symbol_for(image, root).address
@@ -59,7 +59,7 @@ def moments(elf: Path, root: str, skip: int = 0) -> Iterator[Moment]:
     steps = itertools.dropwhile(lambda step: step[Register.RIP] != start, machine.steps())
     before = next(steps)
     top = image.symbols.find("stack_top").address
-    shadow = Shadow(
+    shadow = ShadowStack(
         image,
         range(top - _SYSTEM_STACK, top + 1),
         lambda address: int.from_bytes(machine.read(address, 8), "little"),
@@ -67,34 +67,34 @@ def moments(elf: Path, root: str, skip: int = 0) -> Iterator[Moment]:
     for after in steps:
         shadow.step(before, after)
         memory = CopiedMemory(lambda address: machine.read(address, PAGE_SIZE))
-        yield Moment(after, shadow.callers, shadow.landing, memory)
+        yield GuestState(after, shadow.callers, shadow.landing, memory)
         before = after
 
 
-def judge(walker: Walker, run: Iterator[Moment]) -> Counter[tuple[str, int]]:
+def compare_with_shadow(walker: Walker, run: Iterator[GuestState]) -> Counter[tuple[str, int]]:
     """Counts each (verdict, pc).
 
     A truncated walk must still be true as far as it goes. A walk may start at another address than
     the pc only if the guest is about to get there, with those callers.
     """
     verdicts = Counter()
-    promised = []
-    for number, moment in enumerate(run):
-        for promise in list(promised):
-            deadline, pc, frames = promise
-            if frames[0] == moment.pc or number == deadline:
-                verdicts["right" if frames == [moment.pc, *moment.callers] else "wrong", pc] += 1
-                promised.remove(promise)
-        frames, end = walker.walk(moment.memory, moment.registers)
-        truth = [moment.pc, *moment.callers]
+    pending = []
+    for number, state in enumerate(run):
+        for expectation in list(pending):
+            deadline, pc, frames = expectation
+            if frames[0] == state.pc or number == deadline:
+                verdicts["right" if frames == [state.pc, *state.callers] else "wrong", pc] += 1
+                pending.remove(expectation)
+        frames, end = walker.walk(state.memory, state.registers)
+        truth = [state.pc, *state.callers]
         if end != End.ROOT:
             verdict = "truncated" if frames == truth[: len(frames)] else "truncated and wrong"
-        elif frames[0] != moment.pc:
-            promised.append((number + _LONGEST_LANDING, moment.pc, frames))
+        elif frames[0] != state.pc:
+            pending.append((number + _LONGEST_LANDING, state.pc, frames))
             continue
         else:
-            verdict = "right" if frames == truth and not moment.landing else "wrong"
-        verdicts[verdict, moment.pc] += 1
+            verdict = "right" if frames == truth and not state.landing else "wrong"
+        verdicts[verdict, state.pc] += 1
     return verdicts
 
 
@@ -131,8 +131,10 @@ def main(instructions, names):
     for name in names or PROVED:
         elf = guests.build(name)
         walker = Walker([(build_table(open_image(elf)), 0)])
-        run = itertools.islice(moments(elf, guests.GUESTS[name].root), instructions or PROVED[name])
-        verdicts = judge(walker, run)
+        run = itertools.islice(
+            guest_states(elf, guests.GUESTS[name].root), instructions or PROVED[name]
+        )
+        verdicts = compare_with_shadow(walker, run)
         counts = totals(verdicts)
         addresses = len({pc for _, pc in verdicts})
         click.echo(f"{name}: {counts.total():,} instructions at {addresses:,} addresses")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from symbolize.x86_64.registers import Register
 
 _PREFIXES = bytes([0x26, 0x2E, 0x3E, 0x66, 0x67, 0xF2, 0xF3, *range(0x40, 0x50)])
-_SWITCHERS = (
+_STACK_SWITCHING = (
     "caml_call_realloc_stack",
     "caml_perform",
     "caml_raise_exception",
@@ -27,7 +27,7 @@ class Fiber:
     captured: list["Fiber"] = field(default_factory=list)  # by the latest effect handled here
 
 
-class Shadow:
+class ShadowStack:
     """Starts at the root. OCaml 5's fibers are any stacks outside the `system_stack` range."""
 
     def __init__(self, image, system_stack, word_at):
@@ -35,8 +35,8 @@ class Shadow:
         self._system_stack = system_stack
         self._word_at = word_at
         self._kinds = {}
-        symbols = filter(None, map(image.symbols.find, _SWITCHERS))
-        self._switchers = {s.address + at: s.name for s in symbols for at in range(s.size)}
+        symbols = filter(None, map(image.symbols.find, _STACK_SWITCHING))
+        self._stack_switching = {s.address + at: s.name for s in symbols for at in range(s.size)}
         self._fibers = [Fiber()]
         self._suspended = {}  # by the stack pointer at which they will resume
         self._reperforming = False
@@ -51,7 +51,7 @@ class Shadow:
         pc, old_sp, sp = before[Register.RIP], before[Register.RSP], after[Register.RSP]
         kind = self._kinds.get(pc) or self._kinds.setdefault(pc, self._classify(pc))
         calls = self._fibers[-1].calls
-        self._reperforming |= self._switchers.get(pc) == "caml_reperform"
+        self._reperforming |= self._stack_switching.get(pc) == "caml_reperform"
         if kind == "call":
             calls.append(Call(self._word_at(sp), sp))
         elif kind == "syscall" and after[Register.RIP] != pc + 2:
@@ -61,7 +61,7 @@ class Shadow:
                 calls.pop()
             self.landing = False
         elif kind == "mov" and sp != old_sp:
-            self._load_stack_pointer(self._switchers.get(pc), old_sp, sp)
+            self._load_stack_pointer(self._stack_switching.get(pc), old_sp, sp)
         else:
             return
         self.callers = [c.returns_to - 1 for f in self._fibers[::-1] for c in f.calls[::-1]]

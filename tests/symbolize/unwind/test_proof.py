@@ -13,7 +13,7 @@ from symbolize.unwind.inputs import read_inputs
 from symbolize.unwind.table import table_from
 from symbolize.unwind.walker import Walker
 from tests import guests
-from tests.symbolize.unwind.proof import faults, judge, moments, totals
+from tests.symbolize.unwind.proof import faults, compare_with_shadow, guest_states, totals
 
 ROUNDS = {"ocaml4-torture": "camlTorture__round_", "ocaml5-torture": "camlTorture.round_"}
 PAST_START_UP = 4_000_000
@@ -22,21 +22,21 @@ PAST_START_UP = 4_000_000
 def one_round(name):
     """The frames outside the round do not change during it, so one walk supplies those."""
     elf = guests.build(name)
-    run = moments(elf, ROUNDS[name], PAST_START_UP)
+    run = guest_states(elf, ROUNDS[name], PAST_START_UP)
     first = next(run)
     (_, *outer), end = Walker([(build_table(open_image(elf)), 0)]).walk(
         first.memory, first.registers
     )
     assert end == End.ROOT
-    for moment in itertools.takewhile(lambda moment: moment.pc != outer[0] + 1, run):
-        yield dataclasses.replace(moment, callers=moment.callers + outer)
+    for state in itertools.takewhile(lambda state: state.pc != outer[0] + 1, run):
+        yield dataclasses.replace(state, callers=state.callers + outer)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ROUNDS)
 def test_every_instruction_of_a_torture_round(name):
     elf = guests.build(name)
-    verdicts = judge(Walker([(build_table(open_image(elf)), 0)]), one_round(name))
+    verdicts = compare_with_shadow(Walker([(build_table(open_image(elf)), 0)]), one_round(name))
     counts = totals(verdicts)
 
     assert counts.total() > 50_000
@@ -50,7 +50,7 @@ def test_the_proof_catches_plain_cfi():
     inputs = read_inputs(image)
     unrecognised = inputs.text.replace(bytes.fromhex("49 f7 86"), bytes(3))
     walker = Walker([(table_from(inputs._replace(text=unrecognised), corrections_for(image)), 0)])
-    counts = totals(judge(walker, one_round("ocaml4-torture")))
+    counts = totals(compare_with_shadow(walker, one_round("ocaml4-torture")))
 
     assert counts["right"] / counts.total() < 0.95
     assert counts["wrong"]
@@ -59,9 +59,11 @@ def test_the_proof_catches_plain_cfi():
 @pytest.mark.parametrize("name", ["c-deep", "pv-split", "pv-framepointer"])
 def test_the_first_instructions_of_a_c_guest(name):
     elf = guests.build(name)
-    run = itertools.islice(moments(elf, guests.GUESTS[name].root), 2000)
+    run = itertools.islice(guest_states(elf, guests.GUESTS[name].root), 2000)
 
-    assert totals(judge(Walker([(build_table(open_image(elf)), 0)]), run)) == {"right": 2000}
+    assert totals(compare_with_shadow(Walker([(build_table(open_image(elf)), 0)]), run)) == {
+        "right": 2000
+    }
 
 
 @pytest.mark.parametrize("name", ROUNDS)

@@ -11,7 +11,7 @@ from symbolize.unwind.end import End
 from symbolize.unwind.walker import Walker
 from symbolize.x86_64.registers import Register
 from tests.symbolize.unwind.copied_memory import PAGE_SIZE, CopiedMemory
-from tests.symbolize.unwind.shadow import Shadow
+from tests.symbolize.unwind.shadow import ShadowStack
 from tests.symbolize.unwind.support import STACK, bare_image, memory_of, registers, words
 
 HERE = Path(__file__).parent
@@ -50,7 +50,9 @@ class Program:
 
     def steps(self, start, stop, limit=3000, **values):
         """Yields each true stack, down to `start`, with what the walker makes of it."""
-        shadow = Shadow(self, range(2**64), lambda at: int.from_bytes(self.read(at, 8), "little"))
+        shadow = ShadowStack(
+            self, range(2**64), lambda at: int.from_bytes(self.read(at, 8), "little")
+        )
         now = registers(rip=self[start], **values)
         for register, value in zip(IDS, now, strict=True):
             self.cpu.reg_write(register, value)
