@@ -8,14 +8,14 @@ from agent.base.units import SECOND
 from agent.recording.facts import Batch
 
 # Long enough for a last scrape, and for totals to carry on across a reboot.
-_REMEMBERED_FOR = 600 * SECOND
+_KEEP_AFTER_EXIT = 600 * SECOND
 
 
 @dataclass
 class GuestFigures:
-    """Of all the domains that have had one name. Times are in nanoseconds."""
+    """Totals over all the domains that have had one name. Times are in nanoseconds."""
 
-    seen: int = 0
+    last_seen: int = 0
     profiled: bool = False
     rate: int = 0
     samples: int = 0
@@ -35,7 +35,7 @@ class GuestFigures:
     ends: Counter[int] = field(default_factory=Counter)
     """Busy samples, by how their walks ended."""
     counters: Counter[tuple[str, str, str]] = field(default_factory=Counter)
-    """By name, unit and how they are known. Only `events` brings these."""
+    """By name, unit and method (measured or sampled). Empty without `events`."""
 
     def add(self, batch: Batch) -> None:
         ends = [sample.end for sample in batch.samples if not sample.idle]
@@ -63,10 +63,10 @@ class Figures:
     def update(self, present: Collection[str], profiled: Collection[str], now: int) -> None:
         """Forgets guests that are long gone, since a host may see endlessly many names."""
         for name in present:
-            self.of(name).seen = now
+            self.of(name).last_seen = now
         for name, figures in list(self.guests.items()):
             figures.profiled = name in profiled
             if not figures.profiled:
                 figures.rate = 0
-            if now - figures.seen > _REMEMBERED_FOR:
+            if now - figures.last_seen > _KEEP_AFTER_EXIT:
                 del self.guests[name]

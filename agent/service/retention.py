@@ -14,20 +14,20 @@ from agent.service.systemd.journal import Trouble
 
 log = logging.getLogger(__name__)
 
-# A week of many guests is too much for one go: the main loop must keep turning.
-_FILES_AT_ONCE = 2000
-_LONGEST_REST = 60 * SECOND
+# A week of many guests is too much for one go: the main loop must keep running.
+_FILES_PER_STEP = 2000
+_MAX_SWEEP_INTERVAL = 60 * SECOND
 # Making a little more room than is needed keeps sweeps rare.
 _FILL_AFTER_SWEEP = 0.95
 
 
-class _Window(NamedTuple):
+class _WindowFile(NamedTuple):
     started: int
     file: str
     size: int
 
 
-class _Folder(NamedTuple):
+class _FolderSummary(NamedTuple):
     modified: int
     size: int
     oldest: int | None
@@ -42,52 +42,52 @@ class Retention:
         self.deleted = 0
         self._directory = directory
         self._in_use = in_use
-        self._folders: dict[str, _Folder] = {}
+        self._folders: dict[str, _FolderSummary] = {}
         self._sweep: Iterator[None] | None = None
-        self._swept: int | None = None
+        self._last_sweep: int | None = None
         self._trouble = Trouble(log)
 
     def add(self, place: Place, status: os.stat_result) -> None:
         """A window has reached its final size."""
-        self.size += _size(status)
+        self.size += _disk_usage(status)
         self._folders.pop(place.folder, None)
 
     def enforce(self, now: int, keep: int, max_size: int) -> None:
         """Do a bounded part of a sweep, if one is due."""
-        rest = min(keep // 10, _LONGEST_REST)
-        rested = self._swept is None or abs(now - self._swept) >= rest
-        if self._sweep is None and (rested or self.size > max_size):
-            self._sweep, self._swept = self._steps(now - keep, max_size), now
+        interval = min(keep // 10, _MAX_SWEEP_INTERVAL)
+        due = self._last_sweep is None or abs(now - self._last_sweep) >= interval
+        if self._sweep is None and (due or self.size > max_size):
+            self._sweep, self._last_sweep = self._sweep_steps(now - keep, max_size), now
         sweep, self._sweep = self._sweep, None
         for count, _ in enumerate(sweep or ()):
-            if count == _FILES_AT_ONCE:
+            if count == _FILES_PER_STEP:
                 self._sweep = sweep
                 return
 
     def reconsider(self) -> None:
         """The limits have changed."""
-        self._sweep = self._swept = None
+        self._sweep = self._last_sweep = None
 
-    def _steps(self, cutoff: int, max_size: int) -> Iterator[None]:
-        folders: dict[str, _Folder] = {}
-        for name, modified in self._hours():
+    def _sweep_steps(self, cutoff: int, max_size: int) -> Iterator[None]:
+        folders: dict[str, _FolderSummary] = {}
+        for name, modified in self._hour_folders():
             known = self._folders.get(name)
             if known is None or known.modified != modified:
-                windows: list[_Window] = []
-                yield from self._list(name, windows)
+                windows: list[_WindowFile] = []
+                yield from self._list_windows(name, windows)
                 oldest = min(windows).started if windows else None
-                known = _Folder(modified, sum(window.size for window in windows), oldest)
+                known = _FolderSummary(modified, sum(window.size for window in windows), oldest)
                 self._folders[name] = known
             folders[name] = known
         self._folders = {name: self._folders[name] for name in folders if name in self._folders}
         self.size = sum(folder.size for folder in folders.values())
-        room = max_size * _FILL_AFTER_SWEEP if self.size > max_size else max_size
+        target_size = max_size * _FILL_AFTER_SWEEP if self.size > max_size else max_size
         for name, folder in folders.items():
-            if folder.oldest is not None and (folder.oldest < cutoff or self.size > room):
-                yield from self._thin(name, cutoff, room)
+            if folder.oldest is not None and (folder.oldest < cutoff or self.size > target_size):
+                yield from self._delete_oldest(name, cutoff, target_size)
 
-    def _hours(self) -> list[tuple[str, int]]:
-        with self._going_on(), os.scandir(self._directory) as entries:
+    def _hour_folders(self) -> list[tuple[str, int]]:
+        with self._logging_errors(), os.scandir(self._directory) as entries:
             return sorted(
                 (entry.name, entry.stat().st_mtime_ns)
                 for entry in entries
@@ -96,8 +96,8 @@ class Retention:
             )
         return []
 
-    def _list(self, folder: str, windows: list[_Window]) -> Iterator[None]:
-        with self._going_on(), os.scandir(self._directory / folder) as entries:
+    def _list_windows(self, folder: str, windows: list[_WindowFile]) -> Iterator[None]:
+        with self._logging_errors(), os.scandir(self._directory / folder) as entries:
             for entry in entries:
                 yield
                 label = window_paths.label_of(folder, entry.name)
@@ -105,16 +105,18 @@ class Retention:
                     continue
                 with suppress(OSError):
                     if entry.is_file(follow_symlinks=False):
-                        windows.append(_Window(label.started, entry.name, _size(entry.stat())))
+                        windows.append(
+                            _WindowFile(label.started, entry.name, _disk_usage(entry.stat()))
+                        )
 
-    def _thin(self, folder: str, cutoff: int, room: float) -> Iterator[None]:
-        windows: list[_Window] = []
-        yield from self._list(folder, windows)
+    def _delete_oldest(self, folder: str, cutoff: int, target_size: float) -> Iterator[None]:
+        windows: list[_WindowFile] = []
+        yield from self._list_windows(folder, windows)
         self._folders.pop(folder, None)
         for window in sorted(windows):
-            if window.started >= cutoff and self.size <= room:
+            if window.started >= cutoff and self.size <= target_size:
                 return
-            with self._going_on():
+            with self._logging_errors():
                 (self._directory / folder / window.file).unlink(missing_ok=True)
                 self.size -= window.size
                 self.deleted += 1
@@ -124,7 +126,7 @@ class Retention:
             (self._directory / folder).rmdir()
 
     @contextmanager
-    def _going_on(self) -> Iterator[None]:
+    def _logging_errors(self) -> Iterator[None]:
         """If one immutable or damaged file ended the sweep, the disk would fill up."""
         try:
             yield
@@ -136,6 +138,6 @@ class Retention:
             )
 
 
-def _size(status: os.stat_result) -> int:
+def _disk_usage(status: os.stat_result) -> int:
     """Small files take more room than their length."""
     return max(status.st_size, status.st_blocks * 512)

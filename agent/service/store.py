@@ -32,7 +32,7 @@ class Store:
         self.trouble = Trouble(log)
         self._open: dict[Place, BinaryIO] = {}
         self.retention = Retention(directory, self._open)
-        self._lock = _lock(directory)
+        self._lock = _lock_directory(directory)
         self.outbox.resume()
 
     def take_over(self, old: "Store") -> None:
@@ -45,7 +45,7 @@ class Store:
         place = window_paths.place_of(header.name, header.id, header.started)
         path = self._path(place)
         make_exclusive(path.parent, 0o700)
-        self._open[place] = open(path, "xb", opener=_private)  # noqa: SIM115
+        self._open[place] = open(path, "xb", opener=_open_private)  # noqa: SIM115
         try:
             # From the start, so that a window which a crash cuts short is sent too.
             if self.pushing:
@@ -62,7 +62,7 @@ class Store:
             self._open.pop(place).close()
         with suppress(OSError):
             if keep:
-                self.outbox.post(place)
+                self.outbox.enqueue(place)
                 self.retention.add(place, self._path(place).stat())
             else:
                 self.outbox.cancel(place)
@@ -88,11 +88,11 @@ class Store:
         return self.directory.joinpath(*place)
 
 
-def _private(path: str, flags: int) -> int:
+def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def _lock(directory: Path) -> int:
+def _lock_directory(directory: Path) -> int:
     try:
         make_exclusive(directory, 0o700)
         if not os.access(directory, os.W_OK):

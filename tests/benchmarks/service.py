@@ -18,6 +18,7 @@ from pathlib import Path
 from unittest import mock
 
 import psutil
+from msgspec import structs
 
 from agent.base.clock import Clock
 from agent.base.units import SECOND
@@ -120,7 +121,7 @@ def _daemon_cost(harness):
     harness.stop()
     costs = []
     for attempt in range(5):
-        fresh = replace(settings, directory=harness.folder / f"replay-{attempt}")
+        fresh = structs.replace(settings, directory=harness.folder / f"replay-{attempt}")
         with closing(Daemon(Host(Xen(harness.host), _Replay(origin, slices)), fresh)) as daemon:
             marks = []
             for turns in (120, 60):

@@ -32,12 +32,13 @@ def command(config: Path | None, check: bool, simulate: bool) -> None:
     """
     from agent.service.config.reader import read_settings
     from agent.service.config.settings import DEFAULT_DIRECTORY, DEFAULT_FILE, ConfigError, Settings
+    from agent.service.config.values import Texts
 
     # Simulated windows must not end up among real ones unless someone asks for that.
     directory = _SIMULATED_DIRECTORY.absolute() if simulate else DEFAULT_DIRECTORY
     read = partial(read_settings, config or DEFAULT_FILE, directory)
     if simulate and not config:
-        read = partial(Settings, domains=("*",), directory=directory)
+        read = partial(Settings, domains=Texts(["*"]), directory=directory)
     try:
         if check:
             say(f"The settings are valid. They name: {', '.join(read().domains) or 'no guest'}")

@@ -1,4 +1,4 @@
-"""Makes one request of Pyroscope's push API, and says what the answer means for the next."""
+"""Makes one request of Pyroscope's push API, and says whether to repeat it."""
 
 import base64
 import ssl
@@ -16,8 +16,8 @@ from agent.service.config.settings import ConfigError, PushSettings
 PATH = "/push.v1.PusherService/Push"
 
 _TIMEOUT_SECONDS = 10
-_LONGEST_ANSWER = 64 << 10
-_PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+_MAX_RESPONSE_BYTES = 64 << 10
+_TRANSIENT = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 _INVALID = (
     HTTPStatus.BAD_REQUEST,
     HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
@@ -30,14 +30,14 @@ class Result(Enum):
 
     OK = "ok"
     RETRY = "retry"
-    """The server is away or busy."""
+    """The server is down or busy."""
     REJECTED = "rejected"
     """It will never take this profile."""
     REFUSED = "refused"
-    """It takes nothing from us: the credentials or the address are wrong."""
+    """It will take no profile: the credentials or the address are wrong."""
 
 
-class Answer(NamedTuple):
+class Outcome(NamedTuple):
     result: Result
     reason: str = ""
     retry_after: float = 0
@@ -59,11 +59,11 @@ class Client:
             1, ssl_context=context, retries=False, timeout=_TIMEOUT_SECONDS
         )
 
-    def send(self, body: bytes) -> Answer:
+    def send(self, body: bytes) -> Outcome:
         try:
             credentials = self._credentials()
         except ConfigError as error:
-            return Answer(Result.RETRY, str(error))
+            return Outcome(Result.RETRY, str(error))
         try:
             response = self._pool.request(
                 "POST",
@@ -75,17 +75,17 @@ class Client:
                 decode_content=False,
             )
         except HTTPError as error:
-            return Answer(Result.RETRY, _describe(error))
-        text = _read(response)
+            return Outcome(Result.RETRY, _describe(error))
+        text = _read_body(response)
         for secret in credentials[1:]:
             text = text.replace(secret, "[secret]")
-        return _judge(response, text)
+        return _classify(response, text)
 
     def close(self) -> None:
         self._pool.clear()
 
     def _credentials(self) -> tuple[str, ...]:
-        """The scheme, what is sent, and any other form of it. Read each time, so it can rotate."""
+        """The scheme, then each form of the secret. It is read each time, so it can rotate."""
         settings = self._settings
         if settings.token_file:
             return "Bearer", read_secret(settings.token_file, "push.token_file")
@@ -109,10 +109,10 @@ class Client:
         return {name: value for name, value in headers.items() if value}
 
 
-def _read(response: urllib3.BaseHTTPResponse) -> str:
+def _read_body(response: urllib3.BaseHTTPResponse) -> str:
     """The status has been given, so a body that is cut or endless changes nothing."""
     try:
-        content = response.read(_LONGEST_ANSWER)
+        content = response.read(_MAX_RESPONSE_BYTES)
     except HTTPError:
         content = b""
     if not response.closed:
@@ -121,19 +121,19 @@ def _read(response: urllib3.BaseHTTPResponse) -> str:
     return content.decode(errors="replace")
 
 
-def _judge(response: urllib3.BaseHTTPResponse, text: str) -> Answer:
+def _classify(response: urllib3.BaseHTTPResponse, text: str) -> Outcome:
     status = response.status
     if status < HTTPStatus.MULTIPLE_CHOICES:
-        return Answer(Result.OK)
+        return Outcome(Result.OK)
     if status in _INVALID:
-        return Answer(Result.REJECTED, f"status {status}: {text[:300]}")
-    if status not in _PASSING and status < HTTPStatus.INTERNAL_SERVER_ERROR:
-        return Answer(Result.REFUSED, f"status {status}. Check the url, tenant and credentials")
+        return Outcome(Result.REJECTED, f"status {status}: {text[:300]}")
+    if status not in _TRANSIENT and status < HTTPStatus.INTERNAL_SERVER_ERROR:
+        return Outcome(Result.REFUSED, f"status {status}. Check the url, tenant and credentials")
     try:
         wait = urllib3.Retry().get_retry_after(response) or 0
     except (InvalidHeader, ValueError, OverflowError):
         wait = 0
-    return Answer(Result.RETRY, f"status {status}", wait)
+    return Outcome(Result.RETRY, f"status {status}", wait)
 
 
 def _describe(error: HTTPError) -> str:

@@ -18,25 +18,25 @@ from agent.recording import window_paths
 from agent.recording.window_paths import Label, Place
 
 # Pyroscope refuses a profile that is older, or that is further ahead of its clock.
-OLDEST = 3600 * SECOND
-FURTHEST_AHEAD = 600 * SECOND
+MAX_AGE = 3600 * SECOND
+MAX_CLOCK_SKEW = 600 * SECOND
 
 _FOLDER = "outbox"
-_EXPIRE_EVERY = 10 * SECOND
+_EXPIRY_INTERVAL = 10 * SECOND
 
 
 @dataclass
-class Letter:
+class PendingWindow:
     folder: Path
     place: Place
     label: Label
-    sent: int = 0
+    parts_sent: int = 0
     held: bool = False
-    """The server turned us away. It is not offered again until something has changed."""
+    """The server refused a request, so this waits for a reload or for another's success."""
 
     @property
     def path(self) -> Path:
-        return self.folder / f"{self.place.folder}+{self.place.file}+{self.sent}"
+        return self.folder / f"{self.place.folder}+{self.place.file}+{self.parts_sent}"
 
 
 class Outbox:
@@ -44,87 +44,87 @@ class Outbox:
 
     def __init__(self, directory: Path) -> None:
         self.expired = 0
-        self.posted = threading.Event()
-        self.sending = threading.Lock()
-        """Held by a pusher for all its life, so that its successor repeats no request."""
+        self.wakeup = threading.Event()
+        self.sender_lock = threading.Lock()
+        """Held by a pusher for as long as it runs, so that its successor repeats no request."""
         self.folder = directory / _FOLDER
-        self._paths = threading.Lock()
-        self._letters: dict[Place, Letter] = {}
-        self._reserved: dict[Place, Letter] = {}
-        self._expired_at = 0
+        self._paths_lock = threading.Lock()
+        self._pending: dict[Place, PendingWindow] = {}
+        self._reserved: dict[Place, PendingWindow] = {}
+        self._last_expiry = 0
 
     def __len__(self) -> int:
-        return len(self._letters)
+        return len(self._pending)
 
     def resume(self) -> None:
-        """Take over what an earlier daemon left."""
+        """Queue the windows that an earlier daemon left in the folder."""
         for path in sorted(self.folder.glob("*+*+*")):
             hour, file, sent = path.name.split("+", 2)
             if (label := window_paths.label_of(hour, file)) and sent.isdecimal():
                 place = Place(hour, file)
-                self._letters.setdefault(place, Letter(self.folder, place, label, int(sent)))
+                self._pending.setdefault(place, PendingWindow(self.folder, place, label, int(sent)))
 
     def move_to(self, directory: Path) -> None:
-        """A window for which there is no room there is sent from where it is."""
+        """A window that does not fit in the new directory is sent from the old one."""
         self.folder = directory / _FOLDER
-        with self._paths:
-            for letter in self.letters():
-                if letter.folder != self.folder:
-                    _move(letter, self.folder)
+        with self._paths_lock:
+            for window in self.pending():
+                if window.folder != self.folder:
+                    _move(window, self.folder)
         self.resume()
 
-    def reserve(self, place: Place, window: Path) -> None:
+    def reserve(self, place: Place, file: Path) -> None:
         label = window_paths.label_of(*place)
         assert label
-        letter = Letter(self.folder, place, label)
+        window = PendingWindow(self.folder, place, label)
         self.folder.mkdir(mode=0o700, exist_ok=True)
-        os.link(window, letter.path)
-        self._reserved[place] = letter
+        os.link(file, window.path)
+        self._reserved[place] = window
 
-    def post(self, place: Place) -> None:
-        if letter := self._reserved.pop(place, None):
-            self._letters[place] = letter
-            self.posted.set()
+    def enqueue(self, place: Place) -> None:
+        if window := self._reserved.pop(place, None):
+            self._pending[place] = window
+            self.wakeup.set()
 
     def cancel(self, place: Place) -> None:
-        if letter := self._reserved.pop(place, None):
-            self.remove(letter)
+        if window := self._reserved.pop(place, None):
+            self.remove(window)
 
-    def letters(self) -> list[Letter]:
-        """In about the order of their age."""
-        return list(self._letters.values())
+    def pending(self) -> list[PendingWindow]:
+        """Roughly oldest first."""
+        return list(self._pending.values())
 
-    def open(self, letter: Letter) -> BinaryIO:
-        with self._paths:
-            return letter.path.open("rb")
+    def open(self, window: PendingWindow) -> BinaryIO:
+        with self._paths_lock:
+            return window.path.open("rb")
 
-    def advance(self, letter: Letter, sent: int) -> None:
-        """If this cannot be noted, the worst that can follow is a repeated part."""
-        with self._paths, suppress(OSError):
-            letter.path.rename(replace(letter, sent=sent).path)
-            letter.sent = sent
+    def mark_sent(self, window: PendingWindow, sent: int) -> None:
+        """If the rename fails, the worst that can follow is that a part is sent twice."""
+        with self._paths_lock, suppress(OSError):
+            window.path.rename(replace(window, parts_sent=sent).path)
+            window.parts_sent = sent
 
-    def remove(self, letter: Letter) -> None:
-        with self._paths, suppress(OSError):
-            letter.path.unlink()
-        self._letters.pop(letter.place, None)
+    def remove(self, window: PendingWindow) -> None:
+        with self._paths_lock, suppress(OSError):
+            window.path.unlink()
+        self._pending.pop(window.place, None)
 
     def expire(self, now: int) -> None:
-        if abs(now - self._expired_at) < _EXPIRE_EVERY:
+        if abs(now - self._last_expiry) < _EXPIRY_INTERVAL:
             return
-        self._expired_at = now
-        for letter in self.letters():
-            if now - letter.label.started > OLDEST:
-                self.remove(letter)
+        self._last_expiry = now
+        for window in self.pending():
+            if now - window.label.started > MAX_AGE:
+                self.remove(window)
                 self.expired += 1
 
 
-def _move(letter: Letter, folder: Path) -> None:
-    target = replace(letter, folder=folder).path
+def _move(window: PendingWindow, folder: Path) -> None:
+    target = replace(window, folder=folder).path
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
-        shutil.move(letter.path, target)
-        letter.folder = folder
+        shutil.move(window.path, target)
+        window.folder = folder
     except OSError:
         # Between file systems a move is a copy, and half of one would pass for a window.
         with suppress(OSError):

@@ -11,23 +11,23 @@ from agent.base.units import SECOND
 from agent.profile.figures import counted
 from agent.profile.load import load_profile
 from agent.service.config.settings import PushSettings
-from agent.service.push.client import Answer, Client, Result
-from agent.service.push.outbox import FURTHEST_AHEAD, OLDEST, Letter, Outbox
+from agent.service.push.client import Client, Outcome, Result
+from agent.service.push.outbox import MAX_AGE, MAX_CLOCK_SKEW, Outbox, PendingWindow
 from agent.service.push.parts import Part, parts_of
 from agent.service.systemd.journal import Trouble
 
 log = logging.getLogger(__name__)
 
-FIRST_WAIT = 0.5
-_LONGEST_WAIT = 300.0
-# A wait ends this many seconds before a window is too old to be sent, but is at least as long.
-_LAST_CALL = 10.0
-# After an outage, a guest that sits out must be back before its oldest windows expire.
-_SIT_OUT_FOR_WINDOWS = 100
-_BYTES_A_SECOND = 3_500_000
+FIRST_BACKOFF = 0.5
+_MAX_BACKOFF = 300.0
+# The last retry comes this long before a window expires. Expiry cuts no wait shorter than this.
+_EXPIRY_MARGIN_SECONDS = 10.0
+# After an outage, a guest that is skipped must be tried again before its oldest windows expire.
+_MAX_WINDOWS_WHILE_SKIPPING = 100
+_BYTES_PER_SECOND = 3_500_000
 _IDLE_SECONDS = 5.0
-_PARTING_SECONDS = 2.0
-_NOT_TAKEN = (Result.RETRY, Result.REFUSED)
+_SHUTDOWN_SECONDS = 2.0
+_UNDELIVERED = (Result.RETRY, Result.REFUSED)
 
 
 class Pusher:
@@ -43,7 +43,7 @@ class Pusher:
         self._outbox = outbox
         self._results = results
         self._now = now
-        self._wait = FIRST_WAIT
+        self._backoff = FIRST_BACKOFF
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="pusher", daemon=True)
 
@@ -51,12 +51,12 @@ class Pusher:
         self._thread.start()
 
     def finish(self) -> None:
-        """Give the last windows a moment to go out, unless the server is known to be away."""
-        deadline = time.monotonic() + _PARTING_SECONDS
+        """Give the last windows a moment to go out, unless the server is known to be down."""
+        deadline = time.monotonic() + _SHUTDOWN_SECONDS
         while self._outbox and not self.trouble.message and time.monotonic() < deadline:
             time.sleep(0.02)
         self.close()
-        self._thread.join(_PARTING_SECONDS)
+        self._thread.join(_SHUTDOWN_SECONDS)
         if self._outbox:
             waiting = counted(len(self._outbox), "window")
             log.warning("Left %s in %s, to push at the next start", waiting, self._outbox.folder)
@@ -64,47 +64,48 @@ class Pusher:
     def close(self) -> None:
         """Does not wait for a request that is under way."""
         self._stopping.set()
-        self._outbox.posted.set()
+        self._outbox.wakeup.set()
 
     def _run(self) -> None:
-        with self._outbox.sending:
+        with self._outbox.sender_lock:
             # Only now, since the pusher before this one may have been refused as it ended.
             self._release_held()
             while not self._stopping.is_set():
-                self._outbox.posted.clear()
+                self._outbox.wakeup.clear()
                 if due := self._due():
-                    self._make_round(due)
+                    self._send_round(due)
                 elif not self._stopping.is_set():
-                    self._outbox.posted.wait(_IDLE_SECONDS)
+                    self._outbox.wakeup.wait(_IDLE_SECONDS)
         self._client.close()
 
-    def _due(self) -> list[Letter]:
-        return [letter for letter in self._outbox.letters() if self._is_due(letter)]
+    def _due(self) -> list[PendingWindow]:
+        return [window for window in self._outbox.pending() if self._is_due(window)]
 
-    def _is_due(self, letter: Letter) -> bool:
-        return not letter.held and -FURTHEST_AHEAD < self._now() - letter.label.started < OLDEST
+    def _is_due(self, window: PendingWindow) -> bool:
+        return not window.held and -MAX_CLOCK_SKEW < self._now() - window.label.started < MAX_AGE
 
-    def _make_round(self, letters: list[Letter]) -> None:
-        """A guest whose window fails sits out the round, and so holds up no other.
+    def _send_round(self, windows: list[PendingWindow]) -> None:
+        """A guest whose window fails is skipped for the rest of the round, to hold up no other.
 
         A server that is at its limit of series, for one, answers 429 only for new guests.
         """
-        sitting_out: set[str | None] = set()
+        skipped: set[str | None] = set()
         delivered = 0
-        for letter in letters:
-            if self._stopping.is_set() or delivered == _SIT_OUT_FOR_WINDOWS:
+        for window in windows:
+            if self._stopping.is_set() or delivered == _MAX_WINDOWS_WHILE_SKIPPING:
                 return
-            if letter.label.name in sitting_out or not self._is_due(letter):
+            if window.label.name in skipped or not self._is_due(window):
                 continue
-            if self._deliver(letter):
-                delivered += bool(sitting_out)
+            if self._deliver(window):
+                if skipped:
+                    delivered += 1
             else:
-                sitting_out.add(letter.label.name)
+                skipped.add(window.label.name)
 
-    def _deliver(self, letter: Letter) -> bool:
-        """Returns whether we are done with it."""
+    def _deliver(self, window: PendingWindow) -> bool:
+        """Returns whether the window has left the outbox."""
         try:
-            with self._outbox.open(letter) as stream:
+            with self._outbox.open(window) as stream:
                 parts = parts_of(load_profile([stream]), self._settings.labels)
         except FileNotFoundError:
             parts = []
@@ -114,48 +115,53 @@ class Pusher:
             return False
         except Exception as error:
             self._results["unusable"] += 1
-            log.warning("Cannot push %s: %s", letter.place.file, error)
+            log.warning("Cannot push %s: %s", window.place.file, error)
             parts = []
-        for number in range(letter.sent, len(parts)):
-            if self._stopping.is_set() or self._send(parts[number]) in _NOT_TAKEN:
+        for number in range(window.parts_sent, len(parts)):
+            if self._stopping.is_set() or self._send(parts[number]) in _UNDELIVERED:
                 return False
-            self._outbox.advance(letter, number + 1)
-        self._outbox.remove(letter)
+            self._outbox.mark_sent(window, number + 1)
+        self._outbox.remove(window)
         return True
 
     def _send(self, part: Part) -> Result:
         """Returns once the next request may be made."""
-        answer = self._client.send(part.body)
-        self._results[answer.result.value] += 1
-        self._heed(answer)
-        failed = answer.result is Result.RETRY
-        self._stopping.wait(self._next_wait(answer) if failed else part.size / _BYTES_A_SECOND)
-        return answer.result
+        outcome = self._client.send(part.body)
+        self._results[outcome.result.value] += 1
+        self._note_outcome(outcome)
+        failed = outcome.result is Result.RETRY
+        self._stopping.wait(
+            self._next_backoff(outcome) if failed else part.size / _BYTES_PER_SECOND
+        )
+        return outcome.result
 
-    def _heed(self, answer: Answer) -> None:
+    def _note_outcome(self, outcome: Outcome) -> None:
         url = self._settings.url
-        if answer.result is Result.OK:
-            self._wait = FIRST_WAIT
+        if outcome.result is Result.OK:
+            self._backoff = FIRST_BACKOFF
             if self.trouble.message:
                 self._release_held()
             self.trouble.clear(f"Pushing to {url} works again")
-        elif answer.result is Result.REJECTED:
-            self._rejections.report(f"{url} rejected a window, with {answer.reason}")
+        elif outcome.result is Result.REJECTED:
+            self._rejections.report(f"{url} rejected a window, with {outcome.reason}")
         else:
-            self.trouble.report(f"Cannot push to {url}: {answer.reason}. Windows wait for an hour")
-        if answer.result is Result.REFUSED:
-            # None is offered again. The next new window finds out whether it has been put right.
-            for letter in self._outbox.letters():
-                letter.held = True
+            self.trouble.report(f"Cannot push to {url}: {outcome.reason}. Windows wait for an hour")
+        if outcome.result is Result.REFUSED:
+            # The next new window tests whether the cause has been fixed.
+            for window in self._outbox.pending():
+                window.held = True
 
-    def _next_wait(self, answer: Answer) -> float:
+    def _next_backoff(self, outcome: Outcome) -> float:
         now = self._now()
-        oldest = min((letter.label.started for letter in self._due()), default=now)
-        left = (oldest + OLDEST - now) / SECOND
-        wait = min(self._wait * random.uniform(0.9, 1.1), max(left - _LAST_CALL, _LAST_CALL))
-        self._wait = min(2 * self._wait, _LONGEST_WAIT)
-        return max(wait, min(answer.retry_after, _LONGEST_WAIT))
+        oldest = min((window.label.started for window in self._due()), default=now)
+        left = (oldest + MAX_AGE - now) / SECOND
+        wait = min(
+            self._backoff * random.uniform(0.9, 1.1),
+            max(left - _EXPIRY_MARGIN_SECONDS, _EXPIRY_MARGIN_SECONDS),
+        )
+        self._backoff = min(2 * self._backoff, _MAX_BACKOFF)
+        return max(wait, min(outcome.retry_after, _MAX_BACKOFF))
 
     def _release_held(self) -> None:
-        for letter in self._outbox.letters():
-            letter.held = False
+        for window in self._outbox.pending():
+            window.held = False

@@ -12,7 +12,7 @@ from agent.base.errors import AgentError
 from agent.base.folders import make_exclusive
 from agent.service.config.reader import read_settings
 from agent.service.config.settings import DEFAULT_DIRECTORY, DEFAULT_FILE
-from agent.service.config.values import texts
+from agent.service.config.values import Texts
 
 UNIT_NAME = "unikprof-agent"
 UNIT_FILE = Path(f"/etc/systemd/system/{UNIT_NAME}.service")
@@ -23,8 +23,8 @@ _STATE_LINE = "StateDirectoryMode=0700\n"
 
 def install(root: Path, domains: Sequence[str]) -> Iterator[str]:
     """Yields what was done."""
-    config, unit = (_below(root, path) for path in (DEFAULT_FILE, UNIT_FILE))
-    template = _shipped(UNIT_FILE.name)
+    config, unit = (_under_root(root, path) for path in (DEFAULT_FILE, UNIT_FILE))
+    template = _template(UNIT_FILE.name)
     try:
         if unit.is_symlink() or (
             unit.exists() and _first_line(unit.read_text()) != _first_line(template)
@@ -37,7 +37,7 @@ def install(root: Path, domains: Sequence[str]) -> Iterator[str]:
             yield f"Wrote {config}.{'' if domains else ' Name your guests there, under `domains`.'}"
         directory = read_settings(config).directory
         if not directory.is_relative_to(DEFAULT_DIRECTORY):
-            make_exclusive(_below(root, directory), 0o700)
+            make_exclusive(_under_root(root, directory), 0o700)
             lines = f"{_STATE_LINE}ReadWritePaths={_quoted(directory)}\n"
             template = template.replace(_STATE_LINE, lines)
         # -P keeps the working folder off the path, where a folder named `agent` would be run.
@@ -64,14 +64,14 @@ def unsafe_program() -> Path | None:
 def _configuration(domains: Sequence[str]) -> str:
     try:
         names = json.dumps(
-            [name for domain in domains for name in texts(domain)], ensure_ascii=False
+            [name for domain in domains for name in Texts.parse(domain)], ensure_ascii=False
         )
     except ValueError:
         raise AgentError("--domain takes one name or pattern. Repeat it for more") from None
-    return _shipped(DEFAULT_FILE.name).replace("\ndomains = []", f"\ndomains = {names}")
+    return _template(DEFAULT_FILE.name).replace("\ndomains = []", f"\ndomains = {names}")
 
 
-def _shipped(name: str) -> str:
+def _template(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text()
 
 
@@ -79,7 +79,7 @@ def _first_line(text: str) -> str:
     return text.partition("\n")[0]
 
 
-def _below(root: Path, path: Path) -> Path:
+def _under_root(root: Path, path: Path) -> Path:
     return path if path.is_relative_to(root.absolute()) else root / path.relative_to("/")
 
 

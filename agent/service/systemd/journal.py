@@ -11,7 +11,7 @@ _PRIORITIES = {logging.ERROR: 3, logging.WARNING: 4}
 _INFO = 6
 
 
-class _Lines(logging.Formatter):
+class _LineFormatter(logging.Formatter):
     def __init__(self, to_journal: bool) -> None:
         super().__init__(datefmt="%Y-%m-%d %H:%M:%S")
         self._to_journal = to_journal
@@ -46,7 +46,7 @@ def start_logging() -> None:
     stream = os.fstat(sys.stderr.fileno())
     handler = logging.StreamHandler()
     handler.setFormatter(
-        _Lines(os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}")
+        _LineFormatter(os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}")
     )
     log = logging.getLogger("agent")
     log.addHandler(handler)

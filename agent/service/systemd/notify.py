@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from agent.base.text import printable
 
-_LONGEST_STATUS = 500
-_PATIENCE_SECONDS = 5
+_MAX_STATUS_LENGTH = 500
+_TIMEOUT_SECONDS = 5
 
 
 class Notifier:
@@ -31,11 +31,11 @@ class Notifier:
     def status(self, line: str) -> None:
         if line != self._status:
             self._status = line
-            self._send(f"STATUS={printable(line)[:_LONGEST_STATUS]}")
+            self._send(f"STATUS={printable(line)[:_MAX_STATUS_LENGTH]}")
 
     def _send(self, message: str) -> None:
         if self._address:
             # If systemd is not listening, that is no reason to stop profiling.
             with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
-                channel.settimeout(_PATIENCE_SECONDS)
+                channel.settimeout(_TIMEOUT_SECONDS)
                 channel.sendto(message.encode(), self._address)

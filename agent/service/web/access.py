@@ -1,4 +1,4 @@
-"""Who may ask: the Host header and the token."""
+"""Access control: the Host header, the token and TLS."""
 
 import base64
 import hmac
@@ -12,13 +12,13 @@ from agent.service.config.settings import ConfigError, Settings, is_loopback
 
 class Access:
     def __init__(self, settings: Settings) -> None:
-        self.tls = _tls(settings)
+        self.tls = _tls_context(settings)
         file = settings.token_file
         self._token = read_secret(file, "token_file").encode() if file else None
         self._names = {name.lower() for name in (os.uname().nodename, *settings.allowed_hosts)}
 
-    def knows_host(self, header: str, reached_at: str) -> bool:
-        """Otherwise a web page could reach us through a name of its own that points here.
+    def allows_host(self, header: str, local_address: str) -> bool:
+        """Stops DNS rebinding, where a web page points a name of its own at this address.
 
         The port is left out, since a tunnel changes it.
         """
@@ -26,9 +26,9 @@ class Access:
             r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::\d+)?", header.strip().lower()
         )
         host = match[1] or match[2] if match else ""
-        return is_loopback(host) or host in (reached_at.removeprefix("::ffff:"), *self._names)
+        return is_loopback(host) or host in (local_address.removeprefix("::ffff:"), *self._names)
 
-    def admits(self, authorization: str) -> bool:
+    def authorizes(self, authorization: str) -> bool:
         """The token may also be a basic password, which is all that `go tool pprof` can send."""
         if self._token is None:
             return True
@@ -43,7 +43,7 @@ class Access:
         return hmac.compare_digest(offered.strip(), self._token)
 
 
-def _tls(settings: Settings) -> ssl.SSLContext | None:
+def _tls_context(settings: Settings) -> ssl.SSLContext | None:
     if not settings.cert_file:
         return None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import Protocol
 
 import psutil
 from prometheus_client import generate_latest
@@ -10,7 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from agent import __version__
 from agent.base.units import SECOND
 from agent.service.figures import Figures
-from agent.service.guest import Storage
+from agent.service.store import Store
 from symbolize.unwind.end import End
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -40,8 +41,15 @@ _PUSH_RESULTS = ("ok", "retry", "rejected", "refused", "unusable")
 _Row = tuple[Sequence[str], float]
 
 
+class StoreHolder(Protocol):
+    """A reload may replace the store, so it is looked up for each scrape."""
+
+    @property
+    def store(self) -> Store: ...
+
+
 class Metrics:
-    def __init__(self, figures: Figures, storage: Storage, simulated: bool) -> None:
+    def __init__(self, figures: Figures, storage: StoreHolder, simulated: bool) -> None:
         self._figures = figures
         self._storage = storage
         self._simulated = simulated
@@ -57,7 +65,7 @@ class Metrics:
         )
         yield from self._guests()
         yield from self._host()
-        yield from self._own_use()
+        yield from self._agent_usage()
 
     def _guests(self) -> Iterator[Metric]:
         # Copies, each made in one step, since the main loop goes on adding to these.
@@ -107,7 +115,7 @@ class Metrics:
         ):
             yield _family(name, text, [((), value)])
 
-    def _own_use(self) -> Iterator[Metric]:
+    def _agent_usage(self) -> Iterator[Metric]:
         daemon = psutil.Process()
         times = daemon.cpu_times()
         cpu, memory = times.children_user + times.children_system, 0

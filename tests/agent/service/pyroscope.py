@@ -42,7 +42,7 @@ class Pyroscope(HTTPServer):
         self.pushes = []
         self.violations = []
         self._allowance, self._allowed_at = _BURST, time.monotonic()
-        self.url = f"http{'s' * bool(certificate)}://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(*certificate)
@@ -61,7 +61,7 @@ class Pyroscope(HTTPServer):
             path.write_bytes(push.profile)
         return sum(map(pprof_stacks, paths[1:]), pprof_stacks(paths[0]))
 
-    def take(self, body):
+    def ingest(self, body):
         (series,) = json.loads(body)["series"]
         labels = {label["name"]: label["value"] for label in series["labels"]}
         assert len(labels) == len(series["labels"]) <= 30, "labels"
@@ -89,7 +89,9 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         server.requests.append((time.monotonic(), self.headers))
         server.gate.wait()
-        status = server.down or (server.script and server.script.popleft()) or self._judge(body)
+        status = (
+            server.down or (server.script and server.script.popleft()) or self._status_for(body)
+        )
         # A careless proxy repeats what it was sent.
         answer = b"{}" if status == 200 else f"no: {self.headers['Authorization']}".encode()
         self.send_response(status)
@@ -101,7 +103,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(answer)
 
-    def _judge(self, body):
+    def _status_for(self, body):
         if self.headers["Authorization"] != self.server.authorization:
             return 401
         if any(f'"{name}"'.encode() in body for name in self.server.over_series_limit):
@@ -109,7 +111,7 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             assert self.path == "/push.v1.PusherService/Push", "path"
             assert self.headers["Content-Type"] == "application/json", "type"
-            self.server.take(body)
+            self.server.ingest(body)
         except (AssertionError, KeyError, ValueError) as error:
             self.server.violations.append(error)
             return 400

@@ -1,13 +1,13 @@
 import re
-from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from agent.base.units import SECOND
 from agent.service.config.reader import read_settings
-from agent.service.config.settings import Address, ConfigError, Settings
+from agent.service.config.settings import ConfigError, Settings
 
 EXAMPLE = """\
 domains = ["mirage-*"]        # nothing is profiled unless it is named
@@ -48,7 +48,7 @@ def test_every_value_is_read(read):
         directory=Path("/srv/profiles"),
         keep=2 * 86_400 * SECOND,
         max_size=1_500_000_000,
-        listen=Address("127.0.0.1", 9464),
+        listen=("127.0.0.1", 9464),
     )
 
 
@@ -88,13 +88,18 @@ def test_a_file_as_editors_save_it(read, start, ending):
         ('max_size = "2 GiB"', "max_size", 2 << 30),
         ('max_size = "500M"', "max_size", 500_000_000),
         ('budget = "0.5 %"', "budget", 0.005),
-        ("budget = false", "budget", None),
-        ('listen = "localhost:80"', "listen", Address("127.0.0.1", 80)),
-        ('listen = "[::1]:9464"', "listen", Address("::1", 9464)),
+        ('listen = "localhost:80"', "listen", ("127.0.0.1", 80)),
+        ('listen = "[::1]:9464"', "listen", ("::1", 9464)),
     ],
 )
 def test_other_spellings(read, line, field, value):
     assert getattr(read(line), field) == value
+
+
+@pytest.mark.parametrize("off", ["false", '"off"'])
+def test_a_budget_that_is_off_can_be_set_for_one_guest(read, off):
+    settings = read(f'domains = ["*"]\nbudget = {off}\n[domain.web]\nbudget = "1%"')
+    assert (settings.for_guest("dns").budget, settings.for_guest("web").budget) == (None, 0.01)
 
 
 @pytest.mark.parametrize(
@@ -113,6 +118,7 @@ def test_other_spellings(read, line, field, value):
             'domains = ["a"]\n[domain.a]\nevents = ["cycles"]',
             "events: there is no such key. It is host-wide",
         ),
+        ('domains = ["a"]\n[domain.a]\nfreq = 0', "domain.\"a\".freq: '0' is not"),
         ('elf = "a.xen"', 'It belongs under [domain."NAME"]'),
         ("freq = 0", "freq: '0' is not a whole number from 1 to 10000"),
         ("freq = true", "freq: 'true' is not"),

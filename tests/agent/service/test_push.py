@@ -13,7 +13,7 @@ from agent.base.errors import AgentError
 from agent.base.units import SECOND
 from agent.service.config.settings import PushSettings
 from agent.service.push import parts, pusher
-from agent.service.push.outbox import OLDEST
+from agent.service.push.outbox import MAX_AGE
 from agent.service.store import Store
 from tests.agent.recordings import STARTED, Stack, make_header, make_profile, make_recording
 from tests.agent.rows import rows_of
@@ -24,25 +24,25 @@ from tests.agent.service.waiting import wait_until
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(pusher, "FIRST_WAIT", 0.01)
+    monkeypatch.setattr(pusher, "FIRST_BACKOFF", 0.01)
     with Pyroscope() as server:
         yield server
     assert server.violations == []
 
 
-def pushed_to(server, more="", top=""):
+def push_config(server, more="", top=""):
     return f'window = "1s"\n{top}\n[push]\nurl = "{server.url}"\n{more}'
 
 
 def start(harness, server, more="", top=""):
-    harness.start(pushed_to(server, more, top))
+    harness.start(push_config(server, more, top))
 
 
 def drain(harness):
     wait_until(lambda: not harness.daemon.storage.store.outbox)
 
 
-def waiting(harness):
+def outbox_files(harness):
     return len(list(harness.directory.glob("outbox/*")))
 
 
@@ -83,7 +83,7 @@ def test_pprof_reads_from_the_pushes_just_what_was_stored(harness, server):
     leaves = Counter(profile.locations[profile.stack(r.stack)[0]].name for r in rows_of(profile))
     pushed = server.stacks(harness.folder)
     assert Counter(stack[-1] for stack in pushed.elements()) == leaves
-    assert (harness.metrics()("pushes_total", result="ok"), waiting(harness)) == (4, 0)
+    assert (harness.metrics()("pushes_total", result="ok"), outbox_files(harness)) == (4, 0)
 
 
 def test_tls_a_password_and_a_tenant(harness, certificate, caplog):
@@ -109,7 +109,7 @@ def test_an_outage_a_restart_and_retention_together_lose_nothing(harness, server
     start(harness, server, top='keep = "1s"')
     harness.run(5)
     wait_until(lambda: len(server.requests) > 1)
-    assert len(harness.windows()) < waiting(harness) == 5
+    assert len(harness.windows()) < outbox_files(harness) == 5
     harness.stop()
     server.down = None
     start(harness, server)
@@ -135,12 +135,12 @@ def test_waiting_windows_follow_a_new_directory_and_outlive_a_restart(
     harness.run(2.5)
     wait_until(lambda: server.requests)
     harness.directory, old = harness.folder / "elsewhere", harness.directory
-    harness.reload(pushed_to(server))
+    harness.reload(push_config(server))
     harness.run(1)
-    assert (waiting(harness), list(old.glob("outbox/*"))) == (4, [])
+    assert (outbox_files(harness), list(old.glob("outbox/*"))) == (4, [])
     wait_until(lambda: caplog.text.count("Cannot push") == 2)
     harness.stop()
-    assert f"Left {waiting(harness)} windows in {harness.directory}/outbox" in caplog.text
+    assert f"Left {outbox_files(harness)} windows in {harness.directory}/outbox" in caplog.text
     server.down = None
     start(harness, server)
     drain(harness)
@@ -158,29 +158,29 @@ def test_a_new_directory_during_a_request_neither_loses_nor_repeats_a_window(
     harness.run(2)
     wait_until(lambda: server.requests)
     with nullcontext() if room else no_room(past=500):
-        harness.reload(pushed_to(server, top='directory = "elsewhere"'))
-    assert waiting(harness) == (0 if room else 2)
+        harness.reload(push_config(server, top='directory = "elsewhere"'))
+    assert outbox_files(harness) == (0 if room else 2)
     server.gate.set()
     drain(harness)
     assert len({push.id for push in server.pushes}) == len(server.requests) == 2
     assert list(harness.folder.glob("*/outbox/*")) == []
 
 
-def test_a_refusal_that_comes_after_the_reload_that_mends_it_holds_nothing(harness, server):
+def test_a_refusal_that_comes_after_the_reload_that_fixes_it_holds_nothing(harness, server):
     harness.create("web")
     server.gate.clear()
     server.script.append(401)
     start(harness, server)
     harness.run(2)
     wait_until(lambda: server.requests)
-    harness.reload(pushed_to(server))
+    harness.reload(push_config(server))
     server.gate.set()
     drain(harness)
     assert len(server.pushes) == 2
 
 
-def test_a_guest_that_the_server_puts_off_holds_up_no_other(harness, server, monkeypatch):
-    monkeypatch.setattr(pusher, "_LONGEST_WAIT", 0.01)
+def test_a_guest_that_the_server_throttles_holds_up_no_other(harness, server, monkeypatch):
+    monkeypatch.setattr(pusher, "_MAX_BACKOFF", 0.01)
     harness.create("new"), harness.create("web")
     server.over_series_limit = ["new"]
     start(harness, server)
@@ -252,9 +252,9 @@ def test_a_refusal_is_not_retried_but_its_windows_wait_for_a_change(harness, ser
     for count in (1, 2):
         harness.run(1)
         wait_until(
-            lambda: all(letter.held for letter in harness.daemon.storage.store.outbox.letters())
+            lambda: all(window.held for window in harness.daemon.storage.store.outbox.pending())
         )
-        assert len(server.requests) == waiting(harness) == count
+        assert len(server.requests) == outbox_files(harness) == count
     server.down = None
     harness.run(1)
     drain(harness)
@@ -262,7 +262,7 @@ def test_a_refusal_is_not_retried_but_its_windows_wait_for_a_change(harness, ser
 
 
 def test_what_the_server_would_refuse_for_its_time_is_not_sent(tmp_path, server):
-    starts = [STARTED - OLDEST, STARTED + 900 * SECOND, STARTED]
+    starts = [STARTED - MAX_AGE, STARTED + 900 * SECOND, STARTED]
     recordings = {started: make_recording(["a;b"], started=started) for started in starts}
     with pushing(tmp_path, server, recordings) as (store, _):
         store.outbox.expire(server.now())
@@ -288,7 +288,7 @@ def test_a_window_of_too_many_stacks_is_cut_and_resumes_at_its_part(tmp_path, se
     stacks = [[f"f{n // 130}", f"g{n % 130}"] for n in range(16_001)]
     server.script += [None, 403]
     with pushing(tmp_path / "store", server, {STARTED: make_recording(stacks)}) as (store, _):
-        wait_until(lambda: store.outbox.letters()[0].held)
+        wait_until(lambda: store.outbox.pending()[0].held)
     with pushing(tmp_path / "store", server, {}) as (store, _):
         wait_until(lambda: not store.outbox)
     assert len({push.started for push in server.pushes}) == len(server.pushes) == 2
@@ -296,7 +296,7 @@ def test_a_window_of_too_many_stacks_is_cut_and_resumes_at_its_part(tmp_path, se
 
 
 def test_a_window_of_too_many_bytes_is_cut_unless_its_names_alone_are_too_many(monkeypatch):
-    monkeypatch.setattr(parts, "LARGEST_PROFILE", 4000)
+    monkeypatch.setattr(parts, "MAX_PROFILE_BYTES", 4000)
     deep = make_profile([[*["deep"] * 200, f"f{n}"] for n in range(30)])
     assert [part.size <= 4000 for part in parts.parts_of(deep, {})] == [True] * 4
     with pytest.raises(AgentError, match="cannot be cut"):

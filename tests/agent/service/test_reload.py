@@ -62,6 +62,17 @@ def test_a_bad_file_leaves_the_running_settings_in_place(harness, caplog, bad):
     Store(harness.folder / "elsewhere").close()
 
 
+def test_an_address_that_is_taken_is_named_and_the_old_one_serves_on(harness, caplog):
+    harness.start(LISTEN)
+    # The closed connection lingers on the port, which must not keep the daemon from it.
+    assert harness.request("/").status == 200
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = "{}:{}".format(*taken.getsockname())
+        harness.reload(f'listen = "{address}"')
+    assert f"listen: cannot listen on {address}: Address already in use" in caplog.text
+    assert harness.request("/").status == 200
+
+
 def test_two_daemons_cannot_share_a_directory(harness):
     harness.start()
     with pytest.raises(AgentError, match="another daemon"):

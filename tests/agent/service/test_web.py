@@ -1,13 +1,14 @@
 import base64
+import select
 import socket
 import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
-from agent.service.web import handler, server
+from agent.service.web import app, listener
 from tests import debian, guests
 from tests.agent.formats.other_tools.consumers import output_of
 from tests.agent.rows import rows_of
@@ -28,7 +29,7 @@ def serving(harness):
 
 
 @pytest.fixture
-def guarded(serving):
+def with_token(serving):
     (serving.folder / "token").write_text(f"{TOKEN}\r\n")
     serving.reload(LISTEN + 'token_file = "token"')
     return serving
@@ -73,10 +74,10 @@ def test_promtool_finds_nothing_wrong(serving):
 
 
 @pytest.mark.slow
-def test_go_tool_pprof_pulls_a_profile_with_the_token(guarded, monkeypatch):
-    monkeypatch.setenv("PPROF_TMPDIR", str(guarded.folder))
-    url = f"http://:{TOKEN}@{guarded.daemon.web.address}{PROFILE}?domain=web"
-    text = guarded.while_running(output_of, "go", "tool", "pprof", "-top", "-seconds=10", url)
+def test_go_tool_pprof_pulls_a_profile_with_the_token(with_token, monkeypatch):
+    monkeypatch.setenv("PPROF_TMPDIR", str(with_token.folder))
+    url = f"http://:{TOKEN}@{with_token.daemon.web.address}{PROFILE}?domain=web"
+    text = with_token.while_running(output_of, "go", "tool", "pprof", "-top", "-seconds=10", url)
     assert "Duration: 10s" in text
     rows = [line.split() for line in text.splitlines() if line.count("%") == 3]
     shares = {row[-1]: float(row[4][:-1]) / 100 for row in rows[1:]}
@@ -133,7 +134,7 @@ def test_only_known_hosts_are_answered(serving):
     assert serving.request("/metrics", "POST").status == 405
 
 
-def test_a_token_guards_every_page_and_is_never_written_down(guarded, caplog):
+def test_a_token_guards_every_page_and_is_never_written_down(with_token, caplog):
     basic = base64.b64encode(f"anyone:{TOKEN}".encode()).decode()
     for offered in (
         "",
@@ -145,12 +146,12 @@ def test_a_token_guards_every_page_and_is_never_written_down(guarded, caplog):
         f"Basic {TOKEN}",
     ):
         for page in ("/", "/metrics", f"{PROFILE}?domain=web"):
-            assert guarded.request(page, Authorization=offered).status == 401
+            assert with_token.request(page, Authorization=offered).status == 401
     for offered in (f"Bearer {TOKEN}", f"Basic {basic}"):
-        reply = guarded.request("/metrics", Authorization=offered)
+        reply = with_token.request("/metrics", Authorization=offered)
         assert reply.status == 200
-    guarded.run(1)
-    assert TOKEN not in caplog.text + reply.body.decode() + repr(guarded.profile().runs)
+    with_token.run(1)
+    assert TOKEN not in caplog.text + reply.body.decode() + repr(with_token.profile().runs)
 
 
 def test_https(serving, certificate):
@@ -163,16 +164,62 @@ def test_https(serving, certificate):
 
 def test_a_long_request_is_refused(serving):
     assert b" 431 " in exchange(serving, b"GET /" + b"a" * 10_000 + b" HTTP/1.0\r\n\r\n")
+    assert b" 431 " in exchange(serving, b"GET / HTTP/1.0\r\n" + b"A: b\r\n" * 1500 + b"\r\n")
 
 
-def test_a_client_that_dawdles_is_dropped(serving, monkeypatch):
-    monkeypatch.setattr(handler.Handler, "timeout", 0.05)
+def test_a_client_that_stalls_is_dropped(serving, monkeypatch):
+    monkeypatch.setattr(listener, "TIMEOUT_SECONDS", 0.05)
     assert exchange(serving, b"GET /metrics HTTP/1.0\r\n") == b""
 
 
+def test_a_client_that_drips_is_dropped(serving, monkeypatch):
+    monkeypatch.setattr(listener, "TIMEOUT_SECONDS", 0.2)
+    reply = b""
+    connection = socket.create_connection(serving.daemon.web.address, timeout=60)
+    with connection, suppress(ConnectionError):
+        while not select.select([connection], [], [], 0.005)[0]:
+            connection.send(b"a")
+        reply = connection.recv(4096)
+    # With a timeout for each byte, this would be the refusal of a long request.
+    assert reply == b""
+
+
+def test_a_silent_client_holds_up_no_other_handshake(serving, certificate, monkeypatch):
+    monkeypatch.setattr(listener, "TIMEOUT_SECONDS", 600)
+    serving.reload()
+    serving.reload(LISTEN + 'cert_file = "{}"\nkey_file = "{}"'.format(*certificate))
+    trusting = ssl.create_default_context(cafile=certificate[0])
+    with socket.create_connection(serving.daemon.web.address):
+        assert serving.request("/metrics", tls=trusting).status == 200
+
+
+@pytest.mark.parametrize(
+    "head", [b"marker", b"GET //[marker HTTP/1.0", b"GET / marker", b"GET / HTTP/1.0\r\n marker"]
+)
+def test_a_malformed_request_is_neither_repeated_nor_logged(serving, caplog, capfd, head):
+    reply = exchange(serving, head + b"\r\n\r\n")
+    assert b" 400 " in reply
+    assert "marker" not in reply.decode() + caplog.text + capfd.readouterr().err
+
+
+def test_no_version_is_announced(serving):
+    assert serving.request("/").headers["Server"] == "unikprof"
+
+
+def test_a_pull_outlasts_a_move_to_another_address(serving):
+    with ThreadPoolExecutor(1) as client:
+        reply = client.submit(serving.request, f"{PROFILE}?domain=web&seconds=1")
+        wait_until(lambda: serving.daemon._pulls._waiting)
+        serving.reload('listen = "127.0.0.2:0"')
+        serving.run(2)
+    assert reply.result().status == 200
+    assert serving.daemon.web.address[0] == "127.0.0.2"
+    assert serving.request("/metrics").status == 200
+
+
 def test_connections_are_bounded(serving, monkeypatch):
-    monkeypatch.setattr(server, "MOST_CONNECTIONS", 3)
-    monkeypatch.setattr(handler.Handler, "timeout", 60)
+    monkeypatch.setattr(listener, "MAX_CONNECTIONS", 3)
+    monkeypatch.setattr(listener, "TIMEOUT_SECONDS", 60)
     with ExitStack() as clients:
         for _ in range(3):
             clients.enter_context(socket.create_connection(serving.daemon.web.address))
@@ -182,7 +229,7 @@ def test_connections_are_bounded(serving, monkeypatch):
 
 
 def test_pulls_are_bounded_and_leave_room_for_metrics(harness, monkeypatch):
-    monkeypatch.setattr(handler, "MOST_PULLS", 1)
+    monkeypatch.setattr(app, "MAX_PULLS", 1)
     harness.start(LISTEN)
     with socket.create_connection(harness.daemon.web.address, timeout=60) as first:
         first.sendall(f"GET {PROFILE}?domain=web HTTP/1.0\r\nHost: localhost\r\n\r\n".encode())
