@@ -12,11 +12,11 @@ from agent.capture.source import Source
 from agent.capture.timer import TimerSource
 from agent.profile.figures import counted
 from agent.service.config.settings import ConfigError, Settings
-from agent.service.figures import Figures
 from agent.service.guest import Storage
 from agent.service.pulls import NotProfiledError, Pulls
 from agent.service.store import Store
 from agent.service.systemd.notify import Notifier
+from agent.service.totals import Totals
 from agent.service.watcher import DomainWatcher
 from agent.targets.xen.host import Host
 from hypercall.errors import XenError
@@ -39,7 +39,7 @@ class Daemon:
 
     def __init__(self, host: Host, settings: Settings) -> None:
         self.settings = settings
-        self.figures = Figures()
+        self.totals = Totals()
         self.notifier = Notifier()
         self.web: WebServer | None = None
         self._host = host
@@ -48,7 +48,7 @@ class Daemon:
         self._refused_reload = False
         source = self._new_source(settings)
         self.storage = Storage(Store(settings.directory), settings.window)
-        self.watcher = DomainWatcher(host, settings, source, self.figures, self.storage)
+        self.watcher = DomainWatcher(host, settings, source, self.totals, self.storage)
         try:
             self._apply(settings)
         except BaseException:
@@ -62,7 +62,7 @@ class Daemon:
         self.notifier.status(self._status())
         self._host.runner.wait(min(_TURN, self.settings.window))
         self.watcher.source.collect()
-        self.storage.store.tidy(self._date(), self.settings.keep, self.settings.max_size)
+        self.storage.store.prune(self._date(), self.settings.keep, self.settings.max_size)
         if time.monotonic() - self.watcher.source.last_heard() < _STUCK_SECONDS:
             self.notifier.alive()
 
@@ -77,7 +77,7 @@ class Daemon:
         else:
             log.info("Reloaded")
             self._refused_reload = False
-        self.figures.reloads["refused" if self._refused_reload else "ok"] += 1
+        self.totals.reloads["refused" if self._refused_reload else "ok"] += 1
         self.notifier.ready()
 
     def close(self) -> None:
@@ -130,7 +130,7 @@ class Daemon:
             store.take_over(old)
         self.storage.store, self.storage.window = store, new.window
         store.pushing = bool(new.push)
-        store.retention.reconsider()
+        store.retention.restart_sweep()
 
     def _date(self) -> int:
         clock = self._host.runner.clock
@@ -160,7 +160,7 @@ class Daemon:
         return EventSource(self._host, plan, hypervisor, self._count_event_restart)
 
     def _count_event_restart(self) -> None:
-        self.figures.event_restarts += 1
+        self.totals.event_restarts += 1
 
     def _new_pusher(self, settings: Settings) -> "Pusher | None":
         if not settings.push:
@@ -168,7 +168,7 @@ class Daemon:
         from agent.service.push.pusher import Pusher
 
         outbox = self.storage.store.outbox
-        return Pusher(settings.push, outbox, self.figures.pushes, self._date)
+        return Pusher(settings.push, outbox, self.totals.pushes, self._date)
 
     def _listen(self, settings: Settings) -> None:
         if not (settings.listen or self.web):
@@ -176,7 +176,7 @@ class Daemon:
         from agent.service.web.metrics import Metrics
         from agent.service.web.server import WebServer
 
-        metrics = Metrics(self.figures, self.storage, self._host.simulated)
+        metrics = Metrics(self.totals, self.storage, self._host.simulated)
         web = self.web or WebServer(metrics, self._pulls)
         web.configure(settings)
         self.web = web
@@ -197,13 +197,13 @@ class Daemon:
 
     def _status(self) -> str:
         guests = self.watcher.guests
-        slowed = [g.domain.name for g in guests if 0 < g.figures.rate < g.settings.freq]
+        slowed = [g.domain.name for g in guests if 0 < g.totals.rate < g.settings.freq]
         parts = [
             f"Profiling {counted(len(guests), 'guest')}",
             slowed and f"slowed by the budget: {', '.join(slowed)}",
             self.watcher.failing and f"cannot profile: {', '.join(self.watcher.failing)}",
-            self.storage.store.trouble.message and "cannot write windows",
-            self._pusher and self._pusher.trouble.message and "cannot push",
+            self.storage.store.warning.message and "cannot write windows",
+            self._pusher and self._pusher.warning.message and "cannot push",
             self._refused_reload and "the last reload was refused",
         ]
         return "; ".join(str(part) for part in parts if part)

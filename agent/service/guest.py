@@ -12,9 +12,9 @@ from agent.recording.modules import Module
 from agent.recording.window_paths import Place
 from agent.service.budget import Budget
 from agent.service.config.settings import GuestSettings
-from agent.service.figures import GuestFigures
 from agent.service.pulls import Pull
 from agent.service.store import Store
+from agent.service.totals import GuestTotals
 from agent.service.windows import Facts, Window, WindowStart, with_cache
 from agent.targets.xen.subject import DomainSubject
 from symbolize.errors import ImageError
@@ -40,16 +40,16 @@ class Guest:
         subject: DomainSubject,
         source: Source,
         settings: GuestSettings,
-        figures: GuestFigures,
+        totals: GuestTotals,
         storage: Storage,
     ) -> None:
         self.subject = subject
         self.domain = subject.domain
         self.settings = settings
-        self.figures = figures
+        self.totals = totals
         self._header = source.header(subject, settings.freq)
         self.capture = Capture(subject, self, self._header.frequency)
-        figures.rate = self.capture.frequency
+        totals.rate = self.capture.frequency
         self._unix_time = source.runner.clock.unix_time
         self._storage = storage
         self._budget = Budget(settings.freq, settings.budget)
@@ -80,7 +80,7 @@ class Guest:
         facts, self._facts = self._facts, []
         if not (batch.samples or batch.tally.duration):
             return
-        self.figures.add(batch)
+        self.totals.add(batch)
         self._store(batch, facts)
         self._pulls = [pull for pull in self._pulls if not pull.over.is_set()]
         for pull in self._pulls:
@@ -99,8 +99,8 @@ class Guest:
         try:
             if self._window:
                 self._window.finish()
-                self.figures.windows += 1
-                self._storage.store.succeeded()
+                self.totals.windows += 1
+                self._storage.store.report_success()
         except OSError as error:
             self._count_failure(error)
         finally:
@@ -126,15 +126,15 @@ class Guest:
             self._logged_warnings += len(warnings)
             log.warning("%s: %s", self, " ".join(warnings))
         self._report_restarts()
-        self.figures.gap_time += capture.gap_time
-        self.figures.counters.update(capture.counters)
+        self.totals.gap_time += capture.gap_time
+        self.totals.counters.update(capture.counters)
         capture.gap_time = 0
         capture.counters.clear()
 
     def _report_restarts(self) -> None:
         if restarts := self.capture.restarts - self._logged_restarts:
             self._logged_restarts += restarts
-            self.figures.restarts += restarts
+            self.totals.restarts += restarts
             log.warning("The sampler of %s died or stalled, and was replaced", self)
 
     def _set_rate(self, tally: Tally) -> None:
@@ -144,11 +144,11 @@ class Guest:
         if (wanted, limit) != (self._budget.wanted, self._budget.limit):
             self._budget, share = Budget(wanted, limit), None
         old, new = self.capture.frequency, self._budget.rate
-        self.capture.frequency = self.figures.rate = new
+        self.capture.frequency = self.totals.rate = new
         if new < wanted:
             self.add_facts("note", _LOWERED)
         if limit and share and new < old:
-            self.figures.rate_cuts += 1
+            self.totals.rate_cuts += 1
             message = "%s was paused for %s of the time, over its budget of %g%%: lowering its rate"
             log.warning(message + " from %d to %d Hz", self, percent(share), limit * 100, old, new)
         elif new != old:
@@ -169,7 +169,7 @@ class Guest:
             self._window.add(batch, facts)
         except OSError as error:
             self._count_failure(error)
-            self.figures.dropped_samples += len(batch.samples)
+            self.totals.dropped_samples += len(batch.samples)
             self._release()
         except Exception:
             # The recorder was stopped halfway, so an end mark would claim too much.
@@ -179,8 +179,8 @@ class Guest:
             self.end_window()
 
     def _count_failure(self, error: OSError) -> None:
-        self.figures.write_errors += 1
-        self._storage.store.failed(error)
+        self.totals.write_errors += 1
+        self._storage.store.report_failure(error)
 
     def _release(self) -> None:
         """A window that was cut short still opens, and is kept unless it has no whole batch."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from agent.base.units import SECOND
 from agent.recording import window_paths
 from agent.recording.window_paths import Place
-from agent.service.systemd.journal import Trouble
+from agent.service.systemd.journal import OngoingWarning
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Retention:
         self._folders: dict[str, _FolderSummary] = {}
         self._sweep: Iterator[None] | None = None
         self._last_sweep: int | None = None
-        self._trouble = Trouble(log)
+        self._warning = OngoingWarning(log)
 
     def add(self, place: Place, status: os.stat_result) -> None:
         """A window has reached its final size."""
@@ -64,7 +64,7 @@ class Retention:
                 self._sweep = sweep
                 return
 
-    def reconsider(self) -> None:
+    def restart_sweep(self) -> None:
         """The limits have changed."""
         self._sweep = self._last_sweep = None
 
@@ -133,7 +133,7 @@ class Retention:
         except FileNotFoundError:
             pass
         except OSError as error:
-            self._trouble.report(
+            self._warning.report(
                 f"Cannot delete some old windows from {self._directory}: {error.strerror}"
             )
 

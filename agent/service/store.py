@@ -16,7 +16,7 @@ from agent.recording.window_paths import Place
 from agent.service.config.settings import ConfigError
 from agent.service.push.outbox import Outbox
 from agent.service.retention import Retention
-from agent.service.systemd.journal import Trouble
+from agent.service.systemd.journal import OngoingWarning
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class Store:
         self.outbox = Outbox(directory)
         self.pushing = False
         """Whether new windows go into the outbox too."""
-        self.trouble = Trouble(log)
+        self.warning = OngoingWarning(log)
         self._open: dict[Place, BinaryIO] = {}
         self.retention = Retention(directory, self._open)
         self._lock = _lock_directory(directory)
@@ -68,16 +68,16 @@ class Store:
                 self.outbox.cancel(place)
                 self._path(place).unlink()
 
-    def failed(self, error: OSError) -> None:
-        self.trouble.report(
+    def report_failure(self, error: OSError) -> None:
+        self.warning.report(
             f"Cannot write to {self.directory}: {error.strerror}. Samples are being dropped; "
             "storing resumes as soon as it can"
         )
 
-    def succeeded(self) -> None:
-        self.trouble.clear(f"Windows are being stored in {self.directory} again")
+    def report_success(self) -> None:
+        self.warning.clear(f"Windows are being stored in {self.directory} again")
 
-    def tidy(self, now: int, keep: int, max_size: int) -> None:
+    def prune(self, now: int, keep: int, max_size: int) -> None:
         self.retention.enforce(now, keep, max_size)
         self.outbox.expire(now)
 

@@ -10,9 +10,9 @@ from agent.base.errors import AgentError
 from agent.base.units import MILLISECOND, SECOND
 from agent.capture.source import Source
 from agent.service.config.settings import GuestSettings, Settings
-from agent.service.figures import Figures
 from agent.service.guest import Guest, Storage
-from agent.service.systemd.journal import Trouble
+from agent.service.systemd.journal import OngoingWarning
+from agent.service.totals import Totals
 from agent.targets.image_options import ImageOptions
 from agent.targets.xen.host import Host
 from agent.targets.xen.subject import DomainSubject
@@ -43,7 +43,7 @@ class _Entry:
     tried: int = 0
     retry_at: int = 0
     retry_delay: int = _FIRST_RETRY
-    trouble: Trouble = field(default_factory=lambda: Trouble(log))
+    warning: OngoingWarning = field(default_factory=lambda: OngoingWarning(log))
 
     @property
     def has_ended(self) -> bool:
@@ -62,13 +62,13 @@ class _Entry:
 
 class DomainWatcher:
     def __init__(
-        self, host: Host, settings: Settings, source: Source, figures: Figures, storage: Storage
+        self, host: Host, settings: Settings, source: Source, totals: Totals, storage: Storage
     ) -> None:
         self.source = source
         self._host = host
         self._xen = host.xen
         self._settings = settings
-        self._figures = figures
+        self._totals = totals
         self._storage = storage
         self._entries: dict[int, _Entry] = {}
         # Reading a large image takes seconds, and a 32-bit guest is waited for.
@@ -85,7 +85,7 @@ class DomainWatcher:
     @property
     def failing(self) -> list[str]:
         """The names of the guests that should be profiled, and cannot be."""
-        return [e.domain.name for e in self._entries.values() if e.trouble.message and not e.guest]
+        return [e.domain.name for e in self._entries.values() if e.warning.message and not e.guest]
 
     def configure(self, settings: Settings, source: Source) -> None:
         """Guests whose source and image stay the same are sampled without a break."""
@@ -122,7 +122,7 @@ class DomainWatcher:
                 entry.preparing = self._executor.submit(_prepare, *job)
         self._start([e for e in self._entries.values() if e.preparing and e.preparing.done()])
         present = [entry.domain.name for entry in self._entries.values()]
-        self._figures.update(present, {guest.domain.name for guest in self.guests}, now)
+        self._totals.update(present, {guest.domain.name for guest in self.guests}, now)
 
     def close(self) -> None:
         self._forget(list(self._entries.values()))
@@ -155,8 +155,8 @@ class DomainWatcher:
             assert entry.preparing
             prepared, entry.preparing = entry.preparing, None
             try:
-                subject, figures = prepared.result(), self._figures.of(entry.domain.name)
-                entry.guest = Guest(subject, self.source, entry.settings, figures, self._storage)
+                subject, totals = prepared.result(), self._totals.of(entry.domain.name)
+                entry.guest = Guest(subject, self.source, entry.settings, totals, self._storage)
             except Exception as error:
                 self._retry_later(entry, error)
                 continue
@@ -192,15 +192,15 @@ class DomainWatcher:
     def _retry_later(self, entry: _Entry, error: BaseException) -> None:
         domain, now = entry.domain, self._xen.transport.now()
         if now - entry.tried > _LAST_RETRY:
-            entry.retry_delay, entry.trouble = _FIRST_RETRY, Trouble(log)
+            entry.retry_delay, entry.warning = _FIRST_RETRY, OngoingWarning(log)
         self._has_garbage = True
         entry.retry_at = now + entry.retry_delay
         entry.retry_delay = min(2 * entry.retry_delay, _LAST_RETRY)
         # Anything may fail on a domain that is going away.
         if entry.is_same_as(get_domain(self._xen, domain.id)):
-            self._figures.of(domain.name).failures += 1
+            self._totals.of(domain.name).failures += 1
             why = str(error) if isinstance(error, _EXPECTED) else repr(error)
-            entry.trouble.report(f"Cannot profile '{domain.name}' (domain {domain.id}): {why}")
+            entry.warning.report(f"Cannot profile '{domain.name}' (domain {domain.id}): {why}")
 
 
 def _prepare(host: Host, domain: Domain, settings: GuestSettings) -> DomainSubject:

@@ -127,8 +127,8 @@ def _daemon_cost(harness):
             for turns in (120, 60):
                 for _ in range(turns):
                     daemon.turn()
-                figures = daemon.figures.of("web")
-                marks.append((time.process_time_ns(), figures.samples + figures.idle_samples))
+                totals = daemon.totals.of("web")
+                marks.append((time.process_time_ns(), totals.samples + totals.idle_samples))
         costs.append((marks[1][0] - marks[0][0]) / (marks[1][1] - marks[0][1]))
     return statistics.median(costs)
 
@@ -200,7 +200,7 @@ def flat():
         harness.create("web")
         harness.start('window = "100ms"\nmax_size = "2MB"')
         for count in (500, 1000, 2500, 5000):
-            while harness.daemon.figures.of("web").windows < count:
+            while harness.daemon.totals.of("web").windows < count:
                 harness.daemon.turn()
             print(f"after {count} windows: {_resident() / MB:.1f} MB")
 

@@ -14,7 +14,7 @@ from agent.service.config.settings import PushSettings
 from agent.service.push.client import Client, Outcome, Result
 from agent.service.push.outbox import MAX_AGE, MAX_CLOCK_SKEW, Outbox, PendingWindow
 from agent.service.push.parts import Part, parts_of
-from agent.service.systemd.journal import Trouble
+from agent.service.systemd.journal import OngoingWarning
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +36,8 @@ class Pusher:
     def __init__(
         self, settings: PushSettings, outbox: Outbox, results: Counter[str], now: Callable[[], int]
     ) -> None:
-        self.trouble = Trouble(log)
-        self._rejections = Trouble(log)
+        self.warning = OngoingWarning(log)
+        self._rejections = OngoingWarning(log)
         self._settings = settings
         self._client = Client(settings)
         self._outbox = outbox
@@ -53,7 +53,7 @@ class Pusher:
     def finish(self) -> None:
         """Give the last windows a moment to go out, unless the server is known to be down."""
         deadline = time.monotonic() + _SHUTDOWN_SECONDS
-        while self._outbox and not self.trouble.message and time.monotonic() < deadline:
+        while self._outbox and not self.warning.message and time.monotonic() < deadline:
             time.sleep(0.02)
         self.close()
         self._thread.join(_SHUTDOWN_SECONDS)
@@ -110,7 +110,7 @@ class Pusher:
         except FileNotFoundError:
             parts = []
         except OSError as error:
-            self.trouble.report(f"Cannot read the windows to push: {error.strerror}")
+            self.warning.report(f"Cannot read the windows to push: {error.strerror}")
             self._stopping.wait(_IDLE_SECONDS)
             return False
         except Exception as error:
@@ -139,13 +139,13 @@ class Pusher:
         url = self._settings.url
         if outcome.result is Result.OK:
             self._backoff = FIRST_BACKOFF
-            if self.trouble.message:
+            if self.warning.message:
                 self._release_held()
-            self.trouble.clear(f"Pushing to {url} works again")
+            self.warning.clear(f"Pushing to {url} works again")
         elif outcome.result is Result.REJECTED:
             self._rejections.report(f"{url} rejected a window, with {outcome.reason}")
         else:
-            self.trouble.report(f"Cannot push to {url}: {outcome.reason}. Windows wait for an hour")
+            self.warning.report(f"Cannot push to {url}: {outcome.reason}. Windows wait for an hour")
         if outcome.result is Result.REFUSED:
             # The next new window tests whether the cause has been fixed.
             for window in self._outbox.pending():

@@ -24,7 +24,7 @@ class _LineFormatter(logging.Formatter):
         return f"{self.formatTime(record, self.datefmt)} {record.levelname.lower()}: {message}"
 
 
-class Trouble:
+class OngoingWarning:
     """A condition that may last. It is logged when it begins, changes and ends."""
 
     def __init__(self, log: logging.Logger) -> None:

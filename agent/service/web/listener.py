@@ -129,8 +129,11 @@ class Listener(wsgi.Server):
                 threading.Thread(target=self._serve_client, args=[conn], daemon=True).start()
                 return
             self.clients.discard(conn)
+        busy = _Request(self, conn)
+        busy.status = b"503 Service Unavailable"  # type: ignore[assignment]
+        busy.outheaders = [(b"Retry-After", b"1"), (b"Content-Length", b"0")]
         with closing(conn):
-            _Request(self, conn).simple_response("503 Service Unavailable")
+            busy.send_headers()
 
     def stop(self) -> None:
         """Requests that are under way go on."""

@@ -1,4 +1,4 @@
-"""The daemon's figures in Prometheus's text format. docs/service.md lists them."""
+"""The daemon's totals in Prometheus's text format. docs/service.md lists them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -10,13 +10,13 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from agent import __version__
 from agent.base.units import SECOND
-from agent.service.figures import Figures
 from agent.service.store import Store
+from agent.service.totals import Totals
 from symbolize.unwind.end import End
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-# The metric, the field of GuestFigures, and the help.
+# The metric, the field of GuestTotals, and the help.
 _PER_GUEST = (
     ("profiled", "profiled", "1 while the guest is being profiled."),
     ("rate_hertz", "rate", "The timer's rate, after the overhead budget."),
@@ -49,8 +49,8 @@ class StoreHolder(Protocol):
 
 
 class Metrics:
-    def __init__(self, figures: Figures, storage: StoreHolder, simulated: bool) -> None:
-        self._figures = figures
+    def __init__(self, totals: Totals, storage: StoreHolder, simulated: bool) -> None:
+        self._totals = totals
         self._storage = storage
         self._simulated = simulated
         self._samplers_cpu = 0.0
@@ -69,11 +69,11 @@ class Metrics:
 
     def _guests(self) -> Iterator[Metric]:
         # Copies, each made in one step, since the main loop goes on adding to these.
-        guests = self._figures.guests.copy().items()
+        guests = self._totals.guests.copy().items()
         for name, field, text in _PER_GUEST:
             size = SECOND if "_seconds" in name else 1
             rows: list[_Row] = [
-                ((guest,), getattr(figures, field) / size) for guest, figures in guests
+                ((guest,), getattr(totals, field) / size) for guest, totals in guests
             ]
             yield _family(name, text, rows, "domain")
         yield _family(
@@ -85,7 +85,7 @@ class Metrics:
         yield _family(
             "stackless_samples_total",
             "Samples with only an address: those of events, and of a guest with no image.",
-            [((guest,), figures.ends[End.LEAF_ONLY]) for guest, figures in guests],
+            [((guest,), totals.ends[End.LEAF_ONLY]) for guest, totals in guests],
             "domain",
         )
         counters = [(g, *key, n) for g, f in guests for key, n in dict(f.counters).items()]
@@ -97,10 +97,10 @@ class Metrics:
             yield _family(name, text, rows, "domain", "counter", "how")
 
     def _host(self) -> Iterator[Metric]:
-        figures, store = self._figures, self._storage.store
-        pushes = [((result,), figures.pushes[result]) for result in _PUSH_RESULTS]
+        totals, store = self._totals, self._storage.store
+        pushes = [((result,), totals.pushes[result]) for result in _PUSH_RESULTS]
         yield _family("pushes_total", "Attempts to push a profile.", pushes, "result")
-        reloads = [((result,), figures.reloads[result]) for result in ("ok", "refused")]
+        reloads = [((result,), totals.reloads[result]) for result in ("ok", "refused")]
         yield _family("reloads_total", "Reloads of the configuration.", reloads, "result")
         for name, text, value in (
             ("push_waiting_windows", "Windows that are still to be pushed.", len(store.outbox)),
@@ -110,7 +110,7 @@ class Metrics:
             (
                 "xenoprof_restarts_total",
                 "Restarts for a new set of guests.",
-                figures.event_restarts,
+                totals.event_restarts,
             ),
         ):
             yield _family(name, text, [((), value)])

@@ -78,7 +78,7 @@ class Harness:
         return load_profile(self.windows(name))
 
     def metrics(self):
-        return Scrape(Metrics(self.daemon.figures, self.daemon.storage, True).render())
+        return Scrape(Metrics(self.daemon.totals, self.daemon.storage, True).render())
 
     def request(self, page, method="GET", tls=None, **headers):
         address = self.daemon.web.address

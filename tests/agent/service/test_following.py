@@ -200,7 +200,7 @@ def test_a_hostile_name_stays_in_the_directory(harness, name):
     assert not window.name.startswith(".")
 
 
-def test_figures_of_guests_long_gone_are_forgotten(harness):
+def test_totals_of_guests_long_gone_are_forgotten(harness):
     web = harness.create("web")
     harness.start()
     harness.run(1)

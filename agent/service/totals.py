@@ -12,7 +12,7 @@ _KEEP_AFTER_EXIT = 600 * SECOND
 
 
 @dataclass
-class GuestFigures:
+class GuestTotals:
     """Totals over all the domains that have had one name. Times are in nanoseconds."""
 
     last_seen: int = 0
@@ -51,22 +51,22 @@ class GuestFigures:
 
 
 @dataclass
-class Figures:
-    guests: dict[str, GuestFigures] = field(default_factory=dict)
+class Totals:
+    guests: dict[str, GuestTotals] = field(default_factory=dict)
     pushes: Counter[str] = field(default_factory=Counter)
     reloads: Counter[str] = field(default_factory=Counter)
     event_restarts: int = 0
 
-    def of(self, name: str) -> GuestFigures:
-        return self.guests.setdefault(name, GuestFigures())
+    def of(self, name: str) -> GuestTotals:
+        return self.guests.setdefault(name, GuestTotals())
 
     def update(self, present: Collection[str], profiled: Collection[str], now: int) -> None:
         """Forgets guests that are long gone, since a host may see endlessly many names."""
         for name in present:
             self.of(name).last_seen = now
-        for name, figures in list(self.guests.items()):
-            figures.profiled = name in profiled
-            if not figures.profiled:
-                figures.rate = 0
-            if now - figures.last_seen > _KEEP_AFTER_EXIT:
+        for name, totals in list(self.guests.items()):
+            totals.profiled = name in profiled
+            if not totals.profiled:
+                totals.rate = 0
+            if now - totals.last_seen > _KEEP_AFTER_EXIT:
                 del self.guests[name]
