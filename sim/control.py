@@ -9,7 +9,7 @@ from hypercall.layouts import DomainFlag, Domctl, MemoryOp, Sysctl, XenVersion
 from hypercall.xenpmu import DOMCTL_GETVCPUAFFINITY, VCPU_AFFINITY
 from hypercall.xentrace_records import Runstate
 from sim.counters.pmu import CPU_KHZ
-from sim.domain import Domain, Vcpu
+from sim.domain import SimulatedDomain, Vcpu
 from sim.errors import Refusal
 from sim.structs import cleared_struct_at, copy_out, struct_at
 from sim.toolstack import Toolstack
@@ -34,7 +34,7 @@ class Control:
             Sysctl.PHYSINFO: self._physinfo,
             Sysctl.GETDOMAININFOLIST: self._domain_info_list,
         }
-        self._domctls: dict[int, Callable[[Domain, int], None]] = {
+        self._domctls: dict[int, Callable[[SimulatedDomain, int], None]] = {
             Domctl.PAUSEDOMAIN: self._pause,
             Domctl.UNPAUSEDOMAIN: lambda domain, _body: toolstack.unpause(domain),
             Domctl.GETDOMAININFO: self._domain_info,
@@ -86,7 +86,7 @@ class Control:
         target.pod_entries = domain.config.on_demand_pages - len(domain.populated)
         return 0
 
-    def _find(self, domain_id: int) -> Domain:
+    def _find(self, domain_id: int) -> SimulatedDomain:
         if domain_id not in self._toolstack.domains:
             raise Refusal(errno.ESRCH)
         return self._toolstack.domains[domain_id]
@@ -113,7 +113,7 @@ class Control:
             self._domain_info(self._find(domain_id), address)
         call.num_domains = len(ids)
 
-    def _domain_info(self, domain: Domain, address: int) -> None:
+    def _domain_info(self, domain: SimulatedDomain, address: int) -> None:
         info = cleared_struct_at(self._release.domain_info, address)
         info.domain = domain.id
         info.flags = _flags(domain)
@@ -125,12 +125,12 @@ class Control:
         info.max_vcpu_id = len(domain.vcpus) - 1
         info.handle[:] = UUID(domain.uuid).bytes
 
-    def _pause(self, domain: Domain, _body: int) -> None:
+    def _pause(self, domain: SimulatedDomain, _body: int) -> None:
         if domain.id == 0:
             raise Refusal(errno.EINVAL)
         self._toolstack.pause(domain)
 
-    def _vcpu_info(self, domain: Domain, body: int) -> None:
+    def _vcpu_info(self, domain: SimulatedDomain, body: int) -> None:
         info = struct_at(layouts.VCPU_INFO, body)
         vcpu = _vcpu(domain, info.vcpu, errno.EINVAL)
         info.online, info.blocked = vcpu.online, vcpu.blocked
@@ -138,7 +138,7 @@ class Control:
         info.cpu_time = vcpu.cpu_time(self._scheduler.now)
         info.cpu = vcpu.cpu
 
-    def _vcpu_context(self, domain: Domain, body: int) -> None:
+    def _vcpu_context(self, domain: SimulatedDomain, body: int) -> None:
         call = struct_at(layouts.VCPU_CONTEXT_REQUEST, body)
         vcpu = _vcpu(domain, call.vcpu, errno.EINVAL)
         if domain.machine is None:  # dom0's only vCPU is the caller
@@ -148,19 +148,20 @@ class Control:
             raise Refusal(errno.ENODATA)
         self._scheduler.interrupt(vcpu)
         context = cleared_struct_at(layouts.VCPU_CONTEXT, call.ctxt)
-        context.flags = layouts.VGCF_ONLINE * vcpu.online | layouts.VGCF_IN_KERNEL * (
-            not domain.hvm
-        )
+        if vcpu.online:
+            context.flags |= layouts.VGCF_ONLINE
+        if not domain.hvm:
+            context.flags |= layouts.VGCF_IN_KERNEL
         for name, value in zip(_USER_REGS, processor.registers(), strict=True):
             setattr(context, name, value)
         context.ctrlreg[0], context.ctrlreg[3], context.ctrlreg[4] = processor.control_registers()
 
-    def _address_size(self, domain: Domain, body: int) -> None:
+    def _address_size(self, domain: SimulatedDomain, body: int) -> None:
         if domain.hvm:
             raise Refusal(errno.EOPNOTSUPP)
         struct_at(layouts.ADDRESS_SIZE, body).size = 64
 
-    def _hvm_context(self, domain: Domain, body: int) -> None:
+    def _hvm_context(self, domain: SimulatedDomain, body: int) -> None:
         call = struct_at(layouts.HVM_CONTEXT_REQUEST, body)
         machine = domain.machine
         if not machine or not domain.hvm or domain.dying or call.type != layouts.HVM_SAVE_CODE_CPU:
@@ -178,20 +179,20 @@ class Control:
             state.cr0, state.cr3, state.cr4 = processor.control_registers()
         call.bufsz = layouts.HVM_CPU.size
 
-    def _vcpu_affinity(self, domain: Domain, body: int) -> None:
+    def _vcpu_affinity(self, domain: SimulatedDomain, body: int) -> None:
         call = struct_at(VCPU_AFFINITY, body)
         bits = sum(1 << cpu for cpu in _vcpu(domain, call.vcpu, errno.EINVAL).affinity)
         size = -(-call.cpumap_hard__nr_bits // 8)
         copy_out(call.cpumap_hard__bitmap, (bits % 256**size).to_bytes(size, "little"))
 
 
-def _vcpu(domain: Domain, number: int, error: int) -> Vcpu:
+def _vcpu(domain: SimulatedDomain, number: int, error: int) -> Vcpu:
     if number >= len(domain.vcpus):
         raise Refusal(error)
     return domain.vcpus[number]
 
 
-def _owned_pages(domain: Domain) -> int:
+def _owned_pages(domain: SimulatedDomain) -> int:
     if not domain.config or not domain.machine:
         return _DOM0_PAGES
     if domain.dying:
@@ -199,7 +200,7 @@ def _owned_pages(domain: Domain) -> int:
     return len(domain.machine.ram.frames) - len(domain.unbacked) + domain.config.on_demand_cache
 
 
-def _flags(domain: Domain) -> int:
+def _flags(domain: SimulatedDomain) -> int:
     online = [vcpu for vcpu in domain.vcpus if vcpu.online]
     conditions = (
         (DomainFlag.DYING, domain.dying),

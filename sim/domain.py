@@ -36,7 +36,7 @@ class GuestConfig:
 
 @dataclass(eq=False)
 class Vcpu:
-    domain: "Domain"
+    domain: "SimulatedDomain"
     number: int
     cpu: int
     """Where it runs, or last ran."""
@@ -52,7 +52,7 @@ class Vcpu:
     """Recent running time, up to `since`. Older time counts for less."""
     emulated: int = 0
     """The part of its CPU time whose instructions have been executed."""
-    leaves_xen: int = 0
+    hypercall_ends_at: int = 0
     """The CPU time at which its last hypercall ends."""
     request: Request | None = None
     """What it will ask for once its CPU time reaches `emulated`."""
@@ -65,7 +65,7 @@ class Vcpu:
 
 
 @dataclass(eq=False)
-class Domain:
+class SimulatedDomain:
     id: int
     name: str
     uuid: str = "00000000-0000-0000-0000-000000000000"
@@ -93,7 +93,7 @@ class Domain:
         return self.machine is not None and not self.machine.image.paravirtual
 
     @property
-    def held(self) -> bool:
+    def stopped(self) -> bool:
         return self.pause_count > 0 or self.shutdown is not None or self.dying
 
     def cpu_time(self, now: int) -> int:

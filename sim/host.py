@@ -8,22 +8,21 @@ from random import Random
 
 from hypercall.layouts import DOMID_SELF, DOMID_XEN, MULTICALL_ENTRY, Op, Sysctl
 from hypercall.transport import SharedRegion, Transport
-from sim import pages
 from sim.control import Control
 from sim.counters.pmu import Pmu
 from sim.counters.xenoprof import Xenoprof
 from sim.counters.xenpmu import Vpmu
 from sim.counters.xentrace import TraceBuffers
-from sim.domain import Domain
+from sim.domain import SimulatedDomain
 from sim.errors import Refusal
-from sim.pages import Pages, SharedHeap
+from sim.pages import Pages, SharedHeap, allocate_buffer, map_pages
 from sim.structs import struct_at
 from sim.toolstack import Toolstack
 
 _CALL_TIME = 1_500
 _MAP_TIME = 5_000
 # Calls move only the clock. Guests catch up at the next sleep, or once they are this far behind.
-_LONGEST_LAG = 200_000
+_MAX_LAG = 200_000
 
 
 class SimulatedHost(Transport):
@@ -69,7 +68,7 @@ class SimulatedHost(Transport):
         return Pmu(self.scheduler, Random(self._seed))
 
     def hypercall(self, op: int, first: int, second: int) -> int:
-        self._spend(_CALL_TIME)
+        self._advance_clock(_CALL_TIME)
         try:
             return self._handlers[op](first, second) if op in self._handlers else -errno.ENOSYS
         except Refusal as refusal:
@@ -83,12 +82,12 @@ class SimulatedHost(Transport):
         return 0
 
     def allocate(self, size: int) -> SharedRegion:
-        return pages.allocate(size)
+        return allocate_buffer(size)
 
     def map_frames(
         self, domain_id: int, frames: Sequence[int], writable: bool = False
     ) -> SharedRegion:
-        self._spend(_MAP_TIME)
+        self._advance_clock(_MAP_TIME)
         domain = self.xl.domains.get(domain_id) if domain_id else None  # dom0 is DOMID_SELF here
         if domain is None and domain_id not in (DOMID_SELF, DOMID_XEN):
             raise _os_error(errno.ESRCH)
@@ -105,12 +104,13 @@ class SimulatedHost(Transport):
 
         def on_close() -> None:
             nonlocal closed
-            self.mappings -= not closed
+            if not closed:
+                self.mappings -= 1
             closed = True
             if domain:
                 self.xl.reap(domain)
 
-        region = pages.map_pages(sources, writable, on_close)
+        region = map_pages(sources, writable, on_close)
         self.mappings += 1
         return region
 
@@ -119,7 +119,7 @@ class SimulatedHost(Transport):
             return found
         raise _os_error(errno.EPERM)
 
-    def _guest_pages(self, domain: Domain, frame: int) -> Pages:
+    def _guest_pages(self, domain: SimulatedDomain, frame: int) -> Pages:
         if not domain.machine or not domain.config or domain.dying or frame in domain.unbacked:
             raise _os_error(errno.EINVAL)
         ram = domain.machine.ram
@@ -152,9 +152,9 @@ class SimulatedHost(Transport):
         self.scheduler.run_until(deadline)
         self._caught_up = self.scheduler.now
 
-    def _spend(self, nanoseconds: int) -> None:
+    def _advance_clock(self, nanoseconds: int) -> None:
         self.scheduler.now += nanoseconds
-        if self.scheduler.now - self._caught_up > _LONGEST_LAG:
+        if self.scheduler.now - self._caught_up > _MAX_LAG:
             self.sleep_until(self.scheduler.now)
 
 

@@ -54,7 +54,7 @@ class SharedHeap:
         return next(found, None)
 
 
-def allocate(size: int) -> SharedRegion:
+def allocate_buffer(size: int) -> SharedRegion:
     pages = Pages(-(-size // PAGE_SIZE))
     view = memoryview(pages.data)[:size]
     return SharedRegion(pages.address, view, view.release)
@@ -64,15 +64,18 @@ def map_pages(
     sources: Sequence[tuple[Pages, int]], writable: bool, on_close: Callable[[], None]
 ) -> SharedRegion:
     """Show these frames side by side. As on a real host, a read-only region faults on a write."""
-    window = Pages(len(sources))
+    mapping = Pages(len(sources))
     for index, (pages, frame) in enumerate(sources):
         # With an old size of zero, mremap makes a second mapping of a shared page.
-        source, target = pages.address + pages.offset(frame), window.address + window.offset(index)
+        source, target = (
+            pages.address + pages.offset(frame),
+            mapping.address + mapping.offset(index),
+        )
         if _libc.mremap(source, 0, PAGE_SIZE, _MREMAP_TO_ADDRESS, target) != target:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    view = memoryview(window.data)
+    view = memoryview(mapping.data)
     if not writable:
-        _libc.mprotect(window.address, len(view), mmap.PROT_READ)
+        _libc.mprotect(mapping.address, len(view), mmap.PROT_READ)
         view = view.toreadonly()
     owners = {pages for pages, _ in sources}
     for pages in owners:
@@ -84,4 +87,4 @@ def map_pages(
             owners.pop().mappings -= 1
         on_close()
 
-    return SharedRegion(window.address, view, close)
+    return SharedRegion(mapping.address, view, close)

@@ -7,12 +7,12 @@ from random import Random
 
 from hypercall.layouts import DOMID_IDLE
 from hypercall.xentrace_records import Runstate
-from sim.domain import Domain, Vcpu
-from sim.machine.requests import Request, Work
+from sim.domain import SimulatedDomain, Vcpu
+from sim.machine.requests import Request, SlowHypercall
 
 DOM0_CPU = 0
 _SLICE = (2_000_000, 6_000_000)
-_SHORTEST_RUN = 1_000_000  # Xen's sched_ratelimit_us
+_MIN_RUN = 1_000_000  # Xen's sched_ratelimit_us
 _LOAD_HALF_LIFE = 100e6
 # Varying the speed keeps a steady sampler from falling into step with a guest's loop.
 _SPEED_SPREAD = 0.2
@@ -29,8 +29,8 @@ class Scheduler:
     ) -> None:
         self.now = 0
         self.listeners: list[Listener] = []
-        self.idle = Domain(DOMID_IDLE, "idle")
-        self.dom0 = Domain(0, "Domain-0")
+        self.idle = SimulatedDomain(DOMID_IDLE, "idle")
+        self.dom0 = SimulatedDomain(0, "Domain-0")
         for cpu in range(cpus):
             self.idle.vcpus.append(Vcpu(self.idle, cpu, cpu, frozenset([cpu]), online=True))
         self.dom0.vcpus.append(Vcpu(self.dom0, 0, DOM0_CPU, frozenset([DOM0_CPU]), online=True))
@@ -54,22 +54,22 @@ class Scheduler:
             horizon = min([deadline, *self._slice_ends.values()])
             if self._timers:
                 horizon = min(horizon, self._timers[0][0])
-            asking = self._advance(max(horizon, self.now))
-            if asking is not None and asking.request is not None:
-                request, asking.request = asking.request, None
-                self._on_request(asking, request)
+            requester = self._advance(max(horizon, self.now))
+            if requester is not None and requester.request is not None:
+                request, requester.request = requester.request, None
+                self._on_request(requester, request)
                 continue
             while self._timers and self._timers[0][0] <= self.now:
                 heapq.heappop(self._timers)[2]()
             for cpu in [cpu for cpu, end in self._slice_ends.items() if end <= self.now]:
                 self._reschedule(cpu)
             if self.now >= deadline:
-                self._tell(self.current[DOM0_CPU], Runstate.RUNNING)
+                self._notify(self.current[DOM0_CPU], Runstate.RUNNING)
                 return
 
     def update(self, vcpu: Vcpu) -> None:
         """Act on a change to whether, or where, this vCPU may run."""
-        wanted = _resting_state(vcpu)
+        wanted = _state_off_cpu(vcpu)
         if vcpu.state is Runstate.RUNNING:
             if wanted is not Runstate.RUNNABLE:
                 self._reschedule(vcpu.cpu)
@@ -90,15 +90,15 @@ class Scheduler:
 
     def _advance(self, horizon: int) -> Vcpu | None:
         """Move time to the horizon, or to the first request before it. Returns who made that."""
-        asking = None
+        requester = None
         for cpu in self._slice_ends:
             vcpu = self.current[cpu]
             offset = vcpu.since - vcpu.times[Runstate.RUNNING]  # time minus CPU time
             self._execute(vcpu, horizon - offset)
             if vcpu.request is not None and vcpu.emulated + offset <= horizon:
-                asking, horizon = vcpu, max(vcpu.emulated + offset, self.now)
+                requester, horizon = vcpu, max(vcpu.emulated + offset, self.now)
         self.now = horizon
-        return asking
+        return requester
 
     def _execute(self, vcpu: Vcpu, cpu_time: int) -> None:
         machine, config = vcpu.domain.machine, vcpu.domain.config
@@ -108,8 +108,8 @@ class Scheduler:
             budget = int((cpu_time - vcpu.emulated) * speed) + 1
             done, request = machine.run(budget, vcpu.number)
             vcpu.emulated += int(done / speed) + 1
-            if isinstance(request, Work):
-                vcpu.emulated = vcpu.leaves_xen = vcpu.emulated + request.nanoseconds
+            if isinstance(request, SlowHypercall):
+                vcpu.emulated = vcpu.hypercall_ends_at = vcpu.emulated + request.nanoseconds
             else:
                 vcpu.request = request
 
@@ -122,13 +122,13 @@ class Scheduler:
             return
         victim = max((self.current[cpu] for cpu in allowed), key=self._load)
         if self._load(victim) > self._load(vcpu):
-            earliest = max(self.now, victim.since + _SHORTEST_RUN)
+            earliest = max(self.now, victim.since + _MIN_RUN)
             self._slice_ends[victim.cpu] = min(self._slice_ends[victim.cpu], earliest)
 
     def _reschedule(self, cpu: int) -> None:
         previous, idle = self.current[cpu], self.idle.vcpus[cpu]
-        rest = _resting_state(previous)
-        runnable = previous is not idle and rest is Runstate.RUNNABLE
+        next_state = _state_off_cpu(previous)
+        runnable = previous is not idle and next_state is Runstate.RUNNABLE
         candidates = [*self._queue, previous] if runnable else self._queue
         chosen = min((v for v in candidates if cpu in v.affinity), key=self._load, default=idle)
         if chosen is idle:
@@ -136,9 +136,9 @@ class Scheduler:
         else:
             self._slice_ends[cpu] = self.now + self._random.randrange(*_SLICE)
         if chosen is previous:
-            self._tell(previous, Runstate.RUNNING)
+            self._notify(previous, Runstate.RUNNING)
             return
-        self._enter(previous, rest)
+        self._enter(previous, next_state)
         if chosen is not idle:
             self._queue.remove(chosen)
         self.current[cpu], chosen.cpu = chosen, cpu
@@ -151,9 +151,9 @@ class Scheduler:
         vcpu.load = self._load(vcpu)
         vcpu.times[old] += self.now - vcpu.since
         vcpu.state, vcpu.since = state, self.now
-        self._tell(vcpu, old)
+        self._notify(vcpu, old)
 
-    def _tell(self, vcpu: Vcpu, old: Runstate) -> None:
+    def _notify(self, vcpu: Vcpu, old: Runstate) -> None:
         for listener in self.listeners:
             listener(vcpu, old, vcpu.state)
 
@@ -162,8 +162,8 @@ class Scheduler:
         return vcpu.load * kept + (1 - kept if vcpu.state is Runstate.RUNNING else 0)
 
 
-def _resting_state(vcpu: Vcpu) -> Runstate:
+def _state_off_cpu(vcpu: Vcpu) -> Runstate:
     """Its state when it has no CPU. As in Xen, a paused vCPU that is blocked counts as blocked."""
     if vcpu.blocked:
         return Runstate.BLOCKED
-    return Runstate.RUNNABLE if vcpu.online and not vcpu.domain.held else Runstate.OFFLINE
+    return Runstate.RUNNABLE if vcpu.online and not vcpu.domain.stopped else Runstate.OFFLINE

@@ -39,7 +39,7 @@ def _structure(layout: Layout) -> Any:
     return type(layout.c_type, (ctypes.Structure,), {"_pack_": 1, "_fields_": members})
 
 
-def checked(address: int) -> int:
+def _require_pointer(address: int) -> int:
     """A caller's pointer. Only null can be told from a good one without touching it."""
     if address < PAGE_SIZE:
         raise Refusal(errno.EFAULT)
@@ -48,17 +48,17 @@ def checked(address: int) -> int:
 
 def struct_at(layout: Layout, address: int) -> Any:
     """The struct at this address, with its fields as attributes."""
-    return _structure(layout).from_address(checked(address))
+    return _structure(layout).from_address(_require_pointer(address))
 
 
 def cleared_struct_at(layout: Layout, address: int) -> Any:
-    ctypes.memset(checked(address), 0, layout.size)
+    ctypes.memset(_require_pointer(address), 0, layout.size)
     return struct_at(layout, address)
 
 
 def copy_in(address: int, size: int) -> bytes:
-    return ctypes.string_at(checked(address), size)
+    return ctypes.string_at(_require_pointer(address), size)
 
 
 def copy_out(address: int, data: bytes) -> None:
-    ctypes.memmove(checked(address), data, len(data))
+    ctypes.memmove(_require_pointer(address), data, len(data))

@@ -1,4 +1,4 @@
-"""The life of domains: what Xen and `xl` do between them from creation to destruction."""
+"""What Xen and `xl` do to a domain, from its creation to its destruction."""
 
 import errno
 import itertools
@@ -9,14 +9,13 @@ from typing import Any
 from uuid import UUID
 
 from hypercall.layouts import DOMID_SELF
-from hypercall.xentrace_records import Runstate
-from sim.domain import Domain, GuestConfig, Vcpu
+from sim.domain import GuestConfig, SimulatedDomain, Vcpu
 from sim.errors import Refusal, SimulationError
 from sim.machine.image import cannot_run
 from sim.machine.machine import Machine
-from sim.machine.requests import Request, Shutdown, Sleep, StartVcpu, Work
+from sim.machine.requests import Request, Shutdown, Sleep, SlowHypercall, StartVcpu
 from sim.scheduler import DOM0_CPU, Scheduler
-from sim.store import Store
+from sim.xenstore import Xenstore
 
 STAND_IN = Path(__file__).parent / "guest" / "mirage-web.xen"
 _STAND_IN_SETTINGS = {"speed": 2.0, "head_start": 50_000}
@@ -26,16 +25,16 @@ BUILD_TIME = 10_000_000
 CLEAN_UP_TIME = 50_000_000
 """From a domain's shutdown until `xl` destroys it."""
 _MAX_PAUSE_COUNT = 255
-_MOST_VCPUS = 32
+_MAX_VCPUS = 32
 
 
 class Toolstack:
-    """Each method acts at the present virtual time; `at` puts one off."""
+    """Each method acts at the present virtual time; `at` schedules one for later."""
 
     def __init__(self, cpus: int, random: Random) -> None:
-        self.scheduler = Scheduler(cpus, random, self._serve)
+        self.scheduler = Scheduler(cpus, random, self._handle_request)
         self.at = self.scheduler.at
-        self.store = Store()
+        self.store = Xenstore()
         self.domains = {0: self.scheduler.dom0}
         self.next_id = 1
         """Set it back to make an id be used again."""
@@ -45,7 +44,7 @@ class Toolstack:
 
     def create(
         self, name: str, elf: Path | None = None, *, built: bool = True, **settings: Any
-    ) -> Domain:
+    ) -> SimulatedDomain:
         """Start a guest, by default the stand-in. `settings` are the fields of `GuestConfig`.
 
         Unless it is `built`, it first stays paused and without a configuration for a while.
@@ -55,20 +54,14 @@ class Toolstack:
         uuid = str(UUID(int=self._random.getrandbits(128), version=4))
         return self._create(config, uuid, built)
 
-    def named(self, name: str) -> Domain:
-        for domain in self.domains.values():
-            if domain.name == name and not domain.dying:
-                return domain
-        raise SimulationError(f"no simulated domain is named {name}")
-
-    def pause(self, domain: Domain) -> None:
+    def pause(self, domain: SimulatedDomain) -> None:
         if domain.pause_count == _MAX_PAUSE_COUNT:
             raise Refusal(errno.EOVERFLOW)
         domain.pause_count += 1
         domain.pauses += 1
         self._update(domain)
 
-    def unpause(self, domain: Domain) -> None:
+    def unpause(self, domain: SimulatedDomain) -> None:
         if domain.pause_count == 0:
             raise Refusal(errno.EINVAL)
         domain.pause_count -= 1
@@ -80,15 +73,7 @@ class Toolstack:
             self.scheduler.interrupt(vcpu)
         self.scheduler.update(vcpu)
 
-    def pin_dom0_everywhere(self) -> None:
-        """As `dom0_vcpus_pin` does. The added vCPUs never wake."""
-        dom0 = self.domains[0]
-        for cpu in sorted(self._guest_cpus):
-            vcpu = Vcpu(dom0, cpu, cpu, frozenset([cpu]), online=True, blocked=True)
-            vcpu.state = Runstate.BLOCKED
-            dom0.vcpus.append(vcpu)
-
-    def shut_down(self, domain: Domain, reason: str = "poweroff") -> None:
+    def shut_down(self, domain: SimulatedDomain, reason: str = "poweroff") -> None:
         """End a guest as if it had asked to. `reboot` brings it back under a new id."""
         if domain.shutdown is None and not domain.dying:
             domain.shutdown = reason
@@ -96,14 +81,14 @@ class Toolstack:
             self.store.fire("@releaseDomain")
             self.at(self.scheduler.now + CLEAN_UP_TIME, lambda: self._clean_up(domain))
 
-    def crash(self, domain: Domain) -> None:
+    def crash(self, domain: SimulatedDomain) -> None:
         self.shut_down(domain, "crash")
 
-    def reboot(self, domain: Domain) -> None:
+    def reboot(self, domain: SimulatedDomain) -> None:
         """The new domain loads the ELF afresh, so the file may be replaced first."""
         self.shut_down(domain, "reboot")
 
-    def destroy(self, domain: Domain) -> None:
+    def destroy(self, domain: SimulatedDomain) -> None:
         if not domain.dying:
             domain.dying = True
             domain.pause_count += 1  # libxl pauses a domain before it destroys it
@@ -112,19 +97,19 @@ class Toolstack:
             self.store.fire("@releaseDomain")
             self.reap(domain)
 
-    def reap(self, domain: Domain) -> None:
+    def reap(self, domain: SimulatedDomain) -> None:
         """Forget a dying domain if nothing refers to it any more."""
         mapped = domain.machine is not None and domain.machine.ram.mappings
         if domain.dying and domain.machine and not mapped and not domain.references:
             domain.machine = None
             del self.domains[domain.id]
 
-    def _create(self, config: GuestConfig, uuid: str, built: bool) -> Domain:
+    def _create(self, config: GuestConfig, uuid: str, built: bool) -> SimulatedDomain:
         affinity = self._checked_cpus(config.cpus or self._guest_cpus)
-        machine = Machine(config.elf, config.memory_mib, config.vcpus or _MOST_VCPUS)
-        online, request = _take_head_start(machine, config.head_start)
+        machine = Machine(config.elf, config.memory_mib, config.vcpus or _MAX_VCPUS)
+        online, request = _run_head_start(machine, config.head_start)
         machine.vcpus = config.vcpus or max(machine.processors) + 1
-        domain = Domain(self._free_id(), config.name, uuid, config, machine, pause_count=1)
+        domain = SimulatedDomain(self._free_id(), config.name, uuid, config, machine, pause_count=1)
         for number in range(machine.vcpus):
             cpu = self._random.choice(sorted(affinity))
             vcpu = Vcpu(domain, number, cpu, affinity, number in online, since=self.scheduler.now)
@@ -149,24 +134,24 @@ class Toolstack:
         self.next_id = chosen + 1
         return chosen
 
-    def _finish_building(self, domain: Domain) -> None:
+    def _finish_building(self, domain: SimulatedDomain) -> None:
         if not domain.dying:
             self.store.save_config(domain)
             domain.pause_count = max(domain.pause_count - 1, 0)
             self._update(domain)
 
-    def _clean_up(self, domain: Domain) -> None:
+    def _clean_up(self, domain: SimulatedDomain) -> None:
         restart = domain.shutdown == "reboot" and not domain.dying
         self.destroy(domain)
         if restart and domain.config:
             config = replace(domain.config, vcpus=len(domain.vcpus), head_start=0)
             self._create(config, domain.uuid, built=False)
 
-    def _update(self, domain: Domain) -> None:
+    def _update(self, domain: SimulatedDomain) -> None:
         for vcpu in domain.vcpus:
             self.scheduler.update(vcpu)
 
-    def _serve(self, vcpu: Vcpu, request: Request) -> None:
+    def _handle_request(self, vcpu: Vcpu, request: Request) -> None:
         if isinstance(request, Sleep):
             self._set_blocked(vcpu, True)
             if request.nanoseconds is not None:
@@ -185,7 +170,7 @@ class Toolstack:
         self.scheduler.update(vcpu)
 
 
-def _take_head_start(machine: Machine, instructions: int) -> tuple[set[int], Request | None]:
+def _run_head_start(machine: Machine, instructions: int) -> tuple[set[int], Request | None]:
     """Run vCPU 0 outside time. Returns the vCPUs now online, and the request that cut it short."""
     online = {0}
     while instructions > 0:
@@ -195,6 +180,6 @@ def _take_head_start(machine: Machine, instructions: int) -> tuple[set[int], Req
             raise cannot_run(machine.image.path, request.fault)
         if isinstance(request, StartVcpu):
             online.add(request.number)
-        elif not isinstance(request, Work):
+        elif not isinstance(request, SlowHypercall):
             return online, request
     return online, None

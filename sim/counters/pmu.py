@@ -1,4 +1,4 @@
-"""Each physical CPU's free-running counters, and the exact truth of who caused their counts.
+"""Each physical CPU's free-running counters, and each vCPU's exact share of their counts.
 
 Counts follow from running time and a rate that varies from run to run. They are those of a guest
 at full speed, and not of the few instructions that are emulated.
@@ -52,7 +52,7 @@ class Pmu:
             self._start(vcpu, [2**WIDTH - random.randrange(10**8) for _ in EVENTS])
             for vcpu in scheduler.current
         ]
-        scheduler.listeners.append(self._follow)
+        scheduler.listeners.append(self._on_state_change)
 
     def counts(self, cpu: int) -> list[int]:
         """As if the counters never wrapped."""
@@ -82,7 +82,7 @@ class Pmu:
             now - then for now, then in zip(self.counts(cpu), self._runs[cpu].counts, strict=True)
         ]
 
-    def _follow(self, vcpu: Vcpu, _old: Runstate, new: Runstate) -> None:
+    def _on_state_change(self, vcpu: Vcpu, _old: Runstate, new: Runstate) -> None:
         if new is Runstate.RUNNING:
             finished = self._finished[self._runs[vcpu.cpu].vcpu]
             for event, count in enumerate(self._progress(vcpu.cpu)):

@@ -11,7 +11,7 @@ from hypercall import xenoprof as layouts
 from hypercall.layouts import DOMID_SELF, PAGE_SIZE
 from hypercall.xenoprof import ENTRIES_OFFSET, ENTRY, SAMPLE_RING, OprofOp
 from sim.counters.pmu import EVENTS, Pmu
-from sim.domain import Domain, Vcpu
+from sim.domain import SimulatedDomain, Vcpu
 from sim.errors import Refusal
 from sim.pages import Pages, SharedHeap
 from sim.structs import copy_in, struct_at
@@ -23,7 +23,7 @@ XEN_ADDRESS = 0xFFFF82D040210000
 
 _CPU_TYPE = b"i386/arch_perfmon"
 _EVENT_CODES = dict(zip((0x003C, 0x00C0, 0x412E, 0x00C5), range(len(EVENTS)), strict=True))
-_MOST_RING_PAGES, _MOST_COUNTERS, _LAST_OP = 32, 8, 17
+_MAX_RING_PAGES, _MAX_COUNTERS, _LAST_OP = 32, 8, 17
 _MODE_GUEST_KERNEL = 1
 _UNPRIVILEGED = (OprofOp.INIT, OprofOp.ENABLE_VIRQ, OprofOp.DISABLE_VIRQ, OprofOp.GET_BUFFER)
 
@@ -56,8 +56,8 @@ class Xenoprof:
         self._heap = heap
         self._pmu = pmu
         self._primary = self._dom0_listed = self._dom0_ready = False
-        self._passive: list[Domain] = []
-        self._buffers: dict[Domain, _Buffer] = {}
+        self._passive: list[SimulatedDomain] = []
+        self._buffers: dict[SimulatedDomain, _Buffer] = {}
         # The event and period of each enabled counter, and by CPU the count at which it overflows.
         self._counters: dict[int, tuple[int, int]] = {}
         self._overflows: dict[tuple[int, int], int] = {}
@@ -70,16 +70,16 @@ class Xenoprof:
             OprofOp.RESET_PASSIVE_LIST: (self._reset_passive, list(State), None),
             OprofOp.SET_ACTIVE: (self._set_active, set_up, None),
             OprofOp.SET_PASSIVE: (self._set_passive, set_up, None),
-            OprofOp.RESERVE_COUNTERS: (_nothing, set_up, State.RESERVED),
+            OprofOp.RESERVE_COUNTERS: (_no_op, set_up, State.RESERVED),
             OprofOp.COUNTER: (self._counter, reserved, None),
-            OprofOp.SETUP_EVENTS: (_nothing, reserved, State.READY),
+            OprofOp.SETUP_EVENTS: (_no_op, reserved, State.READY),
             OprofOp.ENABLE_VIRQ: (self._enable_virq, ready, None),
             OprofOp.START: (self._start, ready, State.PROFILING),
             OprofOp.STOP: (self._stop, [State.PROFILING], State.READY),
             OprofOp.DISABLE_VIRQ: (self._disable_virq, list(State)[:-1], None),
             OprofOp.RELEASE_COUNTERS: (self._reset_passive, reserved + ready, State.INITIALIZED),
             OprofOp.SHUTDOWN: (self._shutdown, set_up, None),
-            OprofOp.GET_IBS_CAPS: (_nothing, list(State), None),
+            OprofOp.GET_IBS_CAPS: (_no_op, list(State), None),
         }
 
     @property
@@ -90,11 +90,11 @@ class Xenoprof:
     def hypercall(self, op: int, pointer: int) -> int:
         if op > _LAST_OP:
             raise Refusal(errno.EINVAL)
-        _permit(self._primary or op in _UNPRIVILEGED)
+        _require(self._primary or op in _UNPRIVILEGED)
         if op not in self._ops:
             raise Refusal(errno.ENOSYS)
         handler, allowed, following = self._ops[op]
-        _permit(self.state in allowed)
+        _require(self.state in allowed)
         handler(pointer)
         self.state = following or self.state
         return 0
@@ -129,7 +129,7 @@ class Xenoprof:
         domain.references += 1
         self._passive.append(domain)
 
-    def _share(self, domain: Domain, call: Any) -> None:
+    def _share(self, domain: SimulatedDomain, call: Any) -> None:
         if domain not in self._buffers:
             self._buffers[domain] = self._allocate(len(domain.vcpus), call.max_samples)
         buffer = self._buffers[domain]
@@ -141,7 +141,7 @@ class Xenoprof:
 
     def _allocate(self, vcpus: int, samples: int) -> _Buffer:
         samples = min(
-            samples, (_MOST_RING_PAGES * PAGE_SIZE // vcpus - ENTRIES_OFFSET) // ENTRY.size
+            samples, (_MAX_RING_PAGES * PAGE_SIZE // vcpus - ENTRIES_OFFSET) // ENTRY.size
         )
         size = ENTRIES_OFFSET + samples * ENTRY.size
         pages = self._heap.allocate(-(-vcpus * size // PAGE_SIZE), DOMID_SELF)
@@ -151,9 +151,9 @@ class Xenoprof:
         return _Buffer(pages, size)
 
     def _counter(self, pointer: int) -> None:
-        _permit(self._dom0_listed)
+        _require(self._dom0_listed)
         call = struct_at(layouts.COUNTER, pointer)
-        if call.ind >= _MOST_COUNTERS:
+        if call.ind >= _MAX_COUNTERS:
             raise Refusal(errno.E2BIG)
         self._counters.pop(call.ind, None)
         event = _EVENT_CODES.get(call.unit_mask << 8 | call.event)  # no other event ever occurs
@@ -164,11 +164,11 @@ class Xenoprof:
         for vcpu in (vcpu for domain in self._passive for vcpu in domain.vcpus):
             ring = struct_at(SAMPLE_RING, self._ring_address(vcpu))
             ring.event_head = ring.event_tail = 0
-        _permit(self._dom0_listed and self._scheduler.dom0 in self._buffers)
+        _require(self._dom0_listed and self._scheduler.dom0 in self._buffers)
         self._dom0_ready = True
 
     def _start(self, _pointer: int) -> None:
-        _permit(self._dom0_ready == self._dom0_listed)
+        _require(self._dom0_ready == self._dom0_listed)
         pmu = self._pmu()
         pmu.on_run = self._set_alarm
         for cpu in range(len(self._scheduler.current)):
@@ -181,7 +181,7 @@ class Xenoprof:
         self._alarms.clear()
 
     def _disable_virq(self, _pointer: int) -> None:
-        _permit(self._dom0_listed and self._scheduler.dom0 in self._buffers)
+        _require(self._dom0_listed and self._scheduler.dom0 in self._buffers)
         self._dom0_listed = self._dom0_ready = self._buffers[self._scheduler.dom0].shared = False
 
     def _reset_passive(self, _pointer: int) -> None:
@@ -230,7 +230,7 @@ class Xenoprof:
         entry = struct_at(ENTRY, address + ENTRIES_OFFSET + ring.event_head * ENTRY.size)
         assert vcpu.domain.machine
         entry.eip, entry.mode = vcpu.domain.machine.processors[vcpu.number].rip, _MODE_GUEST_KERNEL
-        if vcpu.cpu_time(self._scheduler.now) < vcpu.leaves_xen:
+        if vcpu.cpu_time(self._scheduler.now) < vcpu.hypercall_ends_at:
             entry.eip, entry.mode = XEN_ADDRESS, layouts.MODE_XEN
         entry.event, ring.event_head = counter, following
 
@@ -239,10 +239,10 @@ class Xenoprof:
         return buffer.pages.address + vcpu.number * buffer.ring_size
 
 
-def _permit(condition: bool) -> None:
+def _require(condition: bool) -> None:
     if not condition:
         raise Refusal(errno.EPERM)
 
 
-def _nothing(_pointer: int) -> None:
+def _no_op(_pointer: int) -> None:
     """For ops that change only the state."""

@@ -7,7 +7,7 @@ from sim.errors import Refusal
 from sim.structs import cleared_struct_at, struct_at
 from sim.toolstack import Toolstack
 
-_GUESTS_OWN = {Mode.SELF, Mode.HV}
+_PER_GUEST_MODES = {Mode.SELF, Mode.HV}
 
 
 class Vpmu:
@@ -28,7 +28,7 @@ class Vpmu:
             raise Refusal(errno.EINVAL)
         # In these modes each guest has virtual counters, and Xen will not take them away.
         has_guests = len(self._toolstack.domains) > 1
-        if has_guests and self.mode in _GUESTS_OWN and request.val not in _GUESTS_OWN:
+        if has_guests and self.mode in _PER_GUEST_MODES and request.val not in _PER_GUEST_MODES:
             raise Refusal(errno.EBUSY)
         self.mode = Mode(request.val)
         return 0

@@ -62,7 +62,7 @@ class TraceBuffers:
 
     @property
     def enabled(self) -> bool:
-        return self._follow in self._scheduler.listeners
+        return self._on_state_change in self._scheduler.listeners
 
     def control(self, body: int) -> None:
         call = struct_at(TBUF_OP, body)
@@ -101,15 +101,15 @@ class TraceBuffers:
 
     def _enable(self) -> None:
         if not self.enabled:
-            self._scheduler.listeners.append(self._follow)
+            self._scheduler.listeners.append(self._on_state_change)
 
     def _disable(self) -> None:
         if self.enabled:
-            self._scheduler.listeners.remove(self._follow)
+            self._scheduler.listeners.remove(self._on_state_change)
         for ring in self._rings:
             ring.lost = 0
 
-    def _follow(self, vcpu: Vcpu, old: Runstate, new: Runstate) -> None:
+    def _on_state_change(self, vcpu: Vcpu, old: Runstate, new: Runstate) -> None:
         event = records.TRC_SCHED_RUNSTATE_CHANGE | old << 8 | new << 4
         if old is new:
             event = records.TRC_SCHED_CONTINUE_RUNNING

@@ -16,56 +16,56 @@ RDTSC = 0x310F
 VMCALL = 0xC1010F
 VMMCALL = 0xD9010F
 
-_LONGEST_INSTRUCTION = cython.declare(cython.uint, 15)
+_MAX_INSTRUCTION_SIZE = cython.declare(cython.uint, 15)
 _UC_PROT_EXEC = cython.declare(cython.int, 4)
 
 
-class ExitWatch:
+class ExitHook:
     """Takes the addresses of `uc_emu_stop` and `uc_vmem_read`."""
 
     if TYPE_CHECKING:
-        watch: Any
+        state: Any
 
     def __init__(self, stop: cython.size_t, read: cython.size_t) -> None:
-        self.watch.stop = cython.cast("StopFunction", stop)
-        self.watch.read = cython.cast("ReadFunction", read)
-        self.watch.exits = [HLT, SYSCALL, RDTSC, VMCALL, VMMCALL]
+        self.state.stop = cython.cast("StopFunction", stop)
+        self.state.read = cython.cast("ReadFunction", read)
+        self.state.exits = [HLT, SYSCALL, RDTSC, VMCALL, VMMCALL]
 
     def hook(self) -> tuple[int, int]:
         """The callback and its user data, for `uc_hook_add`."""
         callback = cython.cast(cython.p_void, _before_instruction)
-        data = cython.address(self.watch)
+        data = cython.address(self.state)
         return cython.cast(cython.size_t, callback), cython.cast(cython.size_t, data)
 
     def allow(self, instructions: cython.ulonglong) -> None:
-        self.watch.budget = instructions
-        self.watch.opcode = 0
+        self.state.budget = instructions
+        self.state.opcode = 0
 
     def outcome(self) -> tuple[int, int, int]:
         """The unused budget, the last instruction's address, and its opcode if it exits."""
-        return self.watch.budget, self.watch.address, self.watch.opcode
+        return self.state.budget, self.state.address, self.state.opcode
 
 
-def _exit_opcode(watch, engine, address, size):  # type: ignore[no-untyped-def]
+def _exit_opcode(state, engine, address, size):  # type: ignore[no-untyped-def]
     opcode = cython.declare(cython.uint, 0)
-    watch.read(engine, address, _UC_PROT_EXEC, cython.address(opcode), size)
-    for known in watch.exits:
+    state.read(engine, address, _UC_PROT_EXEC, cython.address(opcode), size)
+    for known in state.exits:
         if opcode == known:
             return opcode
     # Remembered plus one, since address 0 can hold code and the table starts out as zeros.
-    watch.plain[address & 1023] = address + 1
+    state.non_exiting[address & 1023] = address + 1
     return 0
 
 
-def _before_instruction(engine, address, size, watch):  # type: ignore[no-untyped-def]
-    watch.address = address
-    if watch.budget == 0:
-        watch.stop(engine)
+def _before_instruction(engine, address, size, state):  # type: ignore[no-untyped-def]
+    state.address = address
+    if state.budget == 0:
+        state.stop(engine)
         return
-    watch.budget -= 1
-    if size > _LONGEST_INSTRUCTION:  # unicorn cannot decode it, as with vmmcall
+    state.budget -= 1
+    if size > _MAX_INSTRUCTION_SIZE:  # unicorn cannot decode it, as with vmmcall
         size = 3
-    if size <= 3 and watch.plain[address & 1023] != address + 1:
-        watch.opcode = _exit_opcode(watch, engine, address, size)  # type: ignore[no-untyped-call]
-        if watch.opcode:
-            watch.stop(engine)
+    if size <= 3 and state.non_exiting[address & 1023] != address + 1:
+        state.opcode = _exit_opcode(state, engine, address, size)  # type: ignore[no-untyped-call]
+        if state.opcode:
+            state.stop(engine)

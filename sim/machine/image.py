@@ -12,7 +12,7 @@ from sim.errors import SimulationError
 
 _NOTE_ENTRY, _NOTE_LOADER, _NOTE_PHYS32_ENTRY = 1, 8, 18
 # pyelftools has its own copy of construct, and seeks and reads whatever the headers say.
-_DAMAGE = (ELFError, ConstructError, OSError, OverflowError, MemoryError, ValueError)
+_PARSE_ERRORS = (ELFError, ConstructError, OSError, OverflowError, MemoryError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def _load(path: Path, _modified: int, _size: int) -> GuestImage:
     with path.open("rb") as stream:
         try:
             return _parse(path, ELFFile(stream))
-        except _DAMAGE as error:
+        except _PARSE_ERRORS as error:
             raise cannot_run(path, f"it is not a plain ELF file ({error})") from None
 
 

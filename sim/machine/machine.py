@@ -1,15 +1,13 @@
 """Boots a guest's image, and does for it what a hypervisor does when it exits."""
 
 import struct
-from collections.abc import Iterator
 from pathlib import Path
 
 from hypercall.layouts import PAGE_SIZE, SHUTDOWN_REASONS
-from sim.errors import SimulationError
 from sim.machine import exits, paging
 from sim.machine.image import cannot_run, load_image
 from sim.machine.processor import CR0_PAGING, MSR_LSTAR, Fault, Processor
-from sim.machine.requests import Request, Shutdown, Sleep, StartVcpu, Work
+from sim.machine.requests import Request, Shutdown, Sleep, SlowHypercall, StartVcpu
 from sim.pages import Pages
 
 _PAGES_PER_MIB = 256
@@ -67,16 +65,6 @@ class Machine:
             return done, Shutdown("crash", str(fault))
         return done, None
 
-    def steps(self, vcpu: int = 0) -> Iterator[list[int]]:
-        """Yield the registers, in DWARF's order, before each instruction until the guest ends."""
-        while True:
-            yield self.processors[vcpu].registers()
-            _, request = self.run(1, vcpu)
-            if isinstance(request, Shutdown):
-                if request.fault:
-                    raise SimulationError(f"{self.image.path} crashed: {request.fault}")
-                return
-
     def read(self, address: int, size: int, vcpu: int = 0) -> bytes | None:
         """Memory as this vCPU sees it, or None if any of it is not mapped."""
         processor, data = self.processors[vcpu], b""
@@ -108,7 +96,7 @@ class Machine:
         number, command, second = processor["rax"], processor["rdi"], processor["rsi"]
         processor["rax"] = 0
         if number in _HYPERCALL_TIMES:
-            return Work(_HYPERCALL_TIMES[number])
+            return SlowHypercall(_HYPERCALL_TIMES[number])
         if (number, command) == (_SCHED_OP, _SCHEDOP_YIELD):
             return None
         if (number, command) == (_SCHED_OP, _SCHEDOP_SHUTDOWN):

@@ -9,7 +9,7 @@ from unicorn import x86_const
 from unicorn.unicorn_py3.unicorn import uclib
 
 from hypercall.layouts import PAGE_SIZE, REGISTER_OFFSETS
-from sim.machine.exits import ExitWatch
+from sim.machine.exits import ExitHook
 from sim.pages import Pages
 
 MSR_EFER, MSR_LSTAR = 0xC0000080, 0xC0000082
@@ -19,7 +19,7 @@ EFER_LONG_MODE_ACTIVE = 1 << 10
 _APIC, _APIC_TIMER_COUNT, _APIC_TICK = 0xFEE00000, 0x380, 10
 _FIRMWARE = _APIC + PAGE_SIZE
 # Room for translated code. From 2 MiB on it takes huge pages, which a tiny guest would not fill.
-_LEAST_CACHE, _CACHE_PER_IMAGE_BYTE, _MOST_CACHE = 1 << 20, 16, 32 << 20
+_MIN_CACHE, _CACHE_PER_IMAGE_BYTE, _MAX_CACHE = 1 << 20, 16, 32 << 20
 
 _GDT = struct.pack("<2Q", 0, 0x00CF9B000000FFFF)  # null, flat 32-bit code
 _FAR_RETURN = b"\x48\xcb"
@@ -56,13 +56,13 @@ class Processor:
         self.retired = 0
         self._ram = ram  # unicorn holds only its address
         self._engine = engine = unicorn.Uc(unicorn.UC_ARCH_X86, unicorn.UC_MODE_64)
-        cache = min(_LEAST_CACHE + _CACHE_PER_IMAGE_BYTE * image_size, _MOST_CACHE)
+        cache = min(_MIN_CACHE + _CACHE_PER_IMAGE_BYTE * image_size, _MAX_CACHE)
         engine.ctl_set_tcg_buffer_size(cache // PAGE_SIZE * PAGE_SIZE)
         engine.ctl_exits_enabled(True)  # with none listed, no address ends a run
         base = ram.frames.start * PAGE_SIZE
         engine.mem_map_ptr(base, len(ram.data), unicorn.UC_PROT_ALL, ram.address)
         engine.mem_map(_APIC, 2 * PAGE_SIZE)
-        self._watch = _install_watch(engine)
+        self._exit_hook = _install_hook(engine)
         self._general_registers = _RegisterReader(engine, list(REGISTER_OFFSETS)[:-1])
         self.control_registers = _RegisterReader(engine, ("cr0", "cr3", "cr4"))
 
@@ -105,9 +105,9 @@ class Processor:
 
         An instruction that exits is skipped: it is the caller's to carry out.
         """
-        self._watch.allow(budget)
+        self._exit_hook.allow(budget)
         status = uclib.uc_emu_start(self._engine._uch, self.rip, 0, 0, 0)
-        unused, self.rip, opcode = self._watch.outcome()
+        unused, self.rip, opcode = self._exit_hook.outcome()
         if status:
             raise Fault(f"{unicorn.UcError(status)} at {self.rip:#x}")
         self.rip += (opcode.bit_length() + 7) // 8
@@ -122,13 +122,13 @@ class Processor:
         return ticks * _APIC_TICK or None
 
 
-def _install_watch(engine: unicorn.Uc) -> ExitWatch:
+def _install_hook(engine: unicorn.Uc) -> ExitHook:
     """unicorn's Python API takes only Python callbacks, so this goes to its C API."""
     stop, read = (
         ctypes.c_size_t.from_buffer(f).value for f in (uclib.uc_emu_stop, uclib.uc_vmem_read)
     )
-    watch = ExitWatch(stop, read)
-    callback, data = watch.hook()
+    exit_hook = ExitHook(stop, read)
+    callback, data = exit_hook.hook()
     handle = ctypes.byref(ctypes.c_size_t())
     uclib.uc_hook_add(engine._uch, handle, unicorn.UC_HOOK_CODE, callback, data, 1, 0)
-    return watch
+    return exit_hook

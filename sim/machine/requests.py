@@ -10,7 +10,7 @@ class Sleep:
 
 
 @dataclass(frozen=True)
-class Work:
+class SlowHypercall:
     """A hypercall that changes nothing here, but keeps the vCPU in Xen for a while."""
 
     nanoseconds: int
@@ -28,4 +28,4 @@ class Shutdown:
     """What went wrong, if it was not the guest that asked."""
 
 
-Request = Sleep | Work | StartVcpu | Shutdown
+Request = Sleep | SlowHypercall | StartVcpu | Shutdown

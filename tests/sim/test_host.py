@@ -13,6 +13,7 @@ from hypercall.xentrace_records import Runstate
 from sim.host import SimulatedHost
 from sim.toolstack import BUILD_TIME, CLEAN_UP_TIME, STAND_IN
 from tests.guests import build
+from tests.sim.helpers import domain_named
 
 MS = 1_000_000
 
@@ -31,7 +32,7 @@ def busy(host, name, **settings):
     return host.xl.create(name, build("c-split"), speed=0.1, **settings)
 
 
-def trail(seed):
+def history(seed):
     host = sim.open_host(seed, rival=True)
     xen, rips = Xen(host), []
     for _ in range(30):
@@ -41,7 +42,7 @@ def trail(seed):
 
 
 def test_the_seed_decides_everything():
-    assert trail(1) == trail(1) != trail(2)
+    assert history(1) == history(1) != history(2)
 
 
 @pytest.mark.parametrize("version", layouts.RELEASES)
@@ -141,7 +142,7 @@ def test_a_reboot_gives_a_new_id_whose_configuration_comes_late():
     old = find_domain(xen, "mirage-web")
     host.watch_store("@introduceDomain"), host.watch_store("@releaseDomain")
     assert host.store_events() == ["@introduceDomain", "@releaseDomain"]
-    host.xl.at(5 * MS, lambda: host.xl.reboot(host.xl.named("mirage-web")))
+    host.xl.at(5 * MS, lambda: host.xl.reboot(domain_named(host, "mirage-web")))
     host.sleep_until(5 * MS + CLEAN_UP_TIME - MS)
     assert (get_domain(xen, 1).state, host.store_events()) == ("rebooted", ["@releaseDomain"])
     wait(host, 2 * MS)

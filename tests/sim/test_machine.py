@@ -14,6 +14,7 @@ from sim.machine.machine import Machine
 from sim.machine.requests import Shutdown, Sleep
 from sim.toolstack import STAND_IN
 from tests.guests import GUESTS, build
+from tests.sim.helpers import domain_named, single_step
 
 RSP = 7
 
@@ -26,7 +27,7 @@ def function_range(elf, name):
 
 def test_running_many_instructions_ends_where_stepping_does():
     stepped, run = Machine(STAND_IN), Machine(STAND_IN)
-    registers = next(islice(stepped.steps(), 5000, None))
+    registers = next(islice(single_step(stepped), 5000, None))
     left = 5000
     while left:
         left -= run.run(left)[0]
@@ -37,7 +38,7 @@ def test_running_many_instructions_ends_where_stepping_does():
 def test_a_steady_sampler_sees_the_split_and_every_instruction_of_a_loop(name):
     elf = build(name)
     host = sim.open_host(elf=elf)
-    processor = host.xl.named(sim.DEFAULT_DOMAIN).machine.processors[0]
+    processor = domain_named(host, sim.DEFAULT_DOMAIN).machine.processors[0]
     seen = Counter()
     for tick in range(1, 2401):  # four rounds
         host.sleep_until(tick * 200_000)
@@ -70,7 +71,7 @@ def test_a_halted_guest_stands_after_its_hlt():
 def test_ocaml_guests_are_past_their_start_up_and_keep_running(name):
     host = sim.open_host(elf=build(name))
     host.sleep_until(500_000_000)
-    domain = host.xl.named(sim.DEFAULT_DOMAIN)
+    domain = domain_named(host, sim.DEFAULT_DOMAIN)
     assert (domain.shutdown, domain.cpu_time(host.now())) == (None, 500_000_000)
     code = function_range(build(name), "caml_call_gc")
     processor = domain.machine.processors[0]

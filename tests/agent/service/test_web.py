@@ -15,6 +15,7 @@ from tests.agent.rows import rows_of
 from tests.agent.service.harness import LISTEN
 from tests.agent.service.scraping import Scrape
 from tests.agent.service.waiting import wait_until
+from tests.sim.helpers import domain_named
 
 PROFILE = "/debug/pprof/profile"
 TOKEN = "s3cret-token"
@@ -86,7 +87,7 @@ def test_go_tool_pprof_pulls_a_profile_with_the_token(with_token, monkeypatch):
 
 
 def test_a_pull_adds_no_pause(serving):
-    web = serving.xl.named("web")
+    web = domain_named(serving.host, "web")
     began, pauses = serving.host.now(), web.pauses
     reply = serving.while_running(serving.request, f"{PROFILE}?domain={web.id}&seconds=2")
     assert (reply.status, reply.body[:2]) == (200, b"\x1f\x8b")
@@ -98,7 +99,7 @@ def test_a_pull_of_a_guest_that_ends_gives_what_there_is(serving):
         reply = client.submit(serving.request, f"{PROFILE}?domain=web&seconds=300")
         wait_until(lambda: serving.daemon._pulls._waiting)
         serving.run(1)
-        serving.xl.destroy(serving.xl.named("web"))
+        serving.xl.destroy(domain_named(serving.host, "web"))
         serving.run(1)
     assert reply.result().status == 200
 

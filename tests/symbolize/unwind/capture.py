@@ -18,7 +18,7 @@ from symbolize.unwind.end import End
 from symbolize.unwind.inputs import read_inputs
 from symbolize.unwind.walker import Walker
 from tests import guests
-from tests.symbolize.unwind.proof import locator, guest_states
+from tests.symbolize.unwind.proof import guest_states, locator
 from tests.symbolize.unwind.snapshot import Snapshot, encode
 
 _MAX_INSTRUCTIONS = 5_000_000

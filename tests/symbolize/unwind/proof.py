@@ -20,6 +20,7 @@ from symbolize.unwind.end import End
 from symbolize.unwind.walker import Walker
 from symbolize.x86_64.registers import Register
 from tests import guests
+from tests.sim.helpers import single_step
 from tests.symbolize.unwind.copied_memory import PAGE_SIZE, CopiedMemory
 from tests.symbolize.unwind.shadow import ShadowStack
 from tests.symbolize.unwind.support import symbol_for
@@ -56,7 +57,7 @@ def guest_states(elf: Path, root: str, skip: int = 0) -> Iterator[GuestState]:
     start = symbol_for(image, root).address
     while skip:
         skip -= machine.run(skip)[0]
-    steps = itertools.dropwhile(lambda step: step[Register.RIP] != start, machine.steps())
+    steps = itertools.dropwhile(lambda step: step[Register.RIP] != start, single_step(machine))
     before = next(steps)
     top = image.symbols.find("stack_top").address
     shadow = ShadowStack(

@@ -13,7 +13,7 @@ from symbolize.unwind.inputs import read_inputs
 from symbolize.unwind.table import table_from
 from symbolize.unwind.walker import Walker
 from tests import guests
-from tests.symbolize.unwind.proof import faults, compare_with_shadow, guest_states, totals
+from tests.symbolize.unwind.proof import compare_with_shadow, faults, guest_states, totals
 
 ROUNDS = {"ocaml4-torture": "camlTorture__round_", "ocaml5-torture": "camlTorture.round_"}
 PAST_START_UP = 4_000_000

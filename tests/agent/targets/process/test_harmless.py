@@ -32,7 +32,7 @@ KILLS = 200
 
 
 def test_a_thread_caught_falling_asleep_gets_no_eintr(tmp_path):
-    stacks = record(tmp_path, "--", builds.side_effects(), "dozes", 0.3, frequency=FAST)
+    stacks = record(tmp_path, "--", builds.side_effects(), "short_sleeps", 0.3, frequency=FAST)
     assert stacks.seconds("epoll_wait") > 0
     assert stacks.output == "0\n"
 
@@ -58,7 +58,7 @@ def test_a_sleeper_is_not_woken(tmp_path):
 
 @slow
 def test_job_control_stops_and_continues_the_target(tmp_path):
-    with started(tmp_path, [builds.side_effects(), "storm"]) as process:
+    with started(tmp_path, [builds.side_effects(), "signal_storm"]) as process:
         argv = agent_argv("--idle", "--pid", process.pid, frequency=FAST)
         with subprocess.Popen(argv, stdout=subprocess.DEVNULL, cwd=tmp_path) as sampling:
             eventually(lambda: _sampler_of(sampling.pid))
@@ -78,7 +78,7 @@ def test_job_control_stops_and_continues_the_target(tmp_path):
 @slow
 def test_random_kills_leave_the_target_running_and_lose_no_signal(tmp_path, monkeypatch):
     chance = random.Random(6)
-    with started(tmp_path, [builds.side_effects(), "storm"]) as process:
+    with started(tmp_path, [builds.side_effects(), "signal_storm"]) as process:
         _build_tables_once(monkeypatch, process.pid)
         for _ in range(KILLS):
             parent = _fork_agent(tmp_path, process.pid)
@@ -99,7 +99,7 @@ def test_random_kills_leave_the_target_running_and_lose_no_signal(tmp_path, monk
 
 @slow
 def test_a_stopped_sampler_does_not_keep_the_target(tmp_path):
-    with started(tmp_path, [builds.side_effects(), "storm"]) as process:
+    with started(tmp_path, [builds.side_effects(), "signal_storm"]) as process:
         parent = _fork_agent(tmp_path, process.pid)
         for _ in range(3):
             sampler = eventually(lambda: _sampler_of(parent.pid))

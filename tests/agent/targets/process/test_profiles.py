@@ -24,7 +24,7 @@ slow = pytest.mark.slow
 FAST = 4999
 
 
-def scene(folder, name, seconds, *arguments, options=(), **how):
+def record_workload(folder, name, seconds, *arguments, options=(), **how):
     return record(folder, *options, "--", builds.workloads(), name, seconds, *arguments, **how)
 
 
@@ -33,7 +33,7 @@ def about(seconds):
 
 
 def test_stacks_reach_the_root_through_the_plt_and_the_vdso(tmp_path):
-    stacks = scene(tmp_path, "stubs", 0.2, frequency=FAST, prefix=UNPRIVILEGED)
+    stacks = record_workload(tmp_path, "stubs", 0.2, frequency=FAST, prefix=UNPRIVILEGED)
     assert stacks.share("_start", "main", "stubs") > 0.9
     assert stacks.seconds("main", "stubs", "labs@plt") > 0
     modules = {location.module.name for location in stacks.profile.locations}
@@ -42,7 +42,9 @@ def test_stacks_reach_the_root_through_the_plt_and_the_vdso(tmp_path):
 
 
 def test_libraries_that_take_turns_at_one_address_keep_their_names(tmp_path):
-    stacks = scene(tmp_path, "plugins", 0.1, builds.plugin("alpha"), builds.plugin("omega"))
+    stacks = record_workload(
+        tmp_path, "plugins", 0.1, builds.plugin("alpha"), builds.plugin("omega")
+    )
     alpha, omega = (m for m in stacks.profile.modules if m.name in ("alpha.so", "omega.so"))
     assert alpha.start == omega.start
     for worker in ("alpha", "omega"):
@@ -51,7 +53,7 @@ def test_libraries_that_take_turns_at_one_address_keep_their_names(tmp_path):
 
 @slow
 def test_a_known_split_of_c(tmp_path):
-    stacks = scene(tmp_path, "split", 3, frequency=FAST)
+    stacks = record_workload(tmp_path, "split", 3, frequency=FAST)
     for function, share in C_SPLIT.items():
         assert stacks.share("main", function) == pytest.approx(share, abs=0.02)
     assert stacks.profile.tally.cpu_time / 1e9 == pytest.approx(3, rel=0.02)
@@ -74,19 +76,19 @@ def test_ocaml_stacks_are_complete(tmp_path, name):
 
 @slow
 def test_a_signal_frame_leads_back_from_another_stack(tmp_path):
-    stacks = scene(tmp_path, "handler", 0.1)
+    stacks = record_workload(tmp_path, "handler", 0.1)
     assert stacks.share("_start", "main", "handler", "in_handler") > 0.9
 
 
 @slow
 def test_a_stack_of_many_pages(tmp_path):
-    stacks = scene(tmp_path, "deep", 0.1)
+    stacks = record_workload(tmp_path, "deep", 0.1)
     assert stacks.share("_start", "deep", *["descend"] * 1001) > 0.9
 
 
 @slow
 def test_threads_that_live_for_less_than_a_tick_get_their_time(tmp_path):
-    stacks = scene(tmp_path, "threads", 0.5)
+    stacks = record_workload(tmp_path, "threads", 0.5)
     assert stacks.seconds("long_lived") == about(0.5)
     # On a full machine our ticks give the CPU away, so such a thread tends to run between two.
     # Its time must then still show, as unsampled.
@@ -99,18 +101,18 @@ def test_threads_that_live_for_less_than_a_tick_get_their_time(tmp_path):
 
 @slow
 def test_a_process_outlives_its_first_thread(tmp_path):
-    assert scene(tmp_path, "orphan", 0.2).seconds("long_lived") == about(0.2)
+    assert record_workload(tmp_path, "orphan", 0.2).seconds("long_lived") == about(0.2)
 
 
 @slow
 def test_a_long_system_call_counts_for_all_its_ticks(tmp_path):
-    stacks = scene(tmp_path, "long_calls", 0.5)
+    stacks = record_workload(tmp_path, "long_calls", 0.5)
     assert stacks.share("in_kernel") == pytest.approx(0.5, abs=0.1)
 
 
 @slow
 def test_a_quick_system_call_is_not_charged_with_the_work_after_it(tmp_path):
-    stacks = scene(tmp_path, "in_user", 1, frequency=FAST)
+    stacks = record_workload(tmp_path, "in_user", 1, frequency=FAST)
     assert stacks.share("clock_gettime") < 0.06
 
 
@@ -142,23 +144,23 @@ def test_a_program_rebuilt_and_a_library_deleted_since_the_start(tmp_path, prefi
 @slow
 def test_an_image_that_a_loader_mapped(tmp_path):
     image = builds.loaded_image()
-    stacks = scene(tmp_path, "loader", 0.1, image, options=["--elf", image])
+    stacks = record_workload(tmp_path, "loader", 0.1, image, options=["--elf", image])
     assert stacks.share("unikernel_start", "unikernel_work") > 0.8
     assert not any("does not have the code" in note for note in stacks.profile.notes)
-    stacks = scene(tmp_path, "split", 0.02, options=["--elf", image])
+    stacks = record_workload(tmp_path, "split", 0.02, options=["--elf", image])
     assert any("does not have the code" in note for note in stacks.profile.notes)
 
 
 @slow
 def test_a_perf_map_is_picked_up(tmp_path):
-    stacks = scene(tmp_path, "perf_map", 0.1)
+    stacks = record_workload(tmp_path, "perf_map", 0.1)
     Path(f"/tmp/perf-{stacks.profile.header.id}.map").unlink()
     assert stacks.share("main", "run_generated", "jitted countdown") > 0.8
 
 
 @slow
 def test_a_jitdump_written_at_the_exit_names_each_function_in_its_time(tmp_path):
-    stacks = scene(tmp_path, "jitdump", 0.3)
+    stacks = record_workload(tmp_path, "jitdump", 0.3)
     for function in ("first_jitted", "second_jitted"):
         assert stacks.seconds("main", "run_generated", function) == about(0.3)
 
@@ -166,9 +168,9 @@ def test_a_jitdump_written_at_the_exit_names_each_function_in_its_time(tmp_path)
 @slow
 def test_sleeping_threads_are_sampled_only_on_request(tmp_path):
     sleepers = [("in_epoll", "epoll_wait"), ("in_pause", "pause")]
-    stacks = scene(tmp_path, "sleepers", 0.2)
+    stacks = record_workload(tmp_path, "sleepers", 0.2)
     assert not any(stacks.idle)
-    stacks = scene(tmp_path, "sleepers", 0.2, options=["--idle"])
+    stacks = record_workload(tmp_path, "sleepers", 0.2, options=["--idle"])
     for path in sleepers:
         assert any(holds(stack, path) and stack[0] != path[0] for stack in stacks.idle)
     assert not any("in_pause" in stack for stack in stacks.incomplete)
@@ -191,6 +193,6 @@ def test_children_that_do_the_work_are_pointed_out(tmp_path):
 
 @slow
 def test_a_process_that_comes_to_forbid_tracing_runs_on_and_keeps_its_profile(tmp_path):
-    stacks = scene(tmp_path, "secretive", 0.2, prefix=UNPRIVILEGED)
+    stacks = record_workload(tmp_path, "forbid_tracing", 0.2, prefix=UNPRIVILEGED)
     assert stacks.seconds("in_user") == about(0.2)
     assert any("become impossible to trace" in note for note in stacks.profile.notes)

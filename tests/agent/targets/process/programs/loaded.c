@@ -1,6 +1,6 @@
 /* A static image for a loader to map. */
 #include "work.h"
 
-KEPT void unikernel_work(long steps) { spin(steps); }
+NOINLINE void unikernel_work(long steps) { spin(steps); }
 
 void unikernel_start(long steps) { unikernel_work(steps); }

@@ -21,7 +21,7 @@ static void handle(int number, void (*handler)(int))
 }
 
 /* Falls asleep thousands of times a second, so that many samples catch it doing so. */
-void dozes(void)
+void short_sleeps(void)
 {
     long failures = 0, timer = timerfd_create(CLOCK_MONOTONIC, 0);
     int poller = epoll_create1(0);
@@ -76,7 +76,7 @@ static void *signal_itself(void *unused)
 }
 
 /* Two threads signal themselves until SIGTERM. Prints how many signals were sent, and received. */
-void storm(void)
+void signal_storm(void)
 {
     pthread_t other;
     void *sent_by_other;

@@ -6,7 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define KEPT __attribute__((noipa))
+#define NOINLINE __attribute__((noipa))
 
 static inline double seconds_on(clockid_t clock)
 {

@@ -13,29 +13,29 @@
 static double seconds;
 static char **arguments;
 
-KEPT void compress(void) { spin(500000); }
-KEPT void checksum(void) { spin(300000); }
-KEPT void encrypt(void) { spin(200000); }
+NOINLINE void compress(void) { spin(500000); }
+NOINLINE void checksum(void) { spin(300000); }
+NOINLINE void encrypt(void) { spin(200000); }
 
-KEPT void split(void)
+NOINLINE void split(void)
 {
     FOR_CPU_SECONDS(seconds) compress(), checksum(), encrypt();
 }
 
-KEPT void *long_lived(void *unused)
+NOINLINE void *long_lived(void *unused)
 {
     pthread_setname_np(pthread_self(), "worker");
     burn(seconds);
     return unused;
 }
 
-KEPT void *short_lived(void *unused)
+NOINLINE void *short_lived(void *unused)
 {
     burn(0.0004);
     return unused;
 }
 
-KEPT void threads(void)
+NOINLINE void threads(void)
 {
     pthread_t worker, helper;
     pthread_create(&worker, NULL, long_lived, NULL);
@@ -46,16 +46,16 @@ KEPT void threads(void)
     pthread_join(worker, NULL);
 }
 
-KEPT void orphan(void)
+NOINLINE void orphan(void)
 {
     pthread_t worker;
     pthread_create(&worker, NULL, long_lived, NULL);
     pthread_exit(NULL);
 }
 
-KEPT void in_handler(int number) { burn(seconds); }
+NOINLINE void in_handler(int number) { burn(seconds); }
 
-KEPT void handler(void)
+NOINLINE void handler(void)
 {
     stack_t other = {.ss_sp = malloc(1 << 16), .ss_size = 1 << 16};
     sigaltstack(&other, NULL);
@@ -64,7 +64,7 @@ KEPT void handler(void)
 }
 
 /* Its time goes to the PLT, libc and the vDSO. */
-KEPT void stubs(void)
+NOINLINE void stubs(void)
 {
     FOR_CPU_SECONDS(seconds) for (int count = 0; count < 1000; count++) {
         seconds_on(CLOCK_MONOTONIC);
@@ -73,7 +73,7 @@ KEPT void stubs(void)
     }
 }
 
-KEPT void descend(int depth)
+NOINLINE void descend(int depth)
 {
     volatile char padding[500] = {0};
     if (depth)
@@ -82,9 +82,9 @@ KEPT void descend(int depth)
         burn(seconds);
 }
 
-KEPT void deep(void) { descend(1000); }
+NOINLINE void deep(void) { descend(1000); }
 
-KEPT void plugins(void)
+NOINLINE void plugins(void)
 {
     for (char **path = arguments; *path; path++) {
         void *library = dlopen(*path, RTLD_NOW);
@@ -93,46 +93,46 @@ KEPT void plugins(void)
     }
 }
 
-KEPT void endless_plugin(void)
+NOINLINE void endless_plugin(void)
 {
     void (*run)(double) = dlsym(dlopen(arguments[0], RTLD_NOW), "run_plugin");
     announce("loaded");
     run(seconds);
 }
 
-KEPT void *before_exec(void *unused)
+NOINLINE void *before_exec(void *unused)
 {
     burn(seconds);
     execv(arguments[0], arguments);
     abort();
 }
 
-KEPT void exec(void) { before_exec(NULL); }
+NOINLINE void exec(void) { before_exec(NULL); }
 
-KEPT void exec_in_thread(void)
+NOINLINE void exec_in_thread(void)
 {
     pthread_t other;
     pthread_create(&other, NULL, before_exec, NULL);
     burn(1000);
 }
 
-KEPT void in_kernel(void)
+NOINLINE void in_kernel(void)
 {
     size_t size = 16 << 20;
     FOR_CPU_SECONDS(seconds)
         munmap(mmap(NULL, size, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0), size);
 }
 
-KEPT void in_user(void) { burn(seconds); }
-KEPT void long_calls(void) { in_kernel(), in_user(); }
+NOINLINE void in_user(void) { burn(seconds); }
+NOINLINE void long_calls(void) { in_kernel(), in_user(); }
 
-KEPT void *in_epoll(void *unused)
+NOINLINE void *in_epoll(void *unused)
 {
     epoll_wait(epoll_create1(0), &(struct epoll_event){0}, 1, 1000000);
     abort();
 }
 
-KEPT void *in_pause(void *unused)
+NOINLINE void *in_pause(void *unused)
 {
     /* An array of unknown size makes the frame depend on rbp. */
     volatile char room[(size_t)unused + 1];
@@ -140,7 +140,7 @@ KEPT void *in_pause(void *unused)
     return (void *)(size_t)room[0];
 }
 
-KEPT void sleepers(void)
+NOINLINE void sleepers(void)
 {
     pthread_t other;
     pthread_create(&other, NULL, in_epoll, NULL);
@@ -149,7 +149,7 @@ KEPT void sleepers(void)
     in_user();
 }
 
-KEPT void secretive(void)
+NOINLINE void forbid_tracing(void)
 {
     in_user();
     prctl(PR_SET_DUMPABLE, 0);
@@ -165,9 +165,9 @@ static void *generate(void)
     return memcpy(code, COUNTDOWN, sizeof COUNTDOWN);
 }
 
-KEPT void run_generated(void (*code)(long)) { FOR_CPU_SECONDS(seconds) code(200000); }
+NOINLINE void run_generated(void (*code)(long)) { FOR_CPU_SECONDS(seconds) code(200000); }
 
-KEPT void perf_map(void)
+NOINLINE void perf_map(void)
 {
     char path[64];
     void *code = generate();
@@ -193,7 +193,7 @@ static void dump_code(FILE *dump, void *code, const char *name)
 }
 
 /* Two functions take turns at one address, and nothing reaches the file until the exit. */
-KEPT void jitdump(void)
+NOINLINE void jitdump(void)
 {
     char path[64];
     void *code = generate();
@@ -208,7 +208,7 @@ KEPT void jitdump(void)
 }
 
 /* As solo5-spt does: copies a static image to its own addresses, in anonymous memory. */
-KEPT void loader(void)
+NOINLINE void loader(void)
 {
     Elf64_Ehdr header;
     Elf64_Phdr segment;

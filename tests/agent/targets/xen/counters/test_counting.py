@@ -26,6 +26,7 @@ from sim.counters.pmu import EVENTS
 from sim.counters.xentrace import TRC_ALL
 from sim.host import SimulatedHost
 from tests.guests import build
+from tests.sim.helpers import pin_dom0_everywhere
 
 MS = 1_000_000
 
@@ -280,7 +281,7 @@ class SimulatedPerf:
 def test_vpmu_measures_each_cpu_and_estimates_each_vcpu(monkeypatch):
     host = host_with(1, 1, 2, version=(4, 20))
     host.vpmu.mode = Mode.ALL
-    host.xl.pin_dom0_everywhere()
+    pin_dom0_everywhere(host)
     monkeypatch.setattr(vpmu, "open_counters", lambda cpu, names: SimulatedPerf(host, cpu, names))
     events = parse_events(["cycles,instructions"])
     report = finish(begin(host, ["cycles,instructions"]))
@@ -303,7 +304,7 @@ def accounts():
 def test_guests_that_come_and_go_beside_the_counted_one_take_no_memory(monkeypatch):
     host = host_with(1)
     host.vpmu.mode = Mode.ALL
-    host.xl.pin_dom0_everywhere()
+    pin_dom0_everywhere(host)
     monkeypatch.setattr(vpmu, "open_counters", lambda cpu, names: SimulatedPerf(host, cpu, names))
     reports, before = [], accounts()
     with closing(begin(host, ["cycles"], duration=None)) as counting:

@@ -2,10 +2,10 @@
 
 import json
 
-from sim.domain import Domain
+from sim.domain import SimulatedDomain
 
 
-class Store:
+class Xenstore:
     def __init__(self) -> None:
         self._keys: dict[str, bytes] = {}
         self._configs: dict[tuple[int, str], bytes] = {}
@@ -36,7 +36,7 @@ class Store:
     def config(self, domain_id: int, uuid: str) -> bytes | None:
         return self._configs.get((domain_id, uuid))
 
-    def introduce(self, domain: Domain) -> None:
+    def introduce(self, domain: SimulatedDomain) -> None:
         home, name = f"/local/domain/{domain.id}", domain.name.encode(errors="surrogateescape")
         self.write(f"{home}/name", name)
         self.write(f"{home}/domid", b"%d" % domain.id)
@@ -47,7 +47,7 @@ class Store:
                 self.write(f"/vm/{domain.uuid}/image/kernel", bytes(domain.config.elf))
         self.fire("@introduceDomain")
 
-    def save_config(self, domain: Domain) -> None:
+    def save_config(self, domain: SimulatedDomain) -> None:
         assert domain.config
         kind, kilobytes = "pvh" if domain.hvm else "pv", domain.config.memory_mib * 1024
         config = {
@@ -64,7 +64,7 @@ class Store:
         # libxl writes the string's terminator too.
         self._configs[domain.id, domain.uuid] = json.dumps(config, indent=4).encode() + b"\n\0"
 
-    def remove(self, domain: Domain) -> None:
+    def remove(self, domain: SimulatedDomain) -> None:
         self._configs.pop((domain.id, domain.uuid), None)
         for root in (f"/local/domain/{domain.id}", f"/vm/{domain.uuid}"):
             for key in [key for key in self._keys if _is_within(key, root)]:
