@@ -1,14 +1,24 @@
-# Every target does its own set-up, on Debian 12. Missing Debian packages are installed with sudo.
+# Every target does its own set-up. `make demo` needs only Python and a C compiler. The tests and
+# `make install` are for Debian, and install the packages that are missing with sudo.
 
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+PIP := $(BIN)/pip install --quiet
 PACKAGES := agent hypercall sim symbolize
 
-BUILD_DEBS := gcc libc6-dev python3-dev python3-venv
-TEST_DEBS := binutils chromium cpio fonts-dejavu-core g++ git golang-go libdevel-nytprof-perl \
-	liblwt-ocaml-dev libxen-dev linux-perf llvm mmdebstrap ocaml-findlib ocaml-nox \
-	openssl qemu-system-x86 systemd xz-utils
+# `make test` uses the last of these, and `make test-all` each.
+PYTHONS := 3.11 3.12 3.13 3.14
+NEWEST := $(lastword $(PYTHONS))
+# Makes the targets that follow it with the Python of this version.
+with_python = python=$$(.ci/find-python $1) && \
+	$(MAKE) --no-print-directory --jobs=4 VENV=build/venv-$1 PYTHON="$$python"
+
+TEST_DEBS := binutils chromium cpio fonts-dejavu-core g++ gcc golang-go libc6-dev \
+	libdevel-nytprof-perl liblwt-ocaml-dev libxen-dev linux-perf llvm mmdebstrap ocaml-findlib \
+	ocaml-nox openssl qemu-system-x86 systemd xz-utils
+# A Node.js from elsewhere will do, and brings its own npm, which Debian's would conflict with.
+ALL_DEBS := $(TEST_DEBS) git $(if $(shell command -v npm),,nodejs npm)
 
 PREFIX := /opt/unikprof
 BINDIR := /usr/local/bin
@@ -23,7 +33,8 @@ OFFLINE_PYTHONS := 3.11 3.13
 
 BENCHMARKS := $(sort $(shell grep -l '^if __name__' tests/benchmarks/*.py))
 
-.PHONY: help demo test test-all lint sanitize bench install wheel offline archives build clean build-debs test-debs
+.PHONY: help demo test test-all lint sanitize bench install wheel offline archives clean
+.PHONY: build build-dev lab-files test-debs all-debs
 
 help:
 	@echo 'make demo     profile a simulated guest and draw its flame graph'
@@ -40,30 +51,36 @@ demo: build
 	$(BIN)/unikprof-agent --simulate --freq 999 --duration 10s -o build/demo/mirage-web.unikprof
 	$(BIN)/unikprof-agent report build/demo/mirage-web.unikprof -o build/demo/mirage-web.html
 
-test: lint test-debs
-	$(BIN)/pytest -m 'not long'
+test: test-debs
+	+@$(call with_python,$(NEWEST)) lint build-dev lab-files
+	build/venv-$(NEWEST)/bin/pytest -m 'not long'
 
-test-all: lint test-debs
-	$(BIN)/pytest -m ''
+test-all: all-debs
+	+@set -e; for version in $(filter-out $(NEWEST),$(PYTHONS)); do \
+		$(call with_python,$$version) build-dev || exit; build/venv-$$version/bin/pytest; \
+	done
+	+@$(call with_python,$(NEWEST)) lint build-dev lab-files
+	build/venv-$(NEWEST)/bin/pytest -m ''
 
-lint: build $(VENV)/.dev
+lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-sanitize: build $(VENV)/.dev test-debs
+sanitize: test-debs build-dev
 	tests/hostile/sanitize
 
-bench: build $(VENV)/.dev test-debs
+bench: all-debs build-dev
 	@for file in $(BENCHMARKS); do \
 		echo "== $$file"; $(BIN)/python -m tests.benchmarks.$$(basename $$file .py) || exit; \
 	done
 
-wheel: $(VENV)/.installed
+wheel: $(VENV)/.tools
 	rm -f $(DIST)/*.whl
 	$(BIN)/python -m build --quiet --quiet --no-isolation --outdir $(DIST)
 
 install: wheel
+	@.ci/install-debs python3-venv
 	$(AS_ROOT) $(SYSTEM_PYTHON) -m venv $(PREFIX)
 	$(AS_ROOT) $(PREFIX)/bin/pip install --quiet --force-reinstall "$$(ls $(DIST)/*.whl)[sim]"
 	$(AS_ROOT) ln -sf $(PREFIX)/bin/unikprof-agent $(BINDIR)/unikprof-agent
@@ -76,7 +93,7 @@ offline: wheel
 archives:
 	@set -e; for python in $(OFFLINE_PYTHONS); do \
 		name=unikprof-$(VERSION)-python$$python; stage=$(DIST)/$$name; rm -rf $$stage; \
-		$(BIN)/pip install --quiet --no-compile --only-binary :all: --python-version $$python \
+		$(PIP) --no-compile --only-binary :all: --python-version $$python \
 			--platform linux_x86_64 --platform manylinux2014_x86_64 \
 			--platform manylinux_2_28_x86_64 --target $$stage/packages $(WHEEL); \
 		rm -rf $$stage/packages/bin $$stage/packages/*.dist-info/direct_url.json; \
@@ -87,26 +104,34 @@ archives:
 			sha256sum $$name.tar.gz | tee $$name.tar.gz.sha256); \
 	done
 
-# Compiled modules sit beside their sources and shadow them, so they must never be stale.
-build: $(VENV)/.installed
+# Compiled modules sit beside their sources and shadow them, so none may be stale, or be left from
+# another Python. They are copied from build/, and only what has changed is compiled.
+build: $(VENV)/.sim
+build-dev: $(VENV)/.dev
+build build-dev:
+	@find $(PACKAGES) -name '*.so' -delete
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
-$(VENV)/.installed: pyproject.toml | build-debs
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --upgrade 'setuptools>=77' 'Cython>=3.1' build
-	$(BIN)/pip install --quiet --no-build-isolation --editable '.[sim]'
+# The tests would make these on first use. Here they are made while the compiler runs.
+lab-files: $(VENV)/.tools
+	$(BIN)/python -m tests.lab prepare
+
+$(BIN)/pip:
+	@.ci/make-venv "$(PYTHON)" $(VENV) || { rm -f $@; exit 1; }
+
+$(VENV)/.tools: pyproject.toml | $(BIN)/pip
+	$(PIP) --no-compile --upgrade 'setuptools>=77' 'Cython>=3.1' build click
 	@touch $@
 
-$(VENV)/.dev: $(VENV)/.installed
-	$(BIN)/pip install --quiet --no-build-isolation --editable '.[dev]'
+$(VENV)/.sim $(VENV)/.dev: $(VENV)/.%: $(VENV)/.tools
+	$(PIP) --no-compile --no-build-isolation --editable '.[$*]'
 	@touch $@
 
-build-debs:
-	@.ci/install-debs $(BUILD_DEBS)
-
-# A Node.js from elsewhere will do, and brings its own npm, which Debian's would conflict with.
 test-debs:
-	@.ci/install-debs $(TEST_DEBS) $(if $(shell command -v npm),,nodejs npm)
+	@.ci/install-debs $(TEST_DEBS)
+
+all-debs:
+	@.ci/install-debs $(ALL_DEBS)
 
 clean:
 	rm -rf build dist $(VENV) *.egg-info

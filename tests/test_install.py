@@ -10,7 +10,7 @@ from tests.lab.product import build_wheel
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_it_simulates_once_installed(tmp_path, source):
     if source == "wheel":
         requirement = f"{build_wheel()}[sim]"

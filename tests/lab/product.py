@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import sysconfig
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +15,7 @@ PACKAGES = ("agent", "hypercall", "sim", "symbolize")
 
 
 def build_wheel() -> Path:
-    """Return a wheel of the work tree. It is built in a copy, so no stale build output gets in."""
+    """Return a wheel of the work tree. It is built in a copy, so no deleted module gets in."""
     top_level = [REPOSITORY / name for name in ("pyproject.toml", "setup.py", "README.md")]
     sources = [path for path in _files(*PACKAGES) if path.suffix != ".so"]
     sources += [*top_level, *REPOSITORY.glob("LICENSE*"), *REPOSITORY.glob("MANIFEST.in")]
@@ -22,11 +23,21 @@ def build_wheel() -> Path:
     def build(folder: Path) -> None:
         copy = folder / "source"
         _copy(sources, copy)
+        _reuse_compiled_modules(sources, copy)
         run_tool(sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", folder, copy)
         shutil.rmtree(copy)
 
     names = [path.relative_to(REPOSITORY).as_posix() for path in sources]
     return next(cached("wheel/unikprof", [*names, *sources], build).glob("*.whl"))
+
+
+def _reuse_compiled_modules(sources: list[Path], copy: Path) -> None:
+    """The files keep their times, so the build compiles only what has changed since."""
+    built = REPOSITORY / f"build/lib.{sysconfig.get_platform()}-{sys.implementation.cache_tag}"
+    names = [path.relative_to(REPOSITORY) for path in sources if path.suffix == ".py"]
+    outputs = [REPOSITORY / "build/cython" / name.with_suffix(".c") for name in names]
+    outputs += [built / name.with_suffix(".abi3.so") for name in names]
+    _copy([path for path in outputs if path.exists()], copy)
 
 
 def stage(release: Release, root: Path, wheel: Path | None) -> None:
