@@ -93,7 +93,8 @@ static void echo_signal(int number)
 {
     char line[] = {'0' + number / 10, '0' + number % 10, '\n'};
     write(1, line, sizeof line);
-    finishing = number == SIGTERM;
+    if (number == SIGTERM)
+        finishing = 1;
 }
 
 /* Prints the number of each signal, until SIGTERM. */
