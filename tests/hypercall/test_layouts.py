@@ -9,13 +9,13 @@ def headers_of(suite):
     return tree(suite, ["libxen-dev"]) / "usr/include"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(("suite", "version"), [("bookworm", (4, 17)), ("trixie", (4, 20))])
 def test_layouts_agree_with_xens_headers(suite, version):
     assert complaints(headers_of(suite), version) == ""
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_another_releases_layouts_do_not_agree():
     errors = complaints(headers_of("bookworm"), (4, 15))
     assert "XEN_DOMCTL_INTERFACE_VERSION" in errors

@@ -33,6 +33,7 @@ def through_flamegraph(folded):
     return tooltips(done.stdout)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("idle", "total"), [(False, 70), (True, 100)])
 def test_every_view_has_the_same_total(idle, total):
     profile = make_profile(MIXED, simulated=True)
@@ -93,6 +94,7 @@ def test_a_profile_with_nothing_to_show_still_renders(name, stacks):
     assert render(make_profile(stacks), name) or name == "folded"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hostile", HOSTILE_NAMES)
 def test_names_stay_text(hostile):
     profile = make_profile(

@@ -61,7 +61,7 @@ def test_metrics_agree_with_the_recordings(serving):
     assert metrics("info", simulated="true") == 1
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_promtool_finds_nothing_wrong(serving):
     serving.create('a "quoted\\" \nname')
     serving.run(1)

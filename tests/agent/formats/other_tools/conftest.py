@@ -10,7 +10,10 @@ def _own_image_store(tmp_path, monkeypatch):
 
 
 @pytest.fixture(
-    params=[pytest.param(None, id="host"), pytest.param("trixie", marks=pytest.mark.slow)]
+    params=[
+        pytest.param(None, id="host", marks=pytest.mark.slow),
+        pytest.param("trixie", marks=pytest.mark.long),
+    ]
 )
 def perf(request, tmp_path):
     """Debian 13 has perf 6.12."""

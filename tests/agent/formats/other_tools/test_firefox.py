@@ -30,7 +30,7 @@ def test_every_sample_has_its_whole_stack():
     assert sum(map(stacks_of, document["threads"]), Counter()) == ex.SHOWN_WITH_IDLE
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_profiler_shows_each_vcpu_with_its_milliseconds(tmp_path):
     (tmp_path / "run.json").write_bytes(render(ex.varied_profile(), "firefox"))
     with firefox_profiler(tmp_path / "run.json") as ask:
@@ -43,7 +43,7 @@ def test_the_profiler_shows_each_vcpu_with_its_milliseconds(tmp_path):
     assert sum(own for own, _ in first.values()) == 43
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_profiler_counts_events_and_opens_an_empty_run(tmp_path):
     profile = make_profile([Stack("a", 4, 1000)], events=("cycles",))
     for content, expected in ((profile, {"a": (4000, 4000)}), (make_profile([]), {})):

@@ -39,7 +39,7 @@ def perfetto_url():
         server.shutdown()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_perfetto_imports_every_slice_without_an_error(perfetto_url, tmp_path):
     from playwright.sync_api import sync_playwright
 

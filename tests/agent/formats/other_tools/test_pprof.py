@@ -8,6 +8,8 @@ from tests.agent.formats.other_tools import examples as ex
 from tests.agent.formats.other_tools.consumers import pprof, pprof_stacks
 from tests.agent.recordings import Stack, make_profile, render
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def save(tmp_path):

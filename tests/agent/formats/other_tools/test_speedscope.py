@@ -27,14 +27,14 @@ def test_a_long_run_is_one_list_of_samples():
     assert len(profile["samples"]) == len(profile["weights"]) == 20_001
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("stacks", [ex.STACKS, [Stack("a"), Stack("b", event=1)], []])
 def test_the_file_follows_the_schema(release, stacks):
     document = json.loads(render(make_profile(stacks, events=("cpu-time", "x")), "speedscope"))
     jsonschema.validate(document, json.loads((release / "file-format-schema.json").read_text()))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_page_shows_the_names_and_their_times(release, tmp_path):
     from playwright.sync_api import sync_playwright
 

@@ -100,6 +100,7 @@ def test_the_stray_bytes_that_node_writes_for_a_file_name_are_repaired(path, str
     assert dump.code_at(j.FIRST, 3).lines == ((0, "/srv/a.mjs", 2), (8, "/srv/a.mjs", 4))
 
 
+@pytest.mark.long
 def test_a_dump_from_node_has_its_functions_and_lines(tmp_path):
     (tmp_path / "fib.js").write_text(SCRIPT)
     before = time.monotonic_ns()

@@ -28,7 +28,6 @@ from tests.agent.targets.process.runs import agent_argv, eventually, record, sta
 
 slow = pytest.mark.slow
 FAST = 4999
-KILLS = 200
 
 
 def test_a_thread_caught_falling_asleep_gets_no_eintr(tmp_path):
@@ -76,11 +75,12 @@ def test_job_control_stops_and_continues_the_target(tmp_path):
 
 
 @slow
-def test_random_kills_leave_the_target_running_and_lose_no_signal(tmp_path, monkeypatch):
+@pytest.mark.parametrize("kills", [12, pytest.param(200, marks=pytest.mark.long)])
+def test_random_kills_leave_the_target_running_and_lose_no_signal(tmp_path, monkeypatch, kills):
     chance = random.Random(6)
     with started(tmp_path, [builds.side_effects(), "signal_storm"]) as process:
         _build_tables_once(monkeypatch, process.pid)
-        for _ in range(KILLS):
+        for _ in range(kills):
             parent = _fork_agent(tmp_path, process.pid)
             sampler = eventually(lambda parent=parent: _sampler_of(parent.pid))
             time.sleep(chance.uniform(0.005, 0.03))

@@ -52,6 +52,19 @@ def test_libraries_that_take_turns_at_one_address_keep_their_names(tmp_path):
 
 
 @slow
+def test_each_worker_in_c_is_found_under_its_callers(tmp_path):
+    stacks = scene(tmp_path, "split", 0.2, frequency=FAST)
+    assert all(stacks.seconds("_start", "main", "split", function) > 0 for function in C_SPLIT)
+
+
+@slow
+@pytest.mark.parametrize("name", ["ocaml4-split", "ocaml5-split"])
+def test_each_worker_in_ocaml_is_found_under_the_root(tmp_path, name):
+    stacks = record(tmp_path, "--", *builds.ocaml_argv(name), 200, frequency=FAST)
+    assert all(stacks.seconds("_start", function) > 0 for function in GUESTS[name].split)
+
+
+@pytest.mark.long
 def test_a_known_split_of_c(tmp_path):
     stacks = record_workload(tmp_path, "split", 3, frequency=FAST)
     for function, share in C_SPLIT.items():
@@ -59,7 +72,7 @@ def test_a_known_split_of_c(tmp_path):
     assert stacks.profile.tally.cpu_time / 1e9 == pytest.approx(3, rel=0.02)
 
 
-@slow
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["ocaml4-split", "ocaml5-split"])
 def test_a_known_split_of_ocaml(tmp_path, name):
     stacks = record(tmp_path, "--", *builds.ocaml_argv(name), 2500, frequency=FAST)
@@ -67,7 +80,7 @@ def test_a_known_split_of_ocaml(tmp_path, name):
         assert stacks.share(function) == pytest.approx(share, abs=0.02)
 
 
-@slow
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["ocaml4-torture", "ocaml5-torture"])
 def test_ocaml_stacks_are_complete(tmp_path, name):
     stacks = record(tmp_path, "--", *builds.ocaml_argv(name), 50_000, frequency=FAST)
@@ -87,6 +100,13 @@ def test_a_stack_of_many_pages(tmp_path):
 
 
 @slow
+def test_a_thread_keeps_its_time_and_name_while_others_come_and_go(tmp_path):
+    stacks = scene(tmp_path, "threads", 0.2)
+    assert stacks.seconds("long_lived") == about(0.2)
+    assert any("worker" in names.values() for names in stacks.profile.facts("threads"))
+
+
+@pytest.mark.long
 def test_threads_that_live_for_less_than_a_tick_get_their_time(tmp_path):
     stacks = record_workload(tmp_path, "threads", 0.5)
     assert stacks.seconds("long_lived") == about(0.5)
@@ -105,12 +125,17 @@ def test_a_process_outlives_its_first_thread(tmp_path):
 
 
 @slow
+def test_time_in_the_kernel_goes_to_the_function_that_called_it(tmp_path):
+    assert scene(tmp_path, "in_kernel", 0.2).seconds("main", "in_kernel", "mmap") > 0
+
+
+@pytest.mark.long
 def test_a_long_system_call_counts_for_all_its_ticks(tmp_path):
     stacks = record_workload(tmp_path, "long_calls", 0.5)
     assert stacks.share("in_kernel") == pytest.approx(0.5, abs=0.1)
 
 
-@slow
+@pytest.mark.long
 def test_a_quick_system_call_is_not_charged_with_the_work_after_it(tmp_path):
     stacks = record_workload(tmp_path, "in_user", 1, frequency=FAST)
     assert stacks.share("clock_gettime") < 0.06
