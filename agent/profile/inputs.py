@@ -14,7 +14,7 @@ from agent.profile.model import Profile
 from agent.profile.time_range import TimeSpec, resolve_range
 from agent.profile.window_pruning import prune_windows
 from agent.recording.blocks import SUFFIX
-from agent.recording.survey import Outline, outline
+from agent.recording.outline import Outline, outline
 
 _STANDARD_INPUT = Path("-")
 

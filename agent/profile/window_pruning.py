@@ -7,7 +7,7 @@ from agent.base.units import SECOND
 from agent.profile.filters import Filters
 from agent.profile.time_range import resolve_range
 from agent.recording import window_paths
-from agent.recording.survey import outline
+from agent.recording.outline import outline
 
 # The longest window that can be configured, and as much again for one that a stall prolonged.
 _MAX_WINDOW_LENGTH = 2 * 3600 * SECOND

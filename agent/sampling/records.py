@@ -11,15 +11,15 @@ class Kind(IntEnum):
     PERIOD = 0
     """value: the nanoseconds between ticks from here on. number: 1 if contention widened that."""
     START = 1
-    """A sampler's first survey, which takes no sample. value: the time."""
+    """A sampler's first poll, which takes no sample. value: the time."""
     TICK = 2
     """value: the time. number: the ticks that were skipped just before."""
     STOP = 3
-    """A sampler's last survey, which takes no sample. value and number: as for a tick."""
+    """A sampler's last poll, which takes no sample. value and number: as for a tick."""
     PAUSE = 4
-    """value: how long the last tick held the target."""
+    """value: how long the last tick paused the target."""
 
-    # Each survey is followed by its looks. value: CPU time so far. number: the vCPU or thread.
+    # Each poll is followed by its statuses. value: CPU time so far. number: the vCPU or thread.
     ON_CPU = 5
     """Running, or it was until the sampler took its CPU."""
     WAITING = 6

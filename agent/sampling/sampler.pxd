@@ -1,5 +1,5 @@
 from agent.sampling.schedule cimport Schedule
-from agent.sampling.target cimport Look, Target
+from agent.sampling.target cimport ThreadStatus, Target
 from agent.base.clock cimport Clock
 
 cdef struct Record:
@@ -19,8 +19,8 @@ cdef class Sampler:
     cdef size_t _capacity
 
     cpdef void tick(self) except *
-    cdef int _survey(self, int kind, long long now) except -2
+    cdef int _poll(self, int kind, long long now) except -2
     cdef long long _take_stacks(self, int count) except -1
     cdef Record* _add(self, int kind, long long value, unsigned int number) noexcept
-    cdef void _add_looks(self, int count) noexcept
+    cdef void _add_statuses(self, int count) noexcept
     cdef void _reserve(self, size_t size) except *

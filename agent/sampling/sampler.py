@@ -1,5 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
-"""Takes the samples. While the target is held, nothing runs here but the walk."""
+"""Takes the samples. While the target is paused, nothing runs here but the walk."""
 
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ from symbolize.unwind.walker import MAX_DEPTH
 
 if TYPE_CHECKING:
     from cython.cimports.agent.sampling.sampler import Record
-    from cython.cimports.agent.sampling.target import Look
+    from cython.cimports.agent.sampling.target import ThreadStatus
 
 # Xen lets a rival that gets a paused vCPU's CPU keep it for a millisecond. At this rate the vCPU
 # has three more to win that time back before the next pause.
@@ -22,7 +22,7 @@ CONTENDED_RATE = 249
 
 _TICK = cython.declare(cython.int, Kind.TICK)
 _PAUSE = cython.declare(cython.int, Kind.PAUSE)
-_LARGEST_LOOK = cython.declare(cython.size_t, RECORD.size + 8 * MAX_DEPTH)
+_LARGEST_STATUS = cython.declare(cython.size_t, RECORD.size + 8 * MAX_DEPTH)
 # `run` hands over early past this size, so that deep stacks never pile up.
 _LARGEST_SLICE = cython.declare(cython.size_t, 1 << 20)
 _WORTH_SLEEPING = cython.declare(cython.longlong, 5 * MILLISECOND)
@@ -39,7 +39,7 @@ class Sampler:
         self.ended = False
         self.schedule = Schedule(SECOND // frequency, self._clock.now(), seed)
         self.set_frequency(frequency)
-        self._add_looks(self._survey(Kind.START, self._clock.now()))
+        self._add_statuses(self._poll(Kind.START, self._clock.now()))
 
     def __dealloc__(self) -> None:
         free(self._buffer)
@@ -64,30 +64,30 @@ class Sampler:
 
     def tick(self) -> None:
         index: cython.int
-        count: cython.int = self._survey(_TICK, self._clock.now())
+        count: cython.int = self._poll(_TICK, self._clock.now())
         wanted: cython.int = 0
         for index in range(count):
-            wanted += self._target.looks[index].wanted
-        hold: cython.longlong = 0
+            wanted += self._target.statuses[index].wanted
+        pause: cython.longlong = 0
         if wanted:
-            self._reserve(wanted * _LARGEST_LOOK + (count + 1) * cython.sizeof(Record))
-            hold = self._take_stacks(count)
+            self._reserve(wanted * _LARGEST_STATUS + (count + 1) * cython.sizeof(Record))
+            pause = self._take_stacks(count)
         else:
-            self._add_looks(count)
-        self.schedule.advance(self._clock.now(), hold)
+            self._add_statuses(count)
+        self.schedule.advance(self._clock.now(), pause)
 
     def stop(self) -> None:
         """Account for the CPU time since the last tick."""
         if not self.ended:
-            self._add_looks(self._survey(Kind.STOP, self._clock.now()))
+            self._add_statuses(self._poll(Kind.STOP, self._clock.now()))
 
     def take(self) -> bytes:
         records: bytes = cython.cast(cython.p_char, self._buffer)[: self._size]
         self._size = 0
         return records
 
-    def _survey(self, kind: cython.int, now: cython.longlong) -> cython.int:
-        count: cython.int = self._target.survey()
+    def _poll(self, kind: cython.int, now: cython.longlong) -> cython.int:
+        count: cython.int = self._target.poll()
         self.ended = count < 0
         if self.ended:
             return 0
@@ -96,29 +96,29 @@ class Sampler:
         return count
 
     def _take_stacks(self, count: cython.int) -> cython.longlong:
-        """Adds the looks, with stacks. Returns an upper bound on how long the target was held."""
+        """Adds the statuses, with stacks. Returns an upper bound on the length of the pause."""
         index: cython.int
         target: Target = self._target
         before: cython.size_t = self._size
         start: cython.longlong = self._clock.now()
-        if not target.hold():
-            self._add_looks(count)
+        if not target.pause():
+            self._add_statuses(count)
             return 0
         for index in range(count):
-            look: cython.pointer[Look] = target.looks + index
-            record: cython.pointer[Record] = self._add(look.state, look.cpu_time, look.thread)
-            if look.wanted:
+            status: cython.pointer[ThreadStatus] = target.statuses + index
+            record: cython.pointer[Record] = self._add(status.state, status.cpu_time, status.thread)
+            if status.wanted:
                 frames = cython.cast(cython.p_ulonglong, record + 1)
                 record.depth = target.walk(index, frames, cython.address(record.end))
                 # The target may know better, now that it has the thread still.
-                record.kind, record.value = look.state, look.cpu_time
+                record.kind, record.value = status.state, status.cpu_time
                 self._size += 8 * record.depth
-        if not target.release():
+        if not target.resume():
             self._size = before
-            self._add_looks(count)
-        hold: cython.longlong = self._clock.now() - start
-        self._add(_PAUSE, hold, 0)
-        return hold
+            self._add_statuses(count)
+        pause: cython.longlong = self._clock.now() - start
+        self._add(_PAUSE, pause, 0)
+        return pause
 
     def _add(
         self, kind: cython.int, value: cython.longlong, number: cython.uint
@@ -128,11 +128,11 @@ class Sampler:
         self._size += cython.sizeof(Record)
         return record
 
-    def _add_looks(self, count: cython.int) -> None:
+    def _add_statuses(self, count: cython.int) -> None:
         index: cython.int
         for index in range(count):
-            look: cython.pointer[Look] = self._target.looks + index
-            self._add(look.state, look.cpu_time, look.thread)
+            status: cython.pointer[ThreadStatus] = self._target.statuses + index
+            self._add(status.state, status.cpu_time, status.thread)
 
     def _reserve(self, size: cython.size_t) -> None:
         if self._size + size > self._capacity:

@@ -46,7 +46,7 @@ class SamplerWorker(Worker):
         if self.ending is None and self.deadline >= stop_at and clock.now() + SLICE > stop_at:
             clock.sleep_until(stop_at)
             self.ending = ""
-        self._target.tidy()
+        self._target.maintain()
         return self._sampler.take()
 
     @property
@@ -61,12 +61,12 @@ class SamplerWorker(Worker):
 
     def collect(self, frequency: int) -> bytes:
         assert self._sampler
-        self._target.tidy()
+        self._target.maintain()
         self._sampler.set_frequency(frequency)
         return self._sampler.take()
 
     def suspend(self) -> None:
-        self._target.rest()
+        self._target.detach()
 
     def end(self) -> bytes:
         try:

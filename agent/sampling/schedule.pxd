@@ -1,13 +1,13 @@
 cdef class Schedule:
     cdef readonly long long deadline
     cdef readonly long long period
-    cdef long long _mean_hold
+    cdef long long _mean_pause
     cdef long long _ticks
-    cdef long long _owed
+    cdef long long _shortfall
     cdef unsigned int _missed
     cdef unsigned long long _random
 
     cpdef unsigned int arrive(self, long long now) noexcept
-    cpdef void advance(self, long long now, long long hold) noexcept
+    cpdef void advance(self, long long now, long long pause) noexcept
     cdef long long _gap(self) noexcept
     cdef long long _step(self) noexcept

@@ -2,14 +2,14 @@
 """Decides when to tick.
 
 Deadlines are absolute, so lateness does not add up, and randomly spaced, so that they cannot fall
-in step with a periodic guest. The clock stops while the guest is held. Otherwise a burst of work
+in step with a periodic guest. The clock stops while the guest is paused. Otherwise a burst of work
 would get less CPU time between two samples than before its first, and its start would be
-under-counted. The gaps shrink by the mean hold, which keeps the rate that was asked for.
+under-counted. The gaps shrink by the mean pause, which keeps the rate that was asked for.
 """
 
 import cython
 
-# The mean hold follows about this many ticks: many bursts, yet well under a second at 999 Hz.
+# The mean pause follows about this many ticks: many bursts, yet well under a second at 999 Hz.
 _MEMORY = cython.declare(cython.longlong, 256)
 _MULTIPLIER = cython.declare(cython.ulonglong, 6364136223846793005)
 _INCREMENT = cython.declare(cython.ulonglong, 1442695040888963407)
@@ -22,7 +22,7 @@ class Schedule:
         self.period = period
         self.deadline = first_deadline
         self._random = seed % 2**64
-        self._mean_hold = self._ticks = self._owed = self._missed = 0
+        self._mean_pause = self._ticks = self._shortfall = self._missed = 0
 
     def set_period(self, period: int) -> None:
         self.period = period
@@ -35,15 +35,15 @@ class Schedule:
         self._missed = 0
         return missed
 
-    def advance(self, now: cython.longlong, hold: cython.longlong) -> None:
-        """A tick has ended, having held the guest for `hold`. Sets a deadline that is to come."""
+    def advance(self, now: cython.longlong, pause: cython.longlong) -> None:
+        """A tick has ended, with a pause of this length. Sets a deadline that is to come."""
         self._ticks = min(self._ticks + 1, _MEMORY)
         # One stall must not slow the ticks after it. It is counted as missed ticks below.
-        usual: cython.longlong = min(hold, max(self.period, 2 * self._mean_hold))
-        self._mean_hold += (usual - self._mean_hold) // self._ticks
-        self._owed += self._gap() + self._mean_hold - self.period
-        self._missed += self._owed // self.period
-        self._owed %= self.period
+        usual: cython.longlong = min(pause, max(self.period, 2 * self._mean_pause))
+        self._mean_pause += (usual - self._mean_pause) // self._ticks
+        self._shortfall += self._gap() + self._mean_pause - self.period
+        self._missed += self._shortfall // self.period
+        self._shortfall %= self.period
         self.deadline += usual + self._step()
         if self.deadline <= now:
             skipped: cython.longlong = (now - self.deadline) // self.period + 1
@@ -51,8 +51,8 @@ class Schedule:
             self.deadline += skipped * self.period
 
     def _gap(self) -> cython.longlong:
-        """The guest is held for at most half of the time, whatever the rate."""
-        return max(self.period - self._mean_hold, self._mean_hold)
+        """The guest is paused for at most half of the time, whatever the rate."""
+        return max(self.period - self._mean_pause, self._mean_pause)
 
     def _step(self) -> cython.longlong:
         """Uniform from a half to one and a half gaps, by Knuth's 64-bit linear generator."""

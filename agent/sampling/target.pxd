@@ -2,7 +2,7 @@ from agent.base.clock cimport Clock
 from symbolize.unwind.memory cimport Memory
 from symbolize.unwind.walker cimport Walker
 
-cdef struct Look:
+cdef struct ThreadStatus:
     unsigned int thread
     int state
     bint wanted
@@ -13,12 +13,12 @@ cdef class Target:
     cdef readonly bint contended
     cdef Memory memory
     cdef Walker walker
-    cdef Look* looks
+    cdef ThreadStatus* statuses
     cdef int _capacity
 
     cdef void reserve(self, int count) except *
-    cdef int survey(self) except -2
-    cdef bint hold(self) except -1
+    cdef int poll(self) except -2
+    cdef bint pause(self) except -1
     cdef bint registers(self, int index, unsigned long long* registers) noexcept
     cdef int walk(self, int index, unsigned long long* frames, unsigned char* end) noexcept
-    cdef bint release(self) except -1
+    cdef bint resume(self) except -1

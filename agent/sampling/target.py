@@ -12,62 +12,62 @@ from symbolize.unwind.memory import Memory
 from symbolize.unwind.walker import MAX_DEPTH, Walker
 
 if TYPE_CHECKING:
-    from cython.cimports.agent.sampling.target import Look
+    from cython.cimports.agent.sampling.target import ThreadStatus
 
 _MAX_DEPTH = cython.declare(cython.int, MAX_DEPTH)
 
 
 class Target:
-    """Something with threads that can be held still: a domain's vCPUs, or a process.
+    """Something with threads that can be paused: a domain's vCPUs, or a process.
 
-    A tick calls `survey`. If a look is wanted it goes on to `hold`, `walk` for each wanted
-    look, and `release`. Those and `begin`, `tidy`, `rest` and `end` run in the sampler's process;
-    `rescue` and `close` run in the guardian's.
+    A tick calls `poll`. If a thread is wanted it goes on to `pause`, `walk` for each wanted
+    thread, and `resume`. Those and `begin`, `maintain`, `detach` and `end` run in the sampler's
+    process; `rescue` and `close` run in the guardian's.
     """
 
     def __init__(self, clock: Clock, memory: Memory, walker: Walker) -> None:
         self.clock = clock
-        # Whether it competes for a CPU, which each hold would then give away.
+        # Whether it competes for a CPU, which each pause would then give away.
         self.contended = False
         self.memory = memory
         self.walker = walker
-        self.looks = cython.NULL
+        self.statuses = cython.NULL
         self._capacity = 0
 
     def __dealloc__(self) -> None:
-        free(self.looks)
+        free(self.statuses)
 
     def reserve(self, count: cython.int) -> None:
-        """Make room for this many looks."""
+        """Make room for this many statuses."""
         if count > self._capacity:
-            grown = realloc(self.looks, count * cython.sizeof(Look))
+            grown = realloc(self.statuses, count * cython.sizeof(ThreadStatus))
             if grown == cython.NULL:
                 raise MemoryError
-            self.looks = cython.cast(cython.pointer[Look], grown)
+            self.statuses = cython.cast(cython.pointer[ThreadStatus], grown)
             self._capacity = count
 
-    def survey(self) -> cython.int:
-        """Fill `looks` without disturbing the target. Returns how many, or -1 if it has ended.
+    def poll(self) -> cython.int:
+        """Fill `statuses` without disturbing the target. Returns how many, or -1 if it has ended.
 
-        A look's state is a `records.Kind`: ON_CPU, WAITING or IDLE.
+        A thread's state is a `records.Kind`: ON_CPU, WAITING or IDLE.
         """
         raise NotImplementedError
 
-    def hold(self) -> cython.bint:
-        """Stop the wanted threads. If True, `release` follows whatever happens."""
+    def pause(self) -> cython.bint:
+        """Stop the wanted threads. If True, `resume` follows whatever happens."""
         raise NotImplementedError
 
     def registers(self, index: cython.int, registers: cython.p_ulonglong) -> cython.bint:
-        """Read a look's registers and point `memory` at its address space.
+        """Read a thread's registers and point `memory` at its address space.
 
-        False if there is no stack to take; the look's state may be corrected then.
+        False if there is no stack to take; its state may be corrected then.
         """
         return False
 
     def walk(
         self, index: cython.int, frames: cython.p_ulonglong, end: cython.p_uchar
     ) -> cython.int:
-        """Write a look's stack, and why it ends. Returns its depth, or 0 if there is none."""
+        """Write a thread's stack, and why it ends. Returns its depth, or 0 if there is none."""
         registers = cython.declare(cython.ulonglong[17])
         if not self.registers(index, registers):
             return 0
@@ -75,7 +75,7 @@ class Target:
         end[0] = self.walker.end
         return depth
 
-    def release(self) -> cython.bint:
+    def resume(self) -> cython.bint:
         """Let the target go on. False if it turns out to have run while it was read."""
         raise NotImplementedError
 
@@ -94,15 +94,15 @@ class Target:
     def begin(self) -> None:
         """A new sampler starts."""
 
-    def tidy(self) -> None:
-        """Housekeeping, ten times a second and never during a hold."""
+    def maintain(self) -> None:
+        """Housekeeping, ten times a second and never during a pause."""
 
-    def rest(self) -> None:
+    def detach(self) -> None:
         """No tick will come for a while: let go of whatever ties the target down."""
 
     def end(self) -> None:
         """The sampler is about to exit."""
-        self.rest()
+        self.detach()
 
     def rescue(self) -> None:
         """The sampler has been reaped: undo whatever it held. Harmless to repeat."""

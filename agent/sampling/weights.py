@@ -1,7 +1,7 @@
 """Turns the sampler's records into samples that add up to the CPU time that was really used.
 
 A sample does not simply stand for one period: the guest may have shared its CPU, and it does not
-run while it is held. Nor does it stand for the CPU time since the tick before, which would count
+run while it is paused. Nor does it stand for the CPU time since the tick before, which would count
 the end of a short burst for more than its start. Instead, each batch shares a thread's CPU time
 equally among its samples. A sample stands for at most the time since the tick before it, and what
 is left over is reported as unsampled.
@@ -43,10 +43,10 @@ class Weigher:
         self._accounts: dict[int, _Account] = {}
         self._tally = Tally()
         self._period = 1
-        self._surveyed: int | None = None
+        self._polled: int | None = None
         self._ticked = False
-        # The stretch before the current survey: how many ticks it had room for, the length of
-        # the one that was taken, and how much of that the guest was not held for.
+        # The stretch before the current poll: how many ticks it had room for, the length of
+        # the one that was taken, and how much of that the guest was not paused for.
         self._slots = 1
         self._span = 0
         self._free_span = 0
@@ -58,7 +58,7 @@ class Weigher:
             value, number, kind, end, depth = unpack(records, position)
             position += size + 8 * depth
             if kind >= _ON_CPU:
-                self._add_look(kind, number, value, end, records[position - 8 * depth : position])
+                self._add_status(kind, number, value, end, records[position - 8 * depth : position])
             elif kind == _PAUSE:
                 self._last_pause = value
                 self._tally.add_pause(value)
@@ -66,13 +66,13 @@ class Weigher:
                 self._period = value
                 self.was_throttled |= bool(number)
             else:
-                self._add_survey(kind, value, number)
+                self._add_poll(kind, value, number)
 
     def take(self, last: bool = False) -> Batch:
         """The samples and the tally since the call before."""
         samples: list[Sample] = []
         for thread, account in list(self._accounts.items()):
-            gone = last or account.seen != self._surveyed
+            gone = last or account.seen != self._polled
             samples += self._settle(thread, account, 0 if gone else _CARRIED_PERIODS * self._period)
             if gone:
                 del self._accounts[thread]
@@ -80,12 +80,12 @@ class Weigher:
         tally, self._tally = self._tally, Tally()
         return Batch(samples, tally)
 
-    def _add_survey(self, kind: int, time: int, missed: int) -> None:
-        elapsed = 0 if self._surveyed is None else time - self._surveyed
+    def _add_poll(self, kind: int, time: int, missed: int) -> None:
+        elapsed = 0 if self._polled is None else time - self._polled
         if kind == Kind.START:
             # A sampler that replaces a dead one knows nothing of the ticks in between.
             missed = elapsed // self._period
-        self._surveyed = time
+        self._polled = time
         self._tally.duration += elapsed
         self._ticked = kind == _TICK
         self._tally.ticks += self._ticked
@@ -95,24 +95,24 @@ class Weigher:
         self._free_span = max(self._span - self._last_pause, 0)
         self._last_pause = 0
 
-    def _add_look(self, kind: int, thread: int, cpu_time: int, end: int, stack: bytes) -> None:
-        assert self._surveyed is not None
+    def _add_status(self, kind: int, thread: int, cpu_time: int, end: int, stack: bytes) -> None:
+        assert self._polled is not None
         account = self._accounts.get(thread)
         if account is None:
             account = self._accounts[thread] = _Account(cpu_time)
         # Xen's figure can step back a little, when it is read just as the vCPU is descheduled.
         used = max(cpu_time - account.cpu_time, 0)
         account.cpu_time += used
-        account.seen = self._surveyed
+        account.seen = self._polled
         account.credit += used // self._slots
         if self._slots > 1:
-            self._write_off(used - used // self._slots)
+            self._add_unsampled(used - used // self._slots)
         if kind == _IDLE or stack[:8] in self._idle_leaves:
             if self._ticked:
-                account.idle.append((self._surveyed - self._origin, end, stack))
+                account.idle.append((self._polled - self._origin, end, stack))
                 account.idle_span += self._free_span
         elif stack:
-            account.busy.append((self._surveyed - self._origin, end, stack))
+            account.busy.append((self._polled - self._origin, end, stack))
             account.busy_span += self._span
 
     def _settle(self, thread: int, account: _Account, carried: int) -> list[Sample]:
@@ -121,12 +121,12 @@ class Weigher:
         idle_weight = account.idle_span // max(len(idle), 1)
         self._tally.cpu_time += weight * len(busy)
         left = account.credit - weight * len(busy)
-        self._write_off(max(left - carried, 0))
+        self._add_unsampled(max(left - carried, 0))
         self._accounts[thread] = _Account(account.cpu_time, account.seen, min(left, carried))
         return [Sample(time, thread, weight, 0, False, end, stack) for time, end, stack in busy] + [
             Sample(time, thread, idle_weight, 0, True, end, stack) for time, end, stack in idle
         ]
 
-    def _write_off(self, cpu_time: int) -> None:
+    def _add_unsampled(self, cpu_time: int) -> None:
         self._tally.cpu_time += cpu_time
         self._tally.unsampled_time += cpu_time

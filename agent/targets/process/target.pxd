@@ -1,7 +1,7 @@
 cimport cython
 
 from agent.base.clock cimport Clock
-from agent.sampling.target cimport Look, Target
+from agent.sampling.target cimport ThreadStatus, Target
 from agent.targets.process.stack_reader cimport StackReader
 from agent.targets.process.threads cimport Thread, ThreadList
 from agent.targets.process.tracer cimport Tracer
@@ -17,9 +17,9 @@ cdef class ProcessTarget(Target):
     cdef int _stops_due
     cdef long long _samples, _tick_time, _refused_since
 
-    cdef int _add_look(self, int thread, int state, long long cpu_time, object stack) except -1
-    cdef void _look_at(self, Thread thread) except *
-    cdef void _look_at_sleeper(self, Thread thread, int index) except *
+    cdef int _add_status(self, int thread, int state, long long cpu_time, object stack) except -1
+    cdef void _poll_thread(self, Thread thread) except *
+    cdef void _poll_sleeper(self, Thread thread, int index) except *
     cdef void _collect_stops(self, long long deadline, bint this_tick) except *
     cdef void _sample(self, int number) except *
     cdef void _assign_stack(self, Thread thread) except *

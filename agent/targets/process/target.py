@@ -27,7 +27,7 @@ from agent.targets.process.tracer import Tracer
 from symbolize.unwind.end import End
 
 if TYPE_CHECKING:
-    from cython.cimports.agent.sampling.target import Look
+    from cython.cimports.agent.sampling.target import ThreadStatus
 
     from agent.targets.process.mapping_tracker import MappingTracker
     from agent.targets.process.process import Process
@@ -84,7 +84,7 @@ class ProcessTarget(Target):
         )
         self._refresh()
 
-    def survey(self) -> cython.int:
+    def poll(self) -> cython.int:
         thread: Thread
         now: cython.longlong = self.clock.now()
         self._thread_list.poll(now)
@@ -92,7 +92,7 @@ class ProcessTarget(Target):
         del self._stacks[:], self._to_stop[:]
         for thread in self._thread_list.threads.values():
             if self._idle or not self._stacks or not thread.is_dormant(now):
-                self._look_at(thread)
+                self._poll_thread(thread)
             else:
                 thread.listed = False
         if not self._to_stop and not self._late_stacks and self._process.has_ended():
@@ -105,12 +105,12 @@ class ProcessTarget(Target):
         if self._ending:
             return -1
         for thread, stack in self._late_stacks:
-            self._add_look(thread.id, _ON_CPU, thread.reported_cpu_time, stack)
+            self._add_status(thread.id, _ON_CPU, thread.reported_cpu_time, stack)
         del self._late_stacks[:]
-        self._add_look(_NO_THREAD, _WAITING, self._thread_list.unattributed_time, None)
+        self._add_status(_NO_THREAD, _WAITING, self._thread_list.unattributed_time, None)
         return len(self._stacks)
 
-    def hold(self) -> cython.bint:
+    def pause(self) -> cython.bint:
         thread: Thread
         now: cython.longlong = self.clock.now()
         for thread in self._to_stop:
@@ -140,11 +140,11 @@ class ProcessTarget(Target):
         memcpy(frames, cython.cast(cython.p_char, content), len(content))
         return len(content) >> 3
 
-    def release(self) -> cython.bint:
+    def resume(self) -> cython.bint:
         """Each thread was detached as soon as it had been walked."""
         thread: Thread
         for thread in self._to_stop:
-            thread.look = -1
+            thread.status_index = -1
         self._stops_due = 0
         return True
 
@@ -160,15 +160,15 @@ class ProcessTarget(Target):
     def ending(self) -> str:
         return self._ending
 
-    def tidy(self) -> None:
+    def maintain(self) -> None:
         if self._reader.routine_refresh_is_due():
             self._refresh()
 
-    def rest(self) -> None:
+    def detach(self) -> None:
         self.collect_until(self.clock.now() + _LONG_STOP_TIMEOUT)
 
     def end(self) -> None:
-        self.rest()
+        self.detach()
         self._process.end_sampling()
 
     def rescue(self) -> None:
@@ -176,7 +176,7 @@ class ProcessTarget(Target):
         if self._process.sampler_died():
             self._tracker.prepare(self._process.pid)
 
-    def _add_look(
+    def _add_status(
         self,
         thread: cython.int,
         state: cython.int,
@@ -185,43 +185,43 @@ class ProcessTarget(Target):
     ) -> cython.int:
         index: cython.int = len(self._stacks)
         self.reserve(index + 1)
-        self.looks[index] = Look(
+        self.statuses[index] = ThreadStatus(
             thread=thread, state=state, wanted=stack is not None, cpu_time=cpu_time
         )
         self._stacks.append(stack)
         return index
 
-    def _look_at(self, thread: Thread) -> cython.void:
+    def _poll_thread(self, thread: Thread) -> cython.void:
         first: cython.bint = not self._stacks
         if not thread.listed:
-            # A thread's CPU time counts from the first of an unbroken series of looks.
-            self._add_look(thread.id, _WAITING, thread.reported_cpu_time, None)
+            # A thread's CPU time counts from the first of an unbroken series of polls.
+            self._add_status(thread.id, _WAITING, thread.reported_cpu_time, None)
             thread.listed = True
         if self._tracer.is_awaited(thread.id):
             # Its CPU time is shown together with the stack that stands for it.
-            self._add_look(thread.id, _WAITING, thread.reported_cpu_time, None)
+            self._add_status(thread.id, _WAITING, thread.reported_cpu_time, None)
             thread.ticks_awaited += 1
             return
         state: cython.int = _IDLE if thread.asleep else _ON_CPU if thread.ran else _WAITING
-        index: cython.int = self._add_look(thread.id, state, thread.report_cpu_time(), None)
+        index: cython.int = self._add_status(thread.id, state, thread.report_cpu_time(), None)
         if state == _ON_CPU:
             thread.sleep_stack = None
             self._request_stop(thread, index)
         elif state == _IDLE and self._idle:
-            self._look_at_sleeper(thread, index)
+            self._poll_sleeper(thread, index)
         elif state == _IDLE and not (first and self._thread_list.all_asleep):
             # The process is idle when all of it is, and its first thread says so.
-            self.looks[index].state = _WAITING
+            self.statuses[index].state = _WAITING
 
     def _request_stop(self, thread: Thread, index: cython.int) -> cython.void:
-        self.looks[index].wanted = True
+        self.statuses[index].wanted = True
         thread.note_interrupt(index, self._tick_time)
         self._to_stop.append(thread)
 
-    def _look_at_sleeper(self, thread: Thread, index: cython.int) -> cython.void:
+    def _poll_sleeper(self, thread: Thread, index: cython.int) -> cython.void:
         if not self._reader.read_sleeper(thread, self._tick_time, self._wait_for_all):
             # It has exited, but other threads of its process have not.
-            self.looks[index].state = _WAITING
+            self.statuses[index].state = _WAITING
             return
         stack = thread.sleep_stack.stack
         if stack is None:
@@ -233,7 +233,7 @@ class ProcessTarget(Target):
         # With stale mappings, the stack might get another library's names.
         if stack is not None and not self._reader.stale:
             self._stacks[index] = stack
-            self.looks[index].wanted = True
+            self.statuses[index].wanted = True
 
     def _collect_stops(self, deadline: cython.longlong, this_tick: cython.bint) -> cython.void:
         """Samples threads as they stop, until all have, or all that this tick interrupted."""
@@ -265,7 +265,7 @@ class ProcessTarget(Target):
         queued: cython.bint = thread.was_queued(self.clock.now()) and not self._wait_for_all
         stack = self._reader.stack()
         verified: cython.bint = self._reader.verify(thread, self._tick_time, self._wait_for_all)
-        in_time: cython.bint = thread.look >= 0 and self._stops_due
+        in_time: cython.bint = thread.status_index >= 0 and self._stops_due
         self._stops_due -= in_time
         if thread.sleep_stack is not None:
             # It needs a CPU once more, to go back to sleep.
@@ -273,14 +273,14 @@ class ProcessTarget(Target):
                 thread.sleep_stack.call, thread.runs + 1, stack, may_stop=False
             )
             if in_time:
-                self._stacks[thread.look] = stack
+                self._stacks[thread.status_index] = stack
         elif queued:
             if in_time:
-                self.looks[thread.look].state = _WAITING
+                self.statuses[thread.status_index].state = _WAITING
         elif in_time and verified:
             self._count_sample(thread)
-            self.looks[thread.look].cpu_time = thread.report_cpu_time()
-            self._stacks[thread.look] = stack
+            self.statuses[thread.status_index].cpu_time = thread.report_cpu_time()
+            self._stacks[thread.status_index] = stack
         else:
             self._count_sample(thread)
             copies = [(thread, stack)] * thread.ticks_on_cpu(self.clock.now())

@@ -14,7 +14,7 @@ cdef class Thread:
     cdef long long queued_time
     cdef long long credited_time, sampled_time
     # What the target knows of it.
-    cdef int look
+    cdef int status_index
     cdef long long interrupted_at, cpu_time_at_interrupt, queued_time_at_interrupt, reported_cpu_time
     cdef int ticks_awaited
     cdef object sleep_stack
@@ -23,7 +23,7 @@ cdef class Thread:
     cdef bint poll(self, long long now) noexcept
     cdef bint is_dormant(self, long long now) noexcept
     cdef long long report_cpu_time(self) noexcept
-    cdef void note_interrupt(self, int look, long long now) noexcept
+    cdef void note_interrupt(self, int status_index, long long now) noexcept
     cdef bint was_queued(self, long long now) noexcept
 
 @cython.final

@@ -36,7 +36,7 @@ class Thread:
         self.id = number
         self._counters_file = os.open(f"{number}/schedstat", os.O_RDONLY, dir_fd=folder)
         self._syscall_file = os.open(f"{number}/syscall", os.O_RDONLY, dir_fd=folder)
-        self.runs = self.look = -1
+        self.runs = self.status_index = -1
 
     def __dealloc__(self) -> None:
         close(self._counters_file)
@@ -77,9 +77,9 @@ class Thread:
         self.reported_cpu_time = self.cpu_time + self.credited_time
         return self.reported_cpu_time
 
-    def note_interrupt(self, look: cython.int, now: cython.longlong) -> cython.void:
-        """It is about to be interrupted, to get the stack for this look."""
-        self.look = look
+    def note_interrupt(self, status_index: cython.int, now: cython.longlong) -> cython.void:
+        """It is about to be interrupted, to get the stack for the status at this index."""
+        self.status_index = status_index
         self.interrupted_at = now
         self.cpu_time_at_interrupt = self.cpu_time
         self.queued_time_at_interrupt = self.queued_time
@@ -182,7 +182,7 @@ class ThreadList:
         self._exited_time += unseen - self._unseen_time
 
     def _unaccounted(self) -> int:
-        """The process's CPU time that no look has shown."""
+        """The process's CPU time that no poll has shown."""
         thread: Thread
         try:
             total = time.clock_gettime_ns(~self._pid << 3 | _SCHEDULER_CLOCK)

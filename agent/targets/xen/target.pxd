@@ -1,4 +1,4 @@
-from agent.sampling.target cimport Look, Target
+from agent.sampling.target cimport ThreadStatus, Target
 from hypercall.guest_memory cimport GuestMemory
 from hypercall.pause cimport DomainPauser, VcpuState, control_register, read_registers
 from symbolize.unwind.memory cimport Memory
@@ -18,8 +18,8 @@ cdef class DomainTarget(Target):
     cdef int[::1] _context_requests
     cdef double[::1] _waiting
 
-    cdef int survey(self) except -2
+    cdef int poll(self) except -2
     cdef void _watch_contention(self) noexcept
-    cdef bint hold(self) except -1
+    cdef bint pause(self) except -1
     cdef bint registers(self, int index, unsigned long long* registers) noexcept
-    cdef bint release(self) except -1
+    cdef bint resume(self) except -1

@@ -1,5 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
-"""Lets the sampler hold and read a Xen domain."""
+"""Lets the sampler pause and read a Xen domain."""
 
 from array import array
 from collections.abc import Collection
@@ -19,7 +19,7 @@ from symbolize.address_space import AddressSpace, LoadedModule
 from symbolize.unwind.memory import Memory
 
 if TYPE_CHECKING:
-    from cython.cimports.agent.sampling.target import Look
+    from cython.cimports.agent.sampling.target import ThreadStatus
     from cython.cimports.hypercall.pause import VcpuState, control_register, read_registers
 
 CLAIM_KIND = "pause"
@@ -34,7 +34,7 @@ _PAUSED = cython.declare(cython.uint, DomainFlag.PAUSED)
 # begins and ends at different shares, since a lower rate lowers the share too.
 _CONTENDED_ABOVE = cython.declare(cython.double, 0.2)
 _CALM_BELOW = cython.declare(cython.double, 0.1)
-_WEIGHT_OF_A_SURVEY = cython.declare(cython.double, 1 / 128)
+_WEIGHT_OF_A_POLL = cython.declare(cython.double, 1 / 128)
 
 
 class _DomainMemory(Memory):
@@ -69,26 +69,26 @@ class DomainTarget(Target):
         self._unmapped_at = self.clock.now()
         self.reserve(domain.vcpus)
         for index in range(domain.vcpus):
-            self.looks[index].thread = index
-            self.looks[index].cpu_time = 0
+            self.statuses[index].thread = index
+            self.statuses[index].cpu_time = 0
 
-    def survey(self) -> cython.int:
+    def poll(self) -> cython.int:
         index: cython.int
         if not self._pauser.poll():
             return -1
         if self._guest.is_full():
-            self.rest()
+            self.detach()
         for index in range(self._pauser.vcpus):
             vcpu: VcpuState = self._pauser.vcpu(index)
-            look: cython.pointer[Look] = self.looks + index
+            status: cython.pointer[ThreadStatus] = self.statuses + index
             # On a CPU that it shares with us a vCPU is never running, but its time moves on.
-            ran: cython.bint = vcpu.running or vcpu.cpu_time > look.cpu_time or self._every_vcpu
+            ran: cython.bint = vcpu.running or vcpu.cpu_time > status.cpu_time or self._every_vcpu
             if not vcpu.online:
-                look.state = _WAITING
+                status.state = _WAITING
             else:
-                look.state = _IDLE if vcpu.blocked else _ON_CPU if ran else _WAITING
-            look.cpu_time = max(look.cpu_time, vcpu.cpu_time)
-            look.wanted = look.state == _ON_CPU or (self._every_vcpu and vcpu.online)
+                status.state = _IDLE if vcpu.blocked else _ON_CPU if ran else _WAITING
+            status.cpu_time = max(status.cpu_time, vcpu.cpu_time)
+            status.wanted = status.state == _ON_CPU or (self._every_vcpu and vcpu.online)
         if not self._pauser.flags & _PAUSED:
             self._watch_contention()
         return self._pauser.vcpus
@@ -99,21 +99,21 @@ class DomainTarget(Target):
         for index in range(self._pauser.vcpus):
             vcpu: VcpuState = self._pauser.vcpu(index)
             waits: cython.double = vcpu.online and not (vcpu.blocked or vcpu.running)
-            self._waiting[index] += (waits - self._waiting[index]) * _WEIGHT_OF_A_SURVEY
+            self._waiting[index] += (waits - self._waiting[index]) * _WEIGHT_OF_A_POLL
             worst = max(worst, self._waiting[index])
         self.contended = worst > (_CALM_BELOW if self.contended else _CONTENDED_ABOVE)
 
-    def hold(self) -> cython.bint:
+    def pause(self) -> cython.bint:
         index: cython.int
         for index in range(self._pauser.vcpus):
-            if self.looks[index].wanted:
+            if self.statuses[index].wanted:
                 self._context_requests[index] = self._pauser.request_context(index)
         self._guest.renew_budget()
         return self._pauser.pause()
 
     def registers(self, index: cython.int, registers: cython.p_ulonglong) -> cython.bint:
         if self._pauser.all_blocked() and not self._every_vcpu:
-            self.looks[index].state = _IDLE
+            self.statuses[index].state = _IDLE
             return False
         context: cython.p_const_uchar = self._pauser.context(index, self._context_requests[index])
         if context == cython.NULL:
@@ -124,7 +124,7 @@ class DomainTarget(Target):
         )
         return True
 
-    def release(self) -> cython.bint:
+    def resume(self) -> cython.bint:
         return self._pauser.release()
 
     def ending(self) -> str:
@@ -136,18 +136,18 @@ class DomainTarget(Target):
     def descriptors(self) -> Collection[int]:
         return [self._claim.descriptor]
 
-    def tidy(self) -> None:
+    def maintain(self) -> None:
         if self.clock.now() - self._unmapped_at > _MAPPINGS_LAST:
-            self.rest()
+            self.detach()
 
-    def rest(self) -> None:
+    def detach(self) -> None:
         self._guest.unmap()
         self._unmapped_at = self.clock.now()
 
     def end(self) -> None:
         # An error may have cut a tick short, and the guardian may be dead.
         self._pauser.release_if_held()
-        self.rest()
+        self.detach()
 
     def rescue(self) -> None:
         self._pauser.release_if_held()

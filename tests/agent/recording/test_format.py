@@ -21,8 +21,8 @@ from agent.profile.load import load_profile
 from agent.recording import blocks, columns
 from agent.recording.blocks import BlockWriter, Kind
 from agent.recording.facts import Sample
+from agent.recording.outline import outline
 from agent.recording.recorder import Recorder
-from agent.recording.survey import outline
 from tests.agent.recordings import (
     PERIOD,
     STARTED,

@@ -7,14 +7,14 @@ from agent.sampling.schedule import Schedule
 PERIOD = 1_000_000
 
 
-def run(ticks, hold=lambda time: 0, lateness=lambda index: 0):
+def run(ticks, pause=lambda time: 0, lateness=lambda index: 0):
     """Returns the time of each tick, and the number missed."""
     schedule, times, missed = Schedule(PERIOD, 0, seed=1), [], 0
     for index in range(ticks):
         now = schedule.deadline + lateness(index)
         missed += schedule.arrive(now)
         times.append(now)
-        schedule.advance(now + hold(now), hold(now))
+        schedule.advance(now + pause(now), pause(now))
     return times, missed
 
 
@@ -22,9 +22,9 @@ def gaps(times):
     return [later - earlier for earlier, later in itertools.pairwise(times)]
 
 
-@pytest.mark.parametrize("hold", [0, PERIOD // 3])
-def test_the_rate_is_kept_whatever_the_hold(hold):
-    times, missed = run(20_000, lambda _: hold)
+@pytest.mark.parametrize("pause", [0, PERIOD // 3])
+def test_the_rate_is_kept_whatever_the_pause(pause):
+    times, missed = run(20_000, lambda _: pause)
     assert times[-1] / len(times) == pytest.approx(PERIOD, rel=0.01)
     assert missed == 0
 
@@ -43,15 +43,15 @@ def test_missed_ticks_are_counted_and_not_made_up():
 
 
 def test_one_long_hold_does_not_slow_the_ticks_after_it():
-    times, missed = run(2000, hold=lambda time: 100 * PERIOD * (500 <= time / PERIOD < 501.5))
+    times, missed = run(2000, pause=lambda time: 100 * PERIOD * (500 <= time / PERIOD < 501.5))
     assert missed == pytest.approx(100, abs=3)
     assert times[-1] / (len(times) + missed) == pytest.approx(PERIOD, rel=0.02)
 
 
 def test_the_guest_keeps_half_of_the_time_at_any_rate():
-    hold = 3 * PERIOD
-    times, missed = run(5000, lambda _: hold)
-    assert hold * len(times) / times[-1] == pytest.approx(0.5, abs=0.02)
+    pause = 3 * PERIOD
+    times, missed = run(5000, lambda _: pause)
+    assert pause * len(times) / times[-1] == pytest.approx(0.5, abs=0.02)
     assert len(times) + missed == pytest.approx(times[-1] / PERIOD, rel=0.02)
 
 
@@ -63,9 +63,9 @@ def test_the_start_of_a_burst_is_sampled_as_often_as_its_end():
         now = schedule.deadline
         schedule.arrive(now)
         position = (now - held) % (7 * PERIOD)
-        hold = 400_000 * (position < 2 * PERIOD)
-        if hold:
+        pause = 400_000 * (position < 2 * PERIOD)
+        if pause:
             halves[position // PERIOD] += 1
-        held += hold
-        schedule.advance(now + hold, hold)
+        held += pause
+        schedule.advance(now + pause, pause)
     assert halves[0] / sum(halves) == pytest.approx(0.5, abs=0.01)

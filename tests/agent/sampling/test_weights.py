@@ -19,16 +19,16 @@ class Run:
         self.weigher = Weigher(origin=0, idle_addresses=[HALT])
         self.time = self.cpu_time = 0
         self.weigher.add(record(Kind.PERIOD, PERIOD))
-        self.survey(Kind.START, Kind.WAITING, 0, elapsed=0)
+        self.poll(Kind.START, Kind.WAITING, 0, elapsed=0)
 
-    def survey(self, kind, state, used, elapsed=PERIOD, missed=0, leaf=None):
+    def poll(self, kind, state, used, elapsed=PERIOD, missed=0, leaf=None):
         self.time += elapsed
         self.cpu_time += used
         self.weigher.add(record(kind, self.time, missed) + record(state, self.cpu_time, 0, leaf))
 
     def tick(self, state, used, missed=0, leaf=WORK):
         leaf = leaf if state == Kind.ON_CPU else None
-        self.survey(Kind.TICK, state, used, PERIOD * (missed + 1), missed, leaf)
+        self.poll(Kind.TICK, state, used, PERIOD * (missed + 1), missed, leaf)
 
     def finish(self):
         samples, tally = self.weigher.take(last=True)
@@ -84,7 +84,7 @@ def test_cpu_time_that_steps_back_is_not_counted_twice():
 
 def test_the_gap_before_a_new_sampler_is_missed_and_unsampled():
     run = Run()
-    run.survey(Kind.START, Kind.IDLE, 5 * PERIOD, elapsed=20 * PERIOD)
+    run.poll(Kind.START, Kind.IDLE, 5 * PERIOD, elapsed=20 * PERIOD)
     samples, tally = run.finish()
     assert samples == []
     assert (tally.missed_ticks, tally.unsampled_time) == (20, 5 * PERIOD)

@@ -8,7 +8,7 @@ import pytest
 
 from agent.base.units import MILLISECOND, SECOND
 from agent.profile.load import load_profile
-from agent.recording.survey import outline
+from agent.recording.outline import outline
 from hypercall.xentrace_records import Runstate
 from sim.toolstack import STAND_IN
 from tests import guests

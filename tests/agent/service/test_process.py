@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 from agent.cli.main import cli
-from agent.recording.survey import outline
+from agent.recording.outline import outline
 from tests.agent.formats.other_tools.consumers import output_of
 from tests.agent.service.waiting import wait_until
 

@@ -5,7 +5,7 @@ import stat
 
 from agent.base.units import SECOND
 from agent.recording import window_paths
-from agent.recording.survey import outline
+from agent.recording.outline import outline
 from agent.service.retention import Retention
 from tests.agent.recordings import STARTED
 from tests.agent.service.harness import no_room
