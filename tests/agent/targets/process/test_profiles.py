@@ -53,7 +53,7 @@ def test_libraries_that_take_turns_at_one_address_keep_their_names(tmp_path):
 
 @slow
 def test_each_worker_in_c_is_found_under_its_callers(tmp_path):
-    stacks = scene(tmp_path, "split", 0.2, frequency=FAST)
+    stacks = record_workload(tmp_path, "split", 0.2, frequency=FAST)
     assert all(stacks.seconds("_start", "main", "split", function) > 0 for function in C_SPLIT)
 
 
@@ -101,7 +101,7 @@ def test_a_stack_of_many_pages(tmp_path):
 
 @slow
 def test_a_thread_keeps_its_time_and_name_while_others_come_and_go(tmp_path):
-    stacks = scene(tmp_path, "threads", 0.2)
+    stacks = record_workload(tmp_path, "threads", 0.2)
     assert stacks.seconds("long_lived") == about(0.2)
     assert any("worker" in names.values() for names in stacks.profile.facts("threads"))
 
@@ -126,7 +126,7 @@ def test_a_process_outlives_its_first_thread(tmp_path):
 
 @slow
 def test_time_in_the_kernel_goes_to_the_function_that_called_it(tmp_path):
-    assert scene(tmp_path, "in_kernel", 0.2).seconds("main", "in_kernel", "mmap") > 0
+    assert record_workload(tmp_path, "in_kernel", 0.2).seconds("main", "in_kernel", "mmap") > 0
 
 
 @pytest.mark.long
