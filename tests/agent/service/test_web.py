@@ -78,7 +78,12 @@ def test_promtool_finds_nothing_wrong(serving):
 def test_go_tool_pprof_pulls_a_profile_with_the_token(with_token, monkeypatch):
     monkeypatch.setenv("PPROF_TMPDIR", str(with_token.folder))
     url = f"http://:{TOKEN}@{with_token.daemon.web.address}{PROFILE}?domain=web"
-    text = with_token.while_running(output_of, "go", "tool", "pprof", "-top", "-seconds=10", url)
+    with ThreadPoolExecutor(1) as client:
+        output = client.submit(output_of, "go", "tool", "pprof", "-top", "-seconds=10", url)
+        # A pull ends at a tick, so its exact length depends on when it starts.
+        wait_until(lambda: with_token.daemon._pulls._waiting or output.done())
+        with_token.run(11)
+    text = output.result()
     assert "Duration: 10s" in text
     rows = [line.split() for line in text.splitlines() if line.count("%") == 3]
     shares = {row[-1]: float(row[4][:-1]) / 100 for row in rows[1:]}
