@@ -79,6 +79,18 @@ def where(groups: U32s, wanted: U32s) -> Column:
     return result[:count]
 
 
+def where_either(
+    firsts: U64s, seconds: U64s, min_first: cython.ulonglong, min_second: cython.ulonglong
+) -> Column:
+    """The indexes at which either column reaches its minimum."""
+    result = array("I")
+    index: cython.Py_ssize_t
+    for index in range(firsts.shape[0]):
+        if firsts[index] >= min_first or seconds[index] >= min_second:
+            result.append(index)
+    return result
+
+
 def sum_by(groups: U32s, values: U64s, size: int) -> Column:
     """The sum of the values in each group."""
     result = zeros("Q", size)

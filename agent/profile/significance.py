@@ -55,16 +55,15 @@ def significant_weights(
     That covers the inverted graph too, so a viewer needs only to look a box's weights up. `own`
     holds the weight that ends in each node of the tree, before and after.
     """
-    totals = [column_ops.accumulate(tree, column) for column in own]
+    before, after = (column_ops.accumulate(tree, column) for column in own)
     # No change is clearer than one to or from nothing, so a box below both of these has none.
-    min_before = _least(totals[0][0], lambda weight: test.delta(weight, 0).significant)
-    min_after = _least(totals[1][0], lambda weight: test.delta(0, weight).significant)
-
-    def is_heavy(before: int, after: int) -> bool:
-        return before >= min_before or after >= min_after
-
-    pairs = {*zip(*totals, strict=True), *_inverted_weights(tree, own, is_heavy)}
-    return sorted(pair for pair in pairs if is_heavy(*pair) and test.delta(*pair).significant)
+    minimums = (
+        _least(before[0], lambda weight: test.delta(weight, 0).significant),
+        _least(after[0], lambda weight: test.delta(0, weight).significant),
+    )
+    pairs = {(before[n], after[n]) for n in column_ops.where_either(before, after, *minimums)}
+    pairs.update(_inverted_weights(tree, own, minimums))
+    return sorted(pair for pair in pairs if test.delta(*pair).significant)
 
 
 def _least(limit: int, holds: Callable[[int], bool]) -> int:
@@ -73,15 +72,15 @@ def _least(limit: int, holds: Callable[[int], bool]) -> int:
 
 
 def _inverted_weights(
-    tree: Tree, own: list[Column], is_heavy: Callable[[int, int], bool]
+    tree: Tree, own: list[Column], minimums: tuple[int, int]
 ) -> Iterator[tuple[int, int]]:
-    """The weights of the inverted graph's boxes, a row at a time.
+    """The weights of the inverted graph's boxes that reach either minimum, a row at a time.
 
     Each distinct stack is followed from its leaf towards the root. It is dropped once its box is
-    not heavy, or holds no other stack and so has the same weights all the way.
+    too light, or holds no other stack and so has the same weights all the way.
     """
     frames = column_ops.node_keys(tree)
-    nodes = array("I", [node for node, (a, b) in enumerate(zip(*own, strict=True)) if a or b])
+    nodes = column_ops.where_either(own[0], own[1], 1, 1)
     weights = [column_ops.take(column, nodes) for column in own]
     boxes = zeros("I", len(nodes))
     while nodes:
@@ -91,8 +90,10 @@ def _inverted_weights(
             column_ops.sum_by(boxes, column, row.size)
             for column in (*weights, array("Q", [1]) * len(nodes))
         )
-        yield from zip(before, after, strict=True)
-        splits = [n > 1 and is_heavy(a, b) for a, b, n in zip(before, after, stacks, strict=True)]
+        may_split = zeros("I", row.size)
+        for box in column_ops.where_either(before, after, *minimums):
+            yield before[box], after[box]
+            may_split[box] = stacks[box] > 1
         nodes = column_ops.take(tree.parents, nodes)
-        kept = array("I", [i for i, box in enumerate(boxes) if splits[box] and nodes[i]])
+        kept = array("I", [index for index in column_ops.where(boxes, may_split) if nodes[index]])
         nodes, boxes, *weights = (column_ops.take(c, kept) for c in (nodes, boxes, *weights))
