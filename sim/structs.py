@@ -36,7 +36,9 @@ def _structure(layout: Layout) -> Any:
         members += [(f"_before_{name}", ctypes.c_uint8 * (offset - position))]
         members += [(name, _c_type(kind))]
         position = offset + kind.sizeof()
-    return type(layout.c_type, (ctypes.Structure,), {"_pack_": 1, "_fields_": members})
+    # Python 3.14 wants packing to name a layout. Without bit fields, all layouts are the same.
+    namespace = {"_pack_": 1, "_layout_": "ms", "_fields_": members}
+    return type(layout.c_type, (ctypes.Structure,), namespace)
 
 
 def _require_pointer(address: int) -> int:

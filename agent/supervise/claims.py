@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from agent.base import syscalls
 from agent.base.errors import AgentError
 
 DIRECTORY = Path("/run/unikprof")
@@ -62,7 +63,7 @@ class Claims:
         return 0
 
     def _store(self, kind: str, content: bytes) -> tuple[int, Path | None]:
-        descriptor = os.memfd_create("claim")
+        descriptor = syscalls.memfd_create("claim")
         os.write(descriptor, content)
         return descriptor, None
 

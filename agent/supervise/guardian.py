@@ -9,6 +9,7 @@ import signal
 import socket
 import threading
 import time
+import warnings
 from collections import deque
 
 from agent.base.errors import AgentError
@@ -25,6 +26,9 @@ _MAX_FAILED_STARTS = 20
 # With this many bytes not yet taken, the child gets no more leases and so misses ticks.
 _BACKLOG = 16 << 20
 _BACKLOG_POLL_SECONDS = 0.05
+
+# Python 3.12 warns that such a child may deadlock. Ours are killed if they fall silent.
+warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
 
 
 class Guardian:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
+from agent.base import syscalls
 from agent.targets.process.maps import VDSO, Mapping, code_mappings, find_file
 from agent.targets.process.memory import ProcessMemory, read_memory
 from agent.targets.process.updates import FileId, MappingUpdate, ResolvedMapping, UpdateChannel
@@ -143,7 +144,7 @@ class MappingTracker:
         return file
 
     def _load_bytes(self, file: FileId, content: bytes) -> FileId:
-        descriptor = os.memfd_create("image")
+        descriptor = syscalls.memfd_create("image")
         os.write(descriptor, content)
         self._load_descriptor(file, descriptor)
         return file

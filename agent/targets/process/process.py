@@ -9,6 +9,7 @@ import signal
 import struct
 from collections.abc import Collection
 
+from agent.base import syscalls
 from agent.targets.process.permission import why_untraceable
 from agent.targets.process.status import thread_name
 
@@ -25,7 +26,7 @@ class Process:
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.name = thread_name(pid) or str(pid)
-        self._pidfd = os.pidfd_open(pid)
+        self._pidfd = syscalls.pidfd_open(pid)
         self._exit_poll = select.poll()
         self._exit_poll.register(self._pidfd, select.POLLIN)
         self.threads_folder = os.open(f"/proc/{pid}/task", os.O_RDONLY | os.O_DIRECTORY)

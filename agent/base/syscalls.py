@@ -1,0 +1,26 @@
+"""System calls that `os` lacks in a Python built against an old C library, as conda-forge's is."""
+
+import ctypes
+import os
+
+_SYS_MEMFD_CREATE = 319
+_SYS_PIDFD_OPEN = 434
+_MFD_CLOEXEC = 1
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def memfd_create(name: str) -> int:
+    return _call(_SYS_MEMFD_CREATE, name.encode(), _MFD_CLOEXEC)
+
+
+def pidfd_open(pid: int) -> int:
+    return _call(_SYS_PIDFD_OPEN, pid, 0)
+
+
+def _call(number: int, *arguments: int | bytes) -> int:
+    result: int = _libc.syscall(number, *arguments)
+    if result < 0:
+        error = ctypes.get_errno()
+        raise OSError(error, os.strerror(error))
+    return result
