@@ -12,7 +12,7 @@ from agent.recording.modules import Module
 from agent.sampling.subject import Subject
 from agent.targets.xen.counters.counting import Counting
 from agent.targets.xen.counters.plan import Plan
-from agent.targets.xen.counters.report import RUNNING, Overflow, Report
+from agent.targets.xen.counters.report import RUNNING, CounterReport, Overflow
 from agent.targets.xen.host import Host
 from agent.targets.xen.hypervisor import XEN_CODE
 from agent.targets.xen.subject import DomainSubject
@@ -112,7 +112,7 @@ class EventSource(Source):
             return
         if not reports:
             return
-        report = reduce(Report.extended, reports)
+        report = reduce(CounterReport.extended, reports)
         for capture in self._live():
             with capture.catching_failure():
                 self._deliver(capture, report)
@@ -120,7 +120,7 @@ class EventSource(Source):
         if report.endings and report.gap:
             self._on_restart()
 
-    def _deliver(self, capture: Capture, report: Report) -> None:
+    def _deliver(self, capture: Capture, report: CounterReport) -> None:
         if capture.origin is None:
             capture.origin = self._reached[capture] = report.start
         start, self._reached[capture] = self._reached[capture], report.end

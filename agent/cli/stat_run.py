@@ -15,7 +15,7 @@ from agent.supervise.worker import SLICE
 from agent.targets.xen.counters.counting import Counting
 from agent.targets.xen.counters.events import Event
 from agent.targets.xen.counters.plan import make_plan
-from agent.targets.xen.counters.report import Report
+from agent.targets.xen.counters.report import CounterReport
 from agent.targets.xen.host import Simulation, open_host
 from agent.targets.xen.recovery import recover
 from hypercall.domains import Domain, find_domain, list_domains
@@ -55,7 +55,7 @@ def choose_domains(xen: Xen, wanted: Sequence[str]) -> list[Domain]:
     return list({domain.id: domain for domain in found}.values())
 
 
-def joined(reports: Iterable[Report]) -> Iterator[Report]:
+def joined(reports: Iterable[CounterReport]) -> Iterator[CounterReport]:
     """All of them as one, without their samples, so that a long run takes no more memory."""
     whole = None
     for report in reports:
@@ -65,7 +65,9 @@ def joined(reports: Iterable[Report]) -> Iterator[Report]:
         yield whole
 
 
-def _with_messages(reports: Iterable[Report], domains: Sequence[Domain]) -> Iterator[Report]:
+def _with_messages(
+    reports: Iterable[CounterReport], domains: Sequence[Domain]
+) -> Iterator[CounterReport]:
     """Tell of each caveat and each ending once, when it comes."""
     names = {domain.id: domain.name for domain in domains}
     told: set[str] = set()

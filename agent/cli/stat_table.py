@@ -8,7 +8,7 @@ from agent.base.units import MILLISECOND, SECOND
 from agent.formats.text_table import align
 from agent.targets.xen.counters import report as names
 from agent.targets.xen.counters.events import CYCLES, INSTRUCTIONS, Event
-from agent.targets.xen.counters.report import SIMULATED, Figure, Label, Report
+from agent.targets.xen.counters.report import SIMULATED, CounterReport, Figure, Label
 from hypercall.domains import Domain
 
 _MIN_SAMPLES = 30
@@ -47,7 +47,7 @@ def instructions_per_cycle(figures: Figures, events: Sequence[Event]) -> tuple[f
     return figures[INSTRUCTIONS][0] / cycles, label
 
 
-def by_subject(report: Report) -> dict[tuple[int | None, int], dict[str, tuple[int, Label]]]:
+def by_subject(report: CounterReport) -> dict[tuple[int | None, int], dict[str, tuple[int, Label]]]:
     """The figures of each domain and vCPU, and then of each physical CPU."""
     groups: dict[tuple[int | None, int], dict[str, tuple[int, Label]]] = {}
     for figure, value in sorted(report.figures.items(), key=lambda item: _sort_key(item[0])):
@@ -66,7 +66,7 @@ class StatFormatter:
         self._events = events
         self._origin = origin
 
-    def lines(self, report: Report, interval: bool) -> Iterator[str]:
+    def lines(self, report: CounterReport, interval: bool) -> Iterator[str]:
         mark = f" ({SIMULATED})" if report.simulated else ""
         for (domain, number), figures in by_subject(report).items():
             subject = Figure(domain, number, "").subject
@@ -85,7 +85,7 @@ class StatFormatter:
         if report.gap:
             yield f"{report.gap / SECOND:18.3f} s  of that was lost to restarts"
 
-    def document(self, report: Report) -> dict[str, Any]:
+    def document(self, report: CounterReport) -> dict[str, Any]:
         """Times are in nanoseconds."""
         vcpus, cpus = [], []
         for (domain, number), figures in by_subject(report).items():
@@ -110,7 +110,9 @@ class StatFormatter:
             "notes": report.notes,
         }
 
-    def _rows(self, figures: Figures, report: Report) -> Iterator[tuple[str, str, Label, str]]:
+    def _rows(
+        self, figures: Figures, report: CounterReport
+    ) -> Iterator[tuple[str, str, Label, str]]:
         """Amount, name, label and remark. An amount without a unit leaves room for one."""
         for name, (value, label) in figures.items():
             if value or name not in names.EXCEPTIONAL:
@@ -120,7 +122,7 @@ class StatFormatter:
         if ratio := instructions_per_cycle(figures, self._events):
             yield f"{ratio[0]:.2f}   ", "IPC", ratio[1], "instructions per cycle"
 
-    def _remark(self, name: str, value: int, label: Label, report: Report) -> str:
+    def _remark(self, name: str, value: int, label: Label, report: CounterReport) -> str:
         elapsed = max(report.end - report.start, 1)
         if name in names.TIMES:
             figure = f"{value / elapsed:6.1%}"
@@ -139,7 +141,7 @@ def _per_second(rate: float) -> str:
     return f"{rate:.1f} /s"
 
 
-def _entry(value: float, unit: str, label: Label, report: Report) -> dict[str, Any]:
+def _entry(value: float, unit: str, label: Label, report: CounterReport) -> dict[str, Any]:
     """A simulated figure is never labelled as a real one. `method` says which it imitates."""
     shown = SIMULATED if report.simulated else label.value
     return {"value": value, "unit": unit, "label": shown, "method": label.value}

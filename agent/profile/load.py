@@ -13,7 +13,7 @@ from agent.profile.model import Context, Interval, Profile, Run, Samples, Thread
 from agent.profile.numbering import Numbering
 from agent.profile.rename import name_generated
 from agent.recording import blocks, columns, payloads
-from agent.recording.blocks import CutShortError, Kind
+from agent.recording.blocks import BlockKind, CutShortError
 from agent.recording.facts import Header
 from agent.recording.tree import Tree
 
@@ -92,7 +92,7 @@ class _Merger:
     def _read_run(self, stream: BinaryIO) -> None:
         content = blocks.read_blocks(stream)
         kind, payload = next(content)
-        if kind != Kind.HEADER:
+        if kind != BlockKind.HEADER:
             raise ValueError("the first block is not a header")
         reader = _RunReader(self, payloads.read_header(payload))
         self.runs.append(reader.run)
@@ -222,13 +222,13 @@ class _RunReader:
 
 
 _READERS: dict[int, Callable[[_RunReader, bytes], None]] = {
-    Kind.MODULE: _RunReader._read_module,
-    Kind.FUNCTIONS: _RunReader._read_functions,
-    Kind.FILES: _RunReader._read_files,
-    Kind.SAMPLES: _RunReader._read_samples,
-    Kind.LINES: _RunReader._read_lines,
-    Kind.FACTS: _RunReader._read_facts,
-    Kind.RESET: _RunReader._reset,
+    BlockKind.MODULE: _RunReader._read_module,
+    BlockKind.FUNCTIONS: _RunReader._read_functions,
+    BlockKind.FILES: _RunReader._read_files,
+    BlockKind.SAMPLES: _RunReader._read_samples,
+    BlockKind.LINES: _RunReader._read_lines,
+    BlockKind.FACTS: _RunReader._read_facts,
+    BlockKind.RESET: _RunReader._reset,
 }
 
 

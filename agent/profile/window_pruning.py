@@ -19,9 +19,9 @@ def prune_windows(files: Sequence[str], filters: Filters) -> list[str]:
     by_domain: dict[tuple[str, int], list[tuple[int, str]]] = {}
     for file in files:
         *_, folder, name = "", *file.rsplit(os.sep, 2)
-        label = window_paths.label_of(folder, name)
-        if label and label.name is not None:
-            by_domain.setdefault((label.name, label.id), []).append((label.started, file))
+        info = window_paths.info_of(folder, name)
+        if info and info.name is not None:
+            by_domain.setdefault((info.name, info.id), []).append((info.started, file))
         else:
             kept.add(file)
     kept.update(end(windows)[1] for windows in by_domain.values() for end in (min, max))

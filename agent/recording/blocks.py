@@ -35,7 +35,7 @@ _MAX_RATIO = 500
 _PIECE = 1024
 
 
-class Kind(IntEnum):
+class BlockKind(IntEnum):
     """Files store these numbers: add to them, and never reuse one."""
 
     HEADER = ord("H")
@@ -123,7 +123,7 @@ def read_blocks(stream: BinaryIO) -> Iterator[tuple[int, bytes]]:
     unpacker = zstandard.ZstdDecompressor(max_window_size=_MAX_WINDOW).decompressobj()
     allowance = MAX_BLOCK
     kind = None
-    while kind != Kind.END:
+    while kind != BlockKind.END:
         kind, codec, payload = read_block(stream)
         allowance += _MAX_RATIO * len(payload)
         if codec == _ZSTD:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent.recording import blocks, payloads
-from agent.recording.blocks import CutShortError, Kind
+from agent.recording.blocks import BlockKind, CutShortError
 
 _END_BLOCK = blocks.OVERHEAD + payloads.END_MARK.size
 
@@ -42,4 +42,4 @@ def _duration(tail: bytes) -> int | None:
         kind, _, payload = blocks.read_block(io.BytesIO(tail))
     except (CutShortError, ValueError):
         return None
-    return int.from_bytes(payload, "little") if kind == Kind.END else None
+    return int.from_bytes(payload, "little") if kind == BlockKind.END else None

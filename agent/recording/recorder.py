@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import BinaryIO
 
 from agent.recording import columns, payloads
-from agent.recording.blocks import BlockWriter, Kind
+from agent.recording.blocks import BlockKind, BlockWriter
 from agent.recording.code import Function
 from agent.recording.facts import Batch, Header, Sample, Tally
 from agent.recording.modules import Module
@@ -39,7 +39,7 @@ class Recorder:
         self._duration = 0
         self._notes: set[object] = set()
         self._clear_tables()
-        self._blocks.add(Kind.HEADER, to_json(asdict(header)), packed=False)
+        self._blocks.add(BlockKind.HEADER, to_json(asdict(header)), packed=False)
         self._blocks.flush()
         for module in modules:
             self.add_module(module)
@@ -53,7 +53,7 @@ class Recorder:
         self._modules.add(module)
         numbers = self._module_numbers | {module: self._module_count}
         self._module_numbers = {m: numbers[m] for m in (*self._modules, *self._wanted_lines)}
-        self._blocks.add(Kind.MODULE, to_json(module.info()._asdict()))
+        self._blocks.add(BlockKind.MODULE, to_json(module.info()._asdict()))
         self._blocks.flush()
 
     def add(self, batch: Batch) -> None:
@@ -73,13 +73,13 @@ class Recorder:
             if value in self._notes:
                 return
             self._notes.add(value)
-        self._blocks.add(Kind.FACTS, to_json({"kind": kind, "value": value}))
+        self._blocks.add(BlockKind.FACTS, to_json({"kind": kind, "value": value}))
         self._blocks.flush()
 
     def finish(self, lines: bool = True) -> None:
         if lines:
             self._add_lines()
-        self._blocks.add(Kind.END, payloads.END_MARK.pack(self._duration), packed=False)
+        self._blocks.add(BlockKind.END, payloads.END_MARK.pack(self._duration), packed=False)
         self._blocks.flush()
 
     def _clear_tables(self) -> None:
@@ -89,7 +89,7 @@ class Recorder:
         self._files = {"": 0}
 
     def _reset(self) -> None:
-        self._blocks.add(Kind.RESET, b"", packed=False)
+        self._blocks.add(BlockKind.RESET, b"", packed=False)
         self._clear_tables()
 
     def _add_block(self, samples: list[Sample], tally: Tally) -> None:
@@ -119,7 +119,7 @@ class Recorder:
             array("Q", [pack_context(s.thread, s.event, s.idle, s.end) for s in samples]),
             nodes,
         )
-        self._blocks.add(Kind.SAMPLES, columns.pack(block))
+        self._blocks.add(BlockKind.SAMPLES, columns.pack(block))
 
     def _describe(self, addresses: Iterable[int]) -> list[Column]:
         """The module, function, file and line of each address. Records the names that are new."""
@@ -142,8 +142,8 @@ class Recorder:
             rows.extend((number, self._functions[function], self._files[file], line))
             if self._room_for_lines and module.has_lines:
                 self._want_line(module, address)
-        self._add_rows(Kind.FUNCTIONS, new_functions)
-        self._add_rows(Kind.FILES, new_files)
+        self._add_rows(BlockKind.FUNCTIONS, new_functions)
+        self._add_rows(BlockKind.FILES, new_files)
         return [rows[column::4] for column in range(4)]
 
     def _want_line(self, module: Module, address: int) -> None:
@@ -157,11 +157,11 @@ class Recorder:
         found, failure = resolve_in_child(self._wanted_lines)
         for module, lines in found.items():
             rows = [(self._module_numbers[module], *row) for row in sorted(lines.items())]
-            self._add_rows(Kind.LINES, rows)
+            self._add_rows(BlockKind.LINES, rows)
         if failure:
             self.add_facts("note", failure)
 
-    def _add_rows(self, kind: Kind, rows: Sequence[object]) -> None:
+    def _add_rows(self, kind: BlockKind, rows: Sequence[object]) -> None:
         """A line of JSON each, so that a reader knows a row that it has seen without parsing it."""
         encoded = [to_json(row) for row in rows]
         per_block = _ROW_BYTES_PER_BLOCK // max(map(len, encoded), default=1) + 1

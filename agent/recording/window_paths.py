@@ -22,12 +22,12 @@ _HOUR_FORMAT = "%Y-%m-%dT%HZ"
 _FILE = re.compile(rf"((.*)\.(\d+)\.\d\d(\d\d)(\d\d)\.(\d{{3}}))\.([0-9a-f]{{8}})\{SUFFIX}")
 
 
-class Place(NamedTuple):
+class WindowPath(NamedTuple):
     folder: str
     file: str
 
 
-class Label(NamedTuple):
+class WindowInfo(NamedTuple):
     """What a window's path says."""
 
     name: str | None
@@ -37,7 +37,7 @@ class Label(NamedTuple):
     """Rounded down to the millisecond."""
 
 
-def place_of(name: str, domain_id: int, started: int) -> Place:
+def path_of(name: str, domain_id: int, started: int) -> WindowPath:
     seconds, rest = divmod(started, SECOND)
     moment = time.gmtime(seconds)
     folder = time.strftime(_HOUR_FORMAT, moment)
@@ -45,7 +45,7 @@ def place_of(name: str, domain_id: int, started: int) -> Place:
     # With no dot or dash at its start, the file is neither hidden nor taken for an option.
     safe = re.sub(r"^[.-]", lambda m: f"%{ord(m[0]):X}", quote(name, safe=""))[:_LONGEST_NAME]
     stem = f"{safe}.{domain_id}.{clock}"
-    return Place(folder, f"{stem}.{_checksum(folder, stem)}{SUFFIX}")
+    return WindowPath(folder, f"{stem}.{_checksum(folder, stem)}{SUFFIX}")
 
 
 @lru_cache(maxsize=1024)
@@ -57,14 +57,14 @@ def hour_of(folder: str) -> int | None:
         return None
 
 
-def label_of(folder: str, file: str) -> Label | None:
+def info_of(folder: str, file: str) -> WindowInfo | None:
     """None if the daemon did not write this file."""
     hour, match = hour_of(folder), _FILE.fullmatch(file)
     if hour is None or not match or match[7] != _checksum(folder, match[1]):
         return None
     started = hour + (int(match[4]) * 60 + int(match[5])) * SECOND + int(match[6]) * MILLISECOND
     name = unquote(match[2]) if len(match[2]) < _LONGEST_NAME else None
-    return Label(name, int(match[3]), started)
+    return WindowInfo(name, int(match[3]), started)
 
 
 def _checksum(folder: str, stem: str) -> str:

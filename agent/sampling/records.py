@@ -7,7 +7,7 @@ from enum import IntEnum
 RECORD = struct.Struct("<qIBBH")
 
 
-class Kind(IntEnum):
+class RecordKind(IntEnum):
     PERIOD = 0
     """value: the nanoseconds between ticks from here on. number: 1 if contention widened that."""
     START = 1

@@ -7,7 +7,7 @@ import cython
 from cython.cimports.libc.stdlib import free, realloc
 
 from agent.base.units import MILLISECOND, SECOND
-from agent.sampling.records import RECORD, Kind
+from agent.sampling.records import RECORD, RecordKind
 from agent.sampling.schedule import Schedule
 from agent.sampling.target import Target
 from symbolize.unwind.walker import MAX_DEPTH
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 # has three more to win that time back before the next pause.
 CONTENDED_RATE = 249
 
-_TICK = cython.declare(cython.int, Kind.TICK)
-_PAUSE = cython.declare(cython.int, Kind.PAUSE)
+_TICK = cython.declare(cython.int, RecordKind.TICK)
+_PAUSE = cython.declare(cython.int, RecordKind.PAUSE)
 _LARGEST_STATUS = cython.declare(cython.size_t, RECORD.size + 8 * MAX_DEPTH)
 # `run` hands over early past this size, so that deep stacks never pile up.
 _LARGEST_SLICE = cython.declare(cython.size_t, 1 << 20)
@@ -39,7 +39,7 @@ class Sampler:
         self.ended = False
         self.schedule = Schedule(SECOND // frequency, self._clock.now(), seed)
         self.set_frequency(frequency)
-        self._add_statuses(self._poll(Kind.START, self._clock.now()))
+        self._add_statuses(self._poll(RecordKind.START, self._clock.now()))
 
     def __dealloc__(self) -> None:
         free(self._buffer)
@@ -49,7 +49,7 @@ class Sampler:
         throttled = self._target.contended and frequency > CONTENDED_RATE
         self.schedule.set_period(SECOND // (CONTENDED_RATE if throttled else frequency))
         self._reserve(RECORD.size)
-        self._add(Kind.PERIOD, self.schedule.period, throttled)
+        self._add(RecordKind.PERIOD, self.schedule.period, throttled)
 
     def run(self, until: cython.longlong) -> None:
         """Take each tick that is due before `until`, and return at about that time."""
@@ -79,7 +79,7 @@ class Sampler:
     def stop(self) -> None:
         """Account for the CPU time since the last tick."""
         if not self.ended:
-            self._add_statuses(self._poll(Kind.STOP, self._clock.now()))
+            self._add_statuses(self._poll(RecordKind.STOP, self._clock.now()))
 
     def take(self) -> bytes:
         records: bytes = cython.cast(cython.p_char, self._buffer)[: self._size]

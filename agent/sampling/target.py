@@ -49,7 +49,7 @@ class Target:
     def poll(self) -> cython.int:
         """Fill `statuses` without disturbing the target. Returns how many, or -1 if it has ended.
 
-        A thread's state is a `records.Kind`: ON_CPU, WAITING or IDLE.
+        A thread's state is a `records.RecordKind`: ON_CPU, WAITING or IDLE.
         """
         raise NotImplementedError
 

@@ -11,12 +11,14 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from agent.recording.facts import Batch, Sample, Tally
-from agent.sampling.records import RECORD, Kind
+from agent.sampling.records import RECORD, RecordKind
 
 # A thread that is seldom busy gets too few samples in one batch and too many in the next, so
 # this many periods of its CPU time may wait for a later sample.
 _CARRIED_PERIODS = 4
-_ON_CPU, _IDLE, _TICK, _PAUSE = map(int, (Kind.ON_CPU, Kind.IDLE, Kind.TICK, Kind.PAUSE))
+_ON_CPU, _IDLE, _TICK, _PAUSE = map(
+    int, (RecordKind.ON_CPU, RecordKind.IDLE, RecordKind.TICK, RecordKind.PAUSE)
+)
 
 
 @dataclass(slots=True)
@@ -62,7 +64,7 @@ class Weigher:
             elif kind == _PAUSE:
                 self._last_pause = value
                 self._tally.add_pause(value)
-            elif kind == Kind.PERIOD:
+            elif kind == RecordKind.PERIOD:
                 self._period = value
                 self.was_throttled |= bool(number)
             else:
@@ -82,7 +84,7 @@ class Weigher:
 
     def _add_poll(self, kind: int, time: int, missed: int) -> None:
         elapsed = 0 if self._polled is None else time - self._polled
-        if kind == Kind.START:
+        if kind == RecordKind.START:
             # A sampler that replaces a dead one knows nothing of the ticks in between.
             missed = elapsed // self._period
         self._polled = time

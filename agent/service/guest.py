@@ -9,7 +9,7 @@ from agent.capture.source import Capture, Source
 from agent.profile.figures import percent
 from agent.recording.facts import Batch, Tally
 from agent.recording.modules import Module
-from agent.recording.window_paths import Place
+from agent.recording.window_paths import WindowPath
 from agent.service.budget import Budget
 from agent.service.config.settings import GuestSettings
 from agent.service.pulls import Pull
@@ -58,7 +58,7 @@ class Guest:
         self._elapsed = 0
         self._announced = False
         self._logged_warnings = self._logged_restarts = 0
-        self._place: Place | None = None
+        self._path: WindowPath | None = None
         self._window: Window | None = None
         self._pulls: list[Pull] = []
 
@@ -164,7 +164,7 @@ class Guest:
         try:
             if self._window is None:
                 start = self._window_start()
-                self._place, stream = self._storage.store.create(start.header)
+                self._path, stream = self._storage.store.create(start.header)
                 self._window = Window(stream, start, self._storage.window)
             self._window.add(batch, facts)
         except OSError as error:
@@ -184,6 +184,6 @@ class Guest:
 
     def _release(self) -> None:
         """A window that was cut short still opens, and is kept unless it has no whole batch."""
-        if self._place:
-            self._storage.store.release(self._place, bool(self._window and self._window.duration))
-        self._place = self._window = None
+        if self._path:
+            self._storage.store.release(self._path, bool(self._window and self._window.duration))
+        self._path = self._window = None

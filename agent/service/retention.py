@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from agent.base.units import SECOND
 from agent.recording import window_paths
-from agent.recording.window_paths import Place
+from agent.recording.window_paths import WindowPath
 from agent.service.systemd.journal import OngoingWarning
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class _FolderSummary(NamedTuple):
 class Retention:
     """Remembers one total for each hour's folder, and nothing for each window."""
 
-    def __init__(self, directory: Path, in_use: Collection[Place]) -> None:
+    def __init__(self, directory: Path, in_use: Collection[WindowPath]) -> None:
         self.size = 0
         """Of all windows, as of the last sweep, and of those added since."""
         self.deleted = 0
@@ -47,10 +47,10 @@ class Retention:
         self._last_sweep: int | None = None
         self._warning = OngoingWarning(log)
 
-    def add(self, place: Place, status: os.stat_result) -> None:
+    def add(self, window_path: WindowPath, status: os.stat_result) -> None:
         """A window has reached its final size."""
         self.size += _disk_usage(status)
-        self._folders.pop(place.folder, None)
+        self._folders.pop(window_path.folder, None)
 
     def enforce(self, now: int, keep: int, max_size: int) -> None:
         """Do a bounded part of a sweep, if one is due."""
@@ -100,13 +100,13 @@ class Retention:
         with self._logging_errors(), os.scandir(self._directory / folder) as entries:
             for entry in entries:
                 yield
-                label = window_paths.label_of(folder, entry.name)
-                if label is None or (folder, entry.name) in self._in_use:
+                info = window_paths.info_of(folder, entry.name)
+                if info is None or (folder, entry.name) in self._in_use:
                     continue
                 with suppress(OSError):
                     if entry.is_file(follow_symlinks=False):
                         windows.append(
-                            _WindowFile(label.started, entry.name, _disk_usage(entry.stat()))
+                            _WindowFile(info.started, entry.name, _disk_usage(entry.stat()))
                         )
 
     def _delete_oldest(self, folder: str, cutoff: int, target_size: float) -> Iterator[None]:

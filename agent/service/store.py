@@ -12,7 +12,7 @@ from agent.base.errors import AgentError
 from agent.base.folders import make_exclusive
 from agent.recording import window_paths
 from agent.recording.facts import Header
-from agent.recording.window_paths import Place
+from agent.recording.window_paths import WindowPath
 from agent.service.config.settings import ConfigError
 from agent.service.push.outbox import Outbox
 from agent.service.retention import Retention
@@ -30,7 +30,7 @@ class Store:
         self.pushing = False
         """Whether new windows go into the outbox too."""
         self.warning = OngoingWarning(log)
-        self._open: dict[Place, BinaryIO] = {}
+        self._open: dict[WindowPath, BinaryIO] = {}
         self.retention = Retention(directory, self._open)
         self._lock = _lock_directory(directory)
         self.outbox.resume()
@@ -41,32 +41,32 @@ class Store:
         self.outbox.move_to(self.directory)
         old.close()
 
-    def create(self, header: Header) -> tuple[Place, BinaryIO]:
-        place = window_paths.place_of(header.name, header.id, header.started)
-        path = self._path(place)
+    def create(self, header: Header) -> tuple[WindowPath, BinaryIO]:
+        window_path = window_paths.path_of(header.name, header.id, header.started)
+        path = self._path(window_path)
         make_exclusive(path.parent, 0o700)
-        self._open[place] = open(path, "xb", opener=_open_private)  # noqa: SIM115
+        self._open[window_path] = open(path, "xb", opener=_open_private)  # noqa: SIM115
         try:
             # From the start, so that a window which a crash cuts short is sent too.
             if self.pushing:
-                self.outbox.reserve(place, path)
+                self.outbox.reserve(window_path, path)
         except OSError:
-            self.release(place, keep=False)
+            self.release(window_path, keep=False)
             raise
-        return place, self._open[place]
+        return window_path, self._open[window_path]
 
-    def release(self, place: Place, keep: bool = True) -> None:
+    def release(self, window_path: WindowPath, keep: bool = True) -> None:
         """Nothing more will be written to this window."""
         # Closing tries again to write what could not be written, which has been reported.
         with suppress(OSError):
-            self._open.pop(place).close()
+            self._open.pop(window_path).close()
         with suppress(OSError):
             if keep:
-                self.outbox.enqueue(place)
-                self.retention.add(place, self._path(place).stat())
+                self.outbox.enqueue(window_path)
+                self.retention.add(window_path, self._path(window_path).stat())
             else:
-                self.outbox.cancel(place)
-                self._path(place).unlink()
+                self.outbox.cancel(window_path)
+                self._path(window_path).unlink()
 
     def report_failure(self, error: OSError) -> None:
         self.warning.report(
@@ -84,8 +84,8 @@ class Store:
     def close(self) -> None:
         os.close(self._lock)
 
-    def _path(self, place: Place) -> Path:
-        return self.directory.joinpath(*place)
+    def _path(self, window_path: WindowPath) -> Path:
+        return self.directory.joinpath(*window_path)
 
 
 def _open_private(path: str, flags: int) -> int:

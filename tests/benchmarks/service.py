@@ -163,7 +163,7 @@ def report():
 
 
 def _write_window(directory, guest, started, batches):
-    path = directory.joinpath(*window_paths.place_of("web", 1, started))
+    path = directory.joinpath(*window_paths.path_of("web", 1, started))
     path.parent.mkdir(parents=True, exist_ok=True)
     modules, offset = ([guest.subject.module], batches[0][0]) if batches else ([], 0)
     start = WindowStart(replace(guest._header, started=started), modules, offset)

@@ -18,7 +18,7 @@ from unittest import mock
 from agent.cli.main import main
 from agent.formats import FORMATS
 from agent.recording import blocks, columns
-from agent.recording.blocks import Kind
+from agent.recording.blocks import BlockKind
 from tests.agent.recordings import HOSTILE_NAMES, Stack, make_recording
 from tests.cache import REPOSITORY
 
@@ -73,14 +73,14 @@ def _spoil_value(value, chance):
 
 
 def _spoil_payload(kind, payload, chance):
-    if kind == Kind.SAMPLES:
+    if kind == BlockKind.SAMPLES:
         table = columns.unpack(payload)
         column = chance.choice([column for column in table if column])
         if chance.random() < 0.2:
             column[:] = array("Q", [chance.choice(_NUMBERS)]) * len(column)
         column[chance.randrange(len(column))] = chance.choice(_NUMBERS)
         return columns.pack(table)
-    if kind in (Kind.END, Kind.RESET):
+    if kind in (BlockKind.END, BlockKind.RESET):
         return chance.randbytes(chance.choice((0, 8)))
     rows = payload.split(b"\n")
     index = chance.randrange(len(rows))
@@ -93,12 +93,14 @@ def spoil_recording(content, chance):
     source, result = io.BytesIO(content), io.BytesIO()
     blocks.read_start(source, "")
     parts = list(blocks.read_blocks(source))
-    victim = chance.choice([*sorted({kind for kind, _ in parts}), Kind.SAMPLES, Kind.HEADER])
+    victim = chance.choice(
+        [*sorted({kind for kind, _ in parts}), BlockKind.SAMPLES, BlockKind.HEADER]
+    )
     index = chance.choice([index for index, (kind, _) in enumerate(parts) if kind == victim])
     parts[index] = victim, _spoil_payload(*parts[index], chance)
     writer = blocks.BlockWriter(result)
     for kind, payload in parts:
-        writer.add(kind, payload, packed=kind not in (Kind.HEADER, Kind.END))
+        writer.add(kind, payload, packed=kind not in (BlockKind.HEADER, BlockKind.END))
     writer.flush()
     return result.getvalue()
 

@@ -14,7 +14,7 @@ import zstandard
 
 from agent.profile.importers.lwt_trace import MAGIC as TRACE_MAGIC
 from agent.recording import blocks
-from agent.recording.blocks import Kind
+from agent.recording.blocks import BlockKind
 from tests import guests
 from tests.agent.profile.importers import jitdumps
 from tests.agent.recordings import make_recording
@@ -49,7 +49,7 @@ def _recording_with(payload, codec=1, length=None):
     stream = io.BytesIO(_GOOD)
     blocks.read_start(stream, "")
     blocks.read_block(stream)
-    body = struct.pack("<IBB", length or len(payload), Kind.FILES, codec) + payload
+    body = struct.pack("<IBB", length or len(payload), BlockKind.FILES, codec) + payload
     return _GOOD[: stream.tell()] + struct.pack("<I", zlib.crc32(body)) + body
 
 

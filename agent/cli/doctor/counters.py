@@ -12,7 +12,7 @@ from agent.targets.xen.counters import report as names
 from agent.targets.xen.counters.counting import Counting
 from agent.targets.xen.counters.events import CYCLES, INSTRUCTIONS, parse_events
 from agent.targets.xen.counters.plan import Plan, make_plan
-from agent.targets.xen.counters.report import Report
+from agent.targets.xen.counters.report import CounterReport
 from agent.targets.xen.host import Host
 from hypercall.domains import Domain, list_domains
 from hypercall.xen import Xen
@@ -83,7 +83,7 @@ def self_check(host: Host) -> Iterator[Check]:
         yield _events(report, "xenoprof" if plan.needs_xenoprof else "vPMU", running)
 
 
-def _events(report: Report, source: str, running: int) -> Check:
+def _events(report: CounterReport, source: str, running: int) -> Check:
     cycles, instructions = _total(report, CYCLES), _total(report, INSTRUCTIONS)
     if not cycles:
         advice = (
@@ -100,7 +100,7 @@ def _verdict(subject: str, finding: str, plausible: bool) -> Check:
     return Check(plausible, subject, finding, "" if plausible else _DO_NOT_TRUST)
 
 
-def _total(report: Report, name: str) -> int:
+def _total(report: CounterReport, name: str) -> int:
     """Of all vCPUs or, where there are figures only for those, of all physical CPUs."""
     values = {figure: value for figure, value in report.figures.items() if figure.name == name}
     return sum(value for figure, value in values.items() if figure.domain) or sum(values.values())

@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 from agent.base.units import SECOND
 from agent.recording import window_paths
-from agent.recording.window_paths import Label, Place
+from agent.recording.window_paths import WindowInfo, WindowPath
 
 # Pyroscope refuses a profile that is older, or that is further ahead of its clock.
 MAX_AGE = 3600 * SECOND
@@ -28,15 +28,15 @@ _EXPIRY_INTERVAL = 10 * SECOND
 @dataclass
 class PendingWindow:
     folder: Path
-    place: Place
-    label: Label
+    window_path: WindowPath
+    info: WindowInfo
     parts_sent: int = 0
     held: bool = False
     """The server refused a request, so this waits for a reload or for another's success."""
 
     @property
     def path(self) -> Path:
-        return self.folder / f"{self.place.folder}+{self.place.file}+{self.parts_sent}"
+        return self.folder / f"{self.window_path.folder}+{self.window_path.file}+{self.parts_sent}"
 
 
 class Outbox:
@@ -49,8 +49,8 @@ class Outbox:
         """Held by a pusher for as long as it runs, so that its successor repeats no request."""
         self.folder = directory / _FOLDER
         self._paths_lock = threading.Lock()
-        self._pending: dict[Place, PendingWindow] = {}
-        self._reserved: dict[Place, PendingWindow] = {}
+        self._pending: dict[WindowPath, PendingWindow] = {}
+        self._reserved: dict[WindowPath, PendingWindow] = {}
         self._last_expiry = 0
 
     def __len__(self) -> int:
@@ -60,9 +60,11 @@ class Outbox:
         """Queue the windows that an earlier daemon left in the folder."""
         for path in sorted(self.folder.glob("*+*+*")):
             hour, file, sent = path.name.split("+", 2)
-            if (label := window_paths.label_of(hour, file)) and sent.isdecimal():
-                place = Place(hour, file)
-                self._pending.setdefault(place, PendingWindow(self.folder, place, label, int(sent)))
+            if (info := window_paths.info_of(hour, file)) and sent.isdecimal():
+                window_path = WindowPath(hour, file)
+                self._pending.setdefault(
+                    window_path, PendingWindow(self.folder, window_path, info, int(sent))
+                )
 
     def move_to(self, directory: Path) -> None:
         """A window that does not fit in the new directory is sent from the old one."""
@@ -73,21 +75,21 @@ class Outbox:
                     _move(window, self.folder)
         self.resume()
 
-    def reserve(self, place: Place, file: Path) -> None:
-        label = window_paths.label_of(*place)
-        assert label
-        window = PendingWindow(self.folder, place, label)
+    def reserve(self, window_path: WindowPath, file: Path) -> None:
+        info = window_paths.info_of(*window_path)
+        assert info
+        window = PendingWindow(self.folder, window_path, info)
         self.folder.mkdir(mode=0o700, exist_ok=True)
         os.link(file, window.path)
-        self._reserved[place] = window
+        self._reserved[window_path] = window
 
-    def enqueue(self, place: Place) -> None:
-        if window := self._reserved.pop(place, None):
-            self._pending[place] = window
+    def enqueue(self, window_path: WindowPath) -> None:
+        if window := self._reserved.pop(window_path, None):
+            self._pending[window_path] = window
             self.wakeup.set()
 
-    def cancel(self, place: Place) -> None:
-        if window := self._reserved.pop(place, None):
+    def cancel(self, window_path: WindowPath) -> None:
+        if window := self._reserved.pop(window_path, None):
             self.remove(window)
 
     def pending(self) -> list[PendingWindow]:
@@ -107,14 +109,14 @@ class Outbox:
     def remove(self, window: PendingWindow) -> None:
         with self._paths_lock, suppress(OSError):
             window.path.unlink()
-        self._pending.pop(window.place, None)
+        self._pending.pop(window.window_path, None)
 
     def expire(self, now: int) -> None:
         if abs(now - self._last_expiry) < _EXPIRY_INTERVAL:
             return
         self._last_expiry = now
         for window in self.pending():
-            if now - window.label.started > MAX_AGE:
+            if now - window.info.started > MAX_AGE:
                 self.remove(window)
                 self.expired += 1
 

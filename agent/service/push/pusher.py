@@ -82,7 +82,7 @@ class Pusher:
         return [window for window in self._outbox.pending() if self._is_due(window)]
 
     def _is_due(self, window: PendingWindow) -> bool:
-        return not window.held and -MAX_CLOCK_SKEW < self._now() - window.label.started < MAX_AGE
+        return not window.held and -MAX_CLOCK_SKEW < self._now() - window.info.started < MAX_AGE
 
     def _send_round(self, windows: list[PendingWindow]) -> None:
         """A guest whose window fails is skipped for the rest of the round, to hold up no other.
@@ -94,13 +94,13 @@ class Pusher:
         for window in windows:
             if self._stopping.is_set() or delivered == _MAX_WINDOWS_WHILE_SKIPPING:
                 return
-            if window.label.name in skipped or not self._is_due(window):
+            if window.info.name in skipped or not self._is_due(window):
                 continue
             if self._deliver(window):
                 if skipped:
                     delivered += 1
             else:
-                skipped.add(window.label.name)
+                skipped.add(window.info.name)
 
     def _deliver(self, window: PendingWindow) -> bool:
         """Returns whether the window has left the outbox."""
@@ -115,7 +115,7 @@ class Pusher:
             return False
         except Exception as error:
             self._results["unusable"] += 1
-            log.warning("Cannot push %s: %s", window.place.file, error)
+            log.warning("Cannot push %s: %s", window.window_path.file, error)
             parts = []
         for number in range(window.parts_sent, len(parts)):
             if self._stopping.is_set() or self._send(parts[number]) in _UNDELIVERED:
@@ -153,7 +153,7 @@ class Pusher:
 
     def _next_backoff(self, outcome: Outcome) -> float:
         now = self._now()
-        oldest = min((window.label.started for window in self._due()), default=now)
+        oldest = min((window.info.started for window in self._due()), default=now)
         left = (oldest + MAX_AGE - now) / SECOND
         wait = min(
             self._backoff * random.uniform(0.9, 1.1),

@@ -16,7 +16,7 @@ from cython.cimports.libc.string import memcpy
 
 from agent.base.clock import Clock
 from agent.base.units import MILLISECOND
-from agent.sampling.records import Kind
+from agent.sampling.records import RecordKind
 from agent.sampling.target import Target
 from agent.targets.process.cpu_follower import CpuFollower
 from agent.targets.process.process import EXITED
@@ -33,9 +33,9 @@ if TYPE_CHECKING:
     from agent.targets.process.process import Process
     from agent.targets.process.sleepers import Stack
 
-_ON_CPU = cython.declare(cython.int, Kind.ON_CPU)
-_WAITING = cython.declare(cython.int, Kind.WAITING)
-_IDLE = cython.declare(cython.int, Kind.IDLE)
+_ON_CPU = cython.declare(cython.int, RecordKind.ON_CPU)
+_WAITING = cython.declare(cython.int, RecordKind.WAITING)
+_IDLE = cython.declare(cython.int, RecordKind.IDLE)
 _ROOT = cython.declare(cython.int, End.ROOT)
 _STOP_TIMEOUT = cython.declare(cython.longlong, MILLISECOND // 10)
 # For a tick that has no successor to report late stacks, and well short of a stall.

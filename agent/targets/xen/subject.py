@@ -40,7 +40,9 @@ class DomainSubject:
         self.image, self.notes = choose_image(host.xen, domain, options)
         names = Names(self.image, options.symbol_files)
         start, end = _extent(self.image)
-        self._kernel = LoadedModule(start, end, self.image and PreparedImage.of(self.image))
+        self._kernel = LoadedModule(
+            start, end, PreparedImage.of(self.image) if self.image else None
+        )
         path = self.image.path if self.image else domain.name
         self.module = Module(path, start, end, 0, names, self.image)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import cython
 
 from agent.base.units import SECOND
-from agent.sampling.records import Kind
+from agent.sampling.records import RecordKind
 from agent.sampling.target import Target
 from agent.targets.xen.host import Host
 from hypercall.domains import Domain, describe_end
@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 
 CLAIM_KIND = "pause"
 
-_ON_CPU = cython.declare(cython.int, Kind.ON_CPU)
-_WAITING = cython.declare(cython.int, Kind.WAITING)
-_IDLE = cython.declare(cython.int, Kind.IDLE)
+_ON_CPU = cython.declare(cython.int, RecordKind.ON_CPU)
+_WAITING = cython.declare(cython.int, RecordKind.WAITING)
+_IDLE = cython.declare(cython.int, RecordKind.IDLE)
 # A frame that the guest has ballooned out stays readable but stale, so no mapping lives long.
 _MAPPINGS_LAST = 10 * SECOND
 _PAUSED = cython.declare(cython.uint, DomainFlag.PAUSED)

@@ -21,7 +21,7 @@ def files(tmp_path_factory):
     for number, name in enumerate(NAMES):
         for hour in range(24):
             started = STARTED + hour * HOUR
-            path = directory.joinpath(*window_paths.place_of(name, number, started))
+            path = directory.joinpath(*window_paths.path_of(name, number, started))
             path.parent.mkdir(exist_ok=True)
             path.write_bytes(make_recording(["a"] * 9, name=name, id=number, started=started))
             files[str(path)] = name, hour

@@ -19,7 +19,7 @@ from agent.base.errors import AgentError
 from agent.profile import summary
 from agent.profile.load import load_profile
 from agent.recording import blocks, columns
-from agent.recording.blocks import BlockWriter, Kind
+from agent.recording.blocks import BlockKind, BlockWriter
 from agent.recording.facts import Sample
 from agent.recording.outline import outline
 from agent.recording.recorder import Recorder
@@ -52,7 +52,7 @@ def assemble(content):
     stream = io.BytesIO()
     writer = BlockWriter(stream)
     for kind, payload, *_ in content:
-        writer.add(kind, payload, packed=kind not in (Kind.HEADER, Kind.END))
+        writer.add(kind, payload, packed=kind not in (BlockKind.HEADER, BlockKind.END))
     writer.flush()
     return stream.getvalue()
 
@@ -114,7 +114,7 @@ def test_any_samples_come_back_in_time_order(rows):
 def test_cut_at_any_byte_it_gives_every_whole_block_and_says_so():
     data = make_recording([Stack("a;b", 3), Stack("a;c", 3), Stack("d", 3)], batch_size=2)
     content = blocks_of(data)
-    batch_ends = [end for kind, _, end in content if kind == Kind.SAMPLES]
+    batch_ends = [end for kind, _, end in content if kind == BlockKind.SAMPLES]
     for length in range(content[0][2]):
         with pytest.raises(AgentError, match="cut short" if length else "not a unikprof"):
             load(data[:length])
@@ -144,11 +144,11 @@ def test_a_newer_version_is_named():
 def test_what_later_releases_add_is_skipped():
     content = []
     for kind, payload, _ in blocks_of(make_recording([Stack("a;b", 3)])):
-        if kind in (Kind.HEADER, Kind.MODULE):
+        if kind in (BlockKind.HEADER, BlockKind.MODULE):
             payload = payload[:-1] + b',"later":[1]}'
-        elif kind == Kind.FUNCTIONS:
+        elif kind == BlockKind.FUNCTIONS:
             payload = payload.replace(b"]", b',"later"]')
-        elif kind == Kind.SAMPLES:
+        elif kind == BlockKind.SAMPLES:
             tally, *rest = columns.unpack(payload)
             payload = columns.pack([tally + array("Q", [5]), *rest, array("Q", [1, 2])])
         content += [(kind, payload), (ord("z"), b"later")]
@@ -200,12 +200,15 @@ def stored_block(kind, codec, payload, length=None):
 def test_hostile_sizes_are_refused():
     start = assemble(blocks_of(make_recording([]))[:1])
     bomb = zstandard.compress(bytes(40 << 20), 1)
-    assert "unpacks to over" in load(start + stored_block(Kind.SAMPLES, 1, bomb)).notes[0]
-    assert "over the limit" in load(start + stored_block(Kind.SAMPLES, 0, b"", 2**32 - 1)).notes[0]
-    assert "nested" in load(start + stored_block(Kind.FACTS, 0, b"[" * 100_000)).notes[0]
+    assert "unpacks to over" in load(start + stored_block(BlockKind.SAMPLES, 1, bomb)).notes[0]
+    assert (
+        "over the limit"
+        in load(start + stored_block(BlockKind.SAMPLES, 0, b"", 2**32 - 1)).notes[0]
+    )
+    assert "nested" in load(start + stored_block(BlockKind.FACTS, 0, b"[" * 100_000)).notes[0]
     tower = [[0] * 6, [], [], *[[0]] * 5, [1] * 9000, [1] * 9000, [], [], [], []]
     payload = columns.pack(array("Q", column) for column in tower)
-    assert "deeper than 8192" in load(start + stored_block(Kind.SAMPLES, 0, payload)).notes[0]
+    assert "deeper than 8192" in load(start + stored_block(BlockKind.SAMPLES, 0, payload)).notes[0]
 
 
 def test_malformed_blocks_with_right_checksums_break_no_view():

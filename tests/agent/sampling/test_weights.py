@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.recording.facts import Tally
-from agent.sampling.records import RECORD, Kind
+from agent.sampling.records import RECORD, RecordKind
 from agent.sampling.weights import Weigher
 
 PERIOD = 1000
@@ -18,8 +18,8 @@ class Run:
     def __init__(self):
         self.weigher = Weigher(origin=0, idle_addresses=[HALT])
         self.time = self.cpu_time = 0
-        self.weigher.add(record(Kind.PERIOD, PERIOD))
-        self.poll(Kind.START, Kind.WAITING, 0, elapsed=0)
+        self.weigher.add(record(RecordKind.PERIOD, PERIOD))
+        self.poll(RecordKind.START, RecordKind.WAITING, 0, elapsed=0)
 
     def poll(self, kind, state, used, elapsed=PERIOD, missed=0, leaf=None):
         self.time += elapsed
@@ -27,8 +27,8 @@ class Run:
         self.weigher.add(record(kind, self.time, missed) + record(state, self.cpu_time, 0, leaf))
 
     def tick(self, state, used, missed=0, leaf=WORK):
-        leaf = leaf if state == Kind.ON_CPU else None
-        self.poll(Kind.TICK, state, used, PERIOD * (missed + 1), missed, leaf)
+        leaf = leaf if state == RecordKind.ON_CPU else None
+        self.poll(RecordKind.TICK, state, used, PERIOD * (missed + 1), missed, leaf)
 
     def finish(self):
         samples, tally = self.weigher.take(last=True)
@@ -37,7 +37,7 @@ class Run:
 
 def test_a_shared_cpu_halves_the_weight_and_waiting_has_none():
     run = Run()
-    for state, used in (Kind.ON_CPU, 500), (Kind.WAITING, 0), (Kind.ON_CPU, 500):
+    for state, used in (RecordKind.ON_CPU, 500), (RecordKind.WAITING, 0), (RecordKind.ON_CPU, 500):
         run.tick(state, used)
     samples, tally = run.finish()
     assert samples == [(False, 500)] * 2
@@ -46,14 +46,14 @@ def test_a_shared_cpu_halves_the_weight_and_waiting_has_none():
 
 def test_the_samples_of_a_burst_weigh_the_same():
     run = Run()
-    for state, used in (Kind.ON_CPU, 100), (Kind.ON_CPU, 1000), (Kind.IDLE, 700):
+    for state, used in (RecordKind.ON_CPU, 100), (RecordKind.ON_CPU, 1000), (RecordKind.IDLE, 700):
         run.tick(state, used)
     assert run.finish()[0] == [(False, 900), (False, 900), (True, PERIOD)]
 
 
 def test_cpu_time_in_missed_ticks_is_unsampled():
     run = Run()
-    run.tick(Kind.ON_CPU, 10 * PERIOD, missed=9)
+    run.tick(RecordKind.ON_CPU, 10 * PERIOD, missed=9)
     samples, tally = run.finish()
     assert samples == [(False, PERIOD)]
     assert (tally.missed_ticks, tally.unsampled_time) == (9, 9 * PERIOD)
@@ -62,8 +62,8 @@ def test_cpu_time_in_missed_ticks_is_unsampled():
 def test_work_that_no_tick_sees_is_not_put_on_a_later_sample():
     run = Run()
     for _ in range(100):
-        run.tick(Kind.IDLE, 300)
-    run.tick(Kind.ON_CPU, 300)
+        run.tick(RecordKind.IDLE, 300)
+    run.tick(RecordKind.ON_CPU, 300)
     samples, tally = run.finish()
     assert samples[-1] == (False, PERIOD)
     assert tally.unsampled_time == 101 * 300 - PERIOD
@@ -71,20 +71,20 @@ def test_work_that_no_tick_sees_is_not_put_on_a_later_sample():
 
 def test_a_vcpu_that_stands_at_a_halt_is_idle():
     run = Run()
-    run.tick(Kind.ON_CPU, 10, leaf=HALT)
+    run.tick(RecordKind.ON_CPU, 10, leaf=HALT)
     assert run.finish()[0] == [(True, PERIOD)]
 
 
 def test_cpu_time_that_steps_back_is_not_counted_twice():
     run = Run()
     for used in 900, -100, 1000:
-        run.tick(Kind.ON_CPU, used)
+        run.tick(RecordKind.ON_CPU, used)
     assert run.finish()[1].cpu_time == 1800
 
 
 def test_the_gap_before_a_new_sampler_is_missed_and_unsampled():
     run = Run()
-    run.poll(Kind.START, Kind.IDLE, 5 * PERIOD, elapsed=20 * PERIOD)
+    run.poll(RecordKind.START, RecordKind.IDLE, 5 * PERIOD, elapsed=20 * PERIOD)
     samples, tally = run.finish()
     assert samples == []
     assert (tally.missed_ticks, tally.unsampled_time) == (20, 5 * PERIOD)
@@ -94,7 +94,7 @@ def test_the_gap_before_a_new_sampler_is_missed_and_unsampled():
 @given(
     st.lists(
         st.tuples(
-            st.sampled_from([Kind.ON_CPU, Kind.WAITING, Kind.IDLE]),
+            st.sampled_from([RecordKind.ON_CPU, RecordKind.WAITING, RecordKind.IDLE]),
             st.integers(0, PERIOD),
             st.integers(0, 3),
             st.booleans(),

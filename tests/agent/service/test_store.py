@@ -14,7 +14,7 @@ HOUR, FOR_EVER = 3600 * SECOND, 10**18
 
 
 def store(directory, started, name="web"):
-    path = directory.joinpath(*window_paths.place_of(name, 7, started))
+    path = directory.joinpath(*window_paths.path_of(name, 7, started))
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(os.urandom(8192))
     return path
@@ -39,7 +39,7 @@ def test_only_the_daemons_own_files_are_deleted(tmp_path):
     directory.mkdir(), outside.mkdir()
     ours, elsewhere = store(directory, STARTED), store(outside, STARTED + HOUR)
     (directory / elsewhere.parent.name).symlink_to(elsewhere.parent)
-    link = directory.joinpath(*window_paths.place_of("link", 1, STARTED))
+    link = directory.joinpath(*window_paths.path_of("link", 1, STARTED))
     link.symlink_to(elsewhere)
     (directory / "2025-12-31T23Z").mkdir()
     copies = [
@@ -80,7 +80,7 @@ def test_room_that_someone_else_made_is_noticed(tmp_path):
     retention.enforce(STARTED, FOR_EVER, 4 * 8192)
     shutil.rmtree(paths[1].parent)
     new = store(tmp_path, STARTED + 4 * HOUR)
-    retention.add(window_paths.Place(new.parent.name, new.name), new.stat())
+    retention.add(window_paths.WindowPath(new.parent.name, new.name), new.stat())
     retention.enforce(STARTED, FOR_EVER, 4 * 8192)
     assert (retention.deleted, retention.size) == (0, 4 * 8192)
 
@@ -88,7 +88,7 @@ def test_room_that_someone_else_made_is_noticed(tmp_path):
 def test_a_large_sweep_is_spread_over_turns(tmp_path):
     folder = store(tmp_path, STARTED).parent
     for n in range(1, 1000):
-        (folder / window_paths.place_of("web", 7, STARTED + n * SECOND).file).touch()
+        (folder / window_paths.path_of("web", 7, STARTED + n * SECOND).file).touch()
     retention, turns = Retention(tmp_path, ()), 0
     while folder.exists():
         retention.enforce(STARTED + 2 * HOUR, HOUR, FOR_EVER)

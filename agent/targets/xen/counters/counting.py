@@ -10,7 +10,7 @@ from agent.supervise.worker import SLICE, Worker
 from agent.targets.xen.counters import overflows, ownership
 from agent.targets.xen.counters.monitor import Monitor, MonitorClaims
 from agent.targets.xen.counters.plan import Plan
-from agent.targets.xen.counters.report import Report
+from agent.targets.xen.counters.report import CounterReport
 from agent.targets.xen.host import Host
 
 _POLL_INTERVAL = 25 * MILLISECOND
@@ -44,7 +44,7 @@ class Counting:
     def last_heard(self) -> float:
         return self._job.last_heard
 
-    def take(self) -> list[Report]:
+    def take(self) -> list[CounterReport]:
         """What has been counted since the call before, also after `close`. Never waits.
 
         Each report starts where the one before ended.
@@ -57,7 +57,7 @@ class Counting:
             self._end = report.end
         return reports
 
-    def follow(self, step: int, stopping: Callable[[], bool]) -> Iterator[Report]:
+    def follow(self, step: int, stopping: Callable[[], bool]) -> Iterator[CounterReport]:
         """Reports of about `step` each."""
         joined, boundary = None, None
         while not self.finished:

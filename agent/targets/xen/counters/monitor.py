@@ -13,7 +13,7 @@ from agent.targets.xen.counters.ledger import READING, Ledger, Usage
 from agent.targets.xen.counters.overflows import OverflowSampler
 from agent.targets.xen.counters.perf import CpuCounters
 from agent.targets.xen.counters.plan import Plan
-from agent.targets.xen.counters.report import Figure, Label, Report
+from agent.targets.xen.counters.report import CounterReport, Figure, Label
 from agent.targets.xen.counters.tracing import IN_USE, Trace, TraceUnavailableError
 from hypercall.domains import Domain, get_domain
 from hypercall.xen import HypercallError, Xen
@@ -36,7 +36,7 @@ class Monitor:
         self._claims = claims
         self._plan = plan
         self.live = {domain.id: domain for domain in plan.domains}
-        self._report = Report(0, 0, simulated=xen.transport.simulated)
+        self._report = CounterReport(0, 0, simulated=xen.transport.simulated)
         self._cpu_times: dict[tuple[int, int], int] = {}
         self._counters: dict[int, CpuCounters] = {}
         self._readings: dict[int, tuple[int, ...]] = {}
@@ -52,14 +52,14 @@ class Monitor:
         if self._sampler:
             self._sampler.poll(self._report)
 
-    def take(self) -> Report:
+    def take(self) -> CounterReport:
         """Everything since the call before."""
         self._collect()
         if self._drop_ended() and self._sampler:
             self._restart_sampler(self._sampler)
         return self._finish_report()
 
-    def close(self) -> Report:
+    def close(self) -> CounterReport:
         """Put Xen back as it was, and return the last report."""
         with self._stack:
             if self._sampler:
@@ -133,9 +133,9 @@ class Monitor:
         self.poll()
         self._add_physical_counts(readings)
 
-    def _finish_report(self) -> Report:
+    def _finish_report(self) -> CounterReport:
         report = self._report
-        self._report = Report(report.end, report.end, simulated=report.simulated)
+        self._report = CounterReport(report.end, report.end, simulated=report.simulated)
         return report
 
     def _vcpu_infos(self) -> dict[tuple[int, int], Any]:

@@ -7,7 +7,7 @@ from agent.base.errors import AgentError
 from agent.supervise.claims import Claim
 from agent.targets.xen.counters import ownership
 from agent.targets.xen.counters.events import Event
-from agent.targets.xen.counters.report import LOST_SAMPLES, Figure, Label, Overflow, Report
+from agent.targets.xen.counters.report import LOST_SAMPLES, CounterReport, Figure, Label, Overflow
 from agent.targets.xen.host import Host
 from hypercall import xenoprof
 from hypercall.domains import get_domain
@@ -130,13 +130,13 @@ class OverflowSampler:
             self._profiler = None
         ownership.undo(self._xen, self._claim)
 
-    def poll(self, report: Report) -> None:
+    def poll(self, report: CounterReport) -> None:
         before, self._polled = self._polled, self._xen.transport.now()
         for domain_id, rings in self._rings.items():
             for ring in rings:
                 self._drain(ring, domain_id, range(before, self._polled), report)
 
-    def _drain(self, ring: SampleRing, domain_id: int, span: range, report: Report) -> None:
+    def _drain(self, ring: SampleRing, domain_id: int, span: range, report: CounterReport) -> None:
         entries, lost = ring.drain()
         # On AMD, Xen also logs any counter that merely looks overflowed, enabled or not.
         entries = [entry for entry in entries if entry[2] < len(self._events)]

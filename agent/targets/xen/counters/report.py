@@ -56,7 +56,7 @@ class Overflow(NamedTuple):
 
 
 @dataclass
-class Report:
+class CounterReport:
     """A stretch of time on the transport's clock. Reports that follow each other can be joined."""
 
     start: int
@@ -70,7 +70,7 @@ class Report:
     endings: dict[int, str] = field(default_factory=dict)
     """What happened to each domain that has ended, by id."""
 
-    def extended(self, later: "Report") -> "Report":
+    def extended(self, later: "CounterReport") -> "CounterReport":
         """Changes this report, and returns it."""
         self.gap += later.gap
         self.end = later.end
