@@ -8,5 +8,7 @@ Each line imports only from those above it:
     unwind/, names/             the walker and the names, for any language
     ocaml/                      what one runtime adds to those two
     runtimes.py                 plugs the runtimes in
-    lookup.py, lines.py, match.py, recover.py      answer the agent's questions
+    lookup.py, lines.py         an address's function, and its source lines
+    recover.py, match.py        an image from a guest's memory, and one checked against it
+    address_space.py, module_map.py    modules at their load addresses
 """

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from symbolize.x86_64.registers import Register
 
 
-class Kind(Enum):
+class RuleKind(Enum):
     CALL = auto()
     JUMP = auto()
     SEARCH = auto()
@@ -20,7 +20,7 @@ class FrameRule(NamedTuple):
     offset: int = 8
     base: int = Register.RSP
     loads: tuple[int, ...] = ()
-    kind: Kind = Kind.CALL
+    kind: RuleKind = RuleKind.CALL
     saved: tuple[tuple[int, int], ...] = ()  # (register, offset from the CFA)
     rip_in: int | None = None  # a register, if the caller's rip is not just below the CFA
     details: tuple[int, ...] = ()  # for a SEARCH

@@ -24,17 +24,17 @@ from cython.cimports.symbolize.unwind.rule import (
 )
 from cython.cimports.symbolize.x86_64.registers import RIP, RSP
 
-from symbolize.unwind.frame_rule import FrameRule, Kind
+from symbolize.unwind.frame_rule import FrameRule, RuleKind
 
 # Real programs need a few thousand. Past the limit a rule counts as unsupported.
 _MAX_RULES = cython.declare(cython.Py_ssize_t, 1 << 17)
 _UNSUPPORTED_NUMBER = cython.declare(uint32_t, 1)
 _KINDS = {
-    Kind.CALL: CALL,
-    Kind.JUMP: JUMP,
-    Kind.SEARCH: SEARCH,
-    Kind.ROOT: ROOT,
-    Kind.UNKNOWN: UNSUPPORTED,
+    RuleKind.CALL: CALL,
+    RuleKind.JUMP: JUMP,
+    RuleKind.SEARCH: SEARCH,
+    RuleKind.ROOT: ROOT,
+    RuleKind.UNKNOWN: UNSUPPORTED,
 }
 
 

@@ -8,7 +8,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 
-from symbolize.unwind.frame_rule import FrameRule, Kind, RuleSpan
+from symbolize.unwind.frame_rule import FrameRule, RuleKind, RuleSpan
 from symbolize.unwind.inputs import TableInputs
 from symbolize.unwind.patterns import CodePattern
 
@@ -36,4 +36,4 @@ def shared_bounds_calls(
             nearest = bisect_right(described, start + after)
             known = nearest and described[nearest - 1] == start + after
             if not known and _BOUND_ERROR.match(text, target):
-                yield RuleSpan(after - 5, after, FrameRule(kind=Kind.UNKNOWN))
+                yield RuleSpan(after - 5, after, FrameRule(kind=RuleKind.UNKNOWN))

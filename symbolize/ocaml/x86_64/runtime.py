@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from symbolize.unwind.frame_rule import FrameRule, Kind, RuleSpan
+from symbolize.unwind.frame_rule import FrameRule, RuleKind, RuleSpan
 from symbolize.unwind.patterns import CodePattern
 from symbolize.x86_64.registers import Register
 
@@ -17,14 +17,14 @@ _RAISE_EXN = CodePattern((f"{_TEST_BACKTRACE_ACTIVE} 75 .. {_LOAD_STACK}", None)
 
 # Once a raise has reset rsp, the frames above the handler are gone. On top of the stack are then
 # the link to the previous handler and the handler's address.
-_AT_TRAP = FrameRule(16, kind=Kind.JUMP)
-_AT_HANDLER = FrameRule(8, kind=Kind.JUMP)
+_AT_TRAP = FrameRule(16, kind=RuleKind.JUMP)
+_AT_HANDLER = FrameRule(8, kind=RuleKind.JUMP)
 
 _INLINE_RAISE = CodePattern(
     (_LOAD_STACK, None),
     (_POP_HANDLER, _AT_TRAP),
     ("41 5b", _AT_HANDLER),  # pop %r11
-    ("41 ff e3", FrameRule(0, kind=Kind.JUMP, rip_in=Register.R11)),  # jmp *%r11
+    ("41 ff e3", FrameRule(0, kind=RuleKind.JUMP, rip_in=Register.R11)),  # jmp *%r11
 )
 _LANDINGS = (
     CodePattern((_LOAD_STACK, None), (_POP_HANDLER, _AT_TRAP), ("c3", _AT_HANDLER)),
@@ -63,13 +63,13 @@ def runtime_spans(text: bytes, runtime: Runtime) -> Iterator[RuleSpan]:
 def _ocaml4_stubs(runtime: Runtime) -> Iterator[CodePattern]:
     # caml_raise_exn with backtraces on: it pops its return address, and its call overwrites that.
     before_call = f"{_TEST_BACKTRACE_ACTIVE} 75 09 {_LOAD_STACK} {_POP_HANDLER} c3"
-    lost = FrameRule(0, kind=Kind.SEARCH, details=(-0x29, runtime.backtrace_active + 8))
+    lost = FrameRule(0, kind=RuleKind.SEARCH, details=(-0x29, runtime.backtrace_active + 8))
     yield CodePattern(
         (before_call, None),
         ("49 89 c4 48 89 c7 5e", FrameRule(8)),  # ...; pop %rsi
         ("48 89 e2 49 8b 4e 10 e8", FrameRule(0)),
         (".. .. .. ..", lost),  # looked up only through the return address
-        (f"4c 89 e0 {_LOAD_STACK}", FrameRule(16, Register.R14, (0x10,), Kind.JUMP)),
+        (f"4c 89 e0 {_LOAD_STACK}", FrameRule(16, Register.R14, (0x10,), RuleKind.JUMP)),
     )
     # The same with frame pointers.
     yield CodePattern(

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from symbolize.unwind.frame_rule import FrameRule, Kind, RuleSpan
+from symbolize.unwind.frame_rule import FrameRule, RuleKind, RuleSpan
 from symbolize.unwind.patterns import CodePattern
 from symbolize.x86_64.instruction import split
 
-ROOT = FrameRule(kind=Kind.ROOT)
+ROOT = FrameRule(kind=RuleKind.ROOT)
 _BOOT_CODE = 512  # bytes
 
 _THREAD_STARTS = (
