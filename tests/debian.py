@@ -7,7 +7,6 @@ from pathlib import Path
 from tests.cache import cached, run_tool
 
 _SHELL_PACKAGES = ("base-files", "dash", "coreutils")
-_UNWANTED = ("./dev/*", "./usr/share/doc/*", "./usr/share/man/*", "./usr/share/locale/*")
 _ENTER = 'mount --bind "$1" "$0/usr/src" && shift && exec unshare --root="$0" --wd=/usr/src "$@"'
 
 
@@ -16,12 +15,11 @@ def tree(suite: str, packages: Iterable[str]) -> Path:
     include = ",".join(sorted(set(packages)))
 
     def extract(folder: Path) -> None:
-        # Going through an archive leaves the files owned by the caller, who need not be root.
-        archive = folder / "packages.tar"
         mode = "--mode=chrootless" if os.geteuid() else "--mode=root"
-        run_tool("mmdebstrap", "--variant=extract", mode, f"--include={include}", suite, archive)
-        run_tool("tar", "-xf", archive, "-C", folder, *(f"--exclude={p}" for p in _UNWANTED))
-        archive.unlink()
+        # To delete the package lists, apt would read them all once more.
+        skip = "--skip=cleanup/apt/lists"
+        options = "--variant=extract", "--format=directory", mode, skip, f"--include={include}"
+        run_tool("mmdebstrap", *options, suite, folder)
 
     return cached(f"debian/{suite}", [include], extract)
 

@@ -1,5 +1,7 @@
 """`make offline` gives an archive that installs in a dom0 with no pip, network or compiler."""
 
+import pytest
+
 from tests.cache import REPOSITORY, run_tool
 from tests.lab.product import build_wheel
 
@@ -8,6 +10,7 @@ sha256sum -c ./*.sha256 && tar -xzf ./*.tar.gz && ./unikprof-*/install.sh /work/
 """
 
 
+@pytest.mark.long
 def test_the_archive_installs_and_pipes_a_recording_out(lab, tmp_path):
     python = lab.shell("python3 -c 'import sys; print(*sys.version_info[:2], sep=\".\")'").stdout
     settings = f"WHEEL={build_wheel()}", f"OFFLINE_PYTHONS={python.strip()}", f"DIST={tmp_path}"

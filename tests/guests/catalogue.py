@@ -64,6 +64,8 @@ GUESTS = {
     "c-idle": _pvh("-DIDLE", split={}, frames=None),
     "c-light": _sleeping(90_000, "-DSTEPS=550000"),  # about 10 ms of work in the lab
     "c-bursts": _sleeping(5_000, "-DSTEPS=110000"),  # about 2 ms
+    "c-light-simulated": _sleeping(90_000, "-DSTEPS=2000"),  # the same times in the simulator
+    "c-bursts-simulated": _sleeping(5_000, "-DSTEPS=400"),
     "c-poweroff": _sleeping(8_000, "-DROUNDS=300", "-DEND=SHUTDOWN_POWEROFF"),
     "c-crash": _sleeping(8_000, "-DROUNDS=300", "-DEND=SHUTDOWN_CRASH"),
     "c-smp": _pvh("-DSMP", extra=("second_vcpu.c",), vcpus=2),

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from hypercall.domains import find_domain
 from hypercall.xen import Xen
+from symbolize.image import open_image
 from tests import guests
 
 _BOOT_TIME = 100_000_000
@@ -18,7 +19,16 @@ class Host:
     def create(self, guest):
         self._create(guest, guests.build(guest), guests.GUESTS[guest])
         self.let_run(_BOOT_TIME)
-        return find_domain(self.xen, guest)
+        domain = find_domain(self.xen, guest)
+        assert self.eventually(lambda: self._has_booted(domain, guest))
+        return domain
+
+    def _has_booted(self, domain, guest):
+        if self.xen.vcpu_info(domain.id, 0).blocked:
+            return True
+        work = open_image(guests.build(guest)).symbols.find("compress")
+        rip = self.xen.vcpu_context(domain.id, 0).user_regs__rip
+        return work.address <= rip < work.address + work.size
 
     def let_run(self, nanoseconds):
         self.transport.sleep_until(self.transport.now() + nanoseconds)
@@ -60,7 +70,7 @@ class Real(Host):
         config = Path(f"/guests/{name}.cfg")
         config.write_text(
             f'name="{name}"\ntype="{facts.type}"\nkernel="{image}"\n'
-            f'memory={facts.memory_mib}\nvcpus={facts.vcpus}\ncpus="0-{facts.vcpus - 1}"\n'
+            f'memory={facts.memory_mib}\nvcpus={facts.vcpus}\ncpus="1-{facts.vcpus}"\n'
         )
         # Without -e, a monitor process would stay behind.
         subprocess.run(["xl", "create", "-q", "-e", config], check=True)

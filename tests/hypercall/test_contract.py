@@ -124,7 +124,7 @@ def test_vcpus_say_whether_they_are_blocked(host, busy, idle):
     working, sleeping = (host.xen.vcpu_info(domain.id, 0) for domain in (busy, idle))
     assert (working.online, working.blocked) == (1, 0)
     assert (sleeping.online, sleeping.blocked, sleeping.running) == (1, 1, 0)
-    assert runs(host, busy)
+    assert host.eventually(lambda: runs(host, busy))
     assert not runs(host, idle)
     assert refusal(host.xen.vcpu_info, busy.id, 1) == errno.EINVAL
 

@@ -3,11 +3,14 @@
 import os
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import click
 
+from tests import guests
 from tests.lab.channel import Process
 from tests.lab.errors import LabError
+from tests.lab.image import build_image
 from tests.lab.lifecycle import attach, boot, borrow, persistent_machine
 from tests.lab.product import build_wheel
 from tests.lab.releases import RELEASES
@@ -18,6 +21,16 @@ version_argument = click.argument("version", type=click.Choice(list(RELEASES)))
 @click.group()
 def main() -> None:
     """Keep a Xen host running. UNIKPROF_LAB=VERSION makes pytest use it."""
+
+
+@main.command()
+@click.argument("version", type=click.Choice(list(RELEASES)), default=next(iter(RELEASES)))
+def prepare(version: str) -> None:
+    """Build dom0's image and the test guests now, and not when a test first needs them."""
+    with ThreadPoolExecutor(2) as pool:
+        image = pool.submit(build_image, RELEASES[version])
+        list(pool.map(guests.build, guests.GUESTS))
+        image.result()
 
 
 @main.command()
@@ -49,19 +62,19 @@ def sync(version: str, wheel: bool) -> None:
 
 @main.command(context_settings={"allow_interspersed_args": False})
 @click.option("-s", "--sync", "sync_first", is_flag=True, help="Sync first.")
-@click.option("-g", "--guest", "guests", multiple=True, help="Boot this test guest first.")
+@click.option("-g", "--guest", "names", multiple=True, help="Boot this test guest first.")
 @click.option("--peek", is_flag=True, help="Neither wait for a turn nor clean up.")
 @click.option("--timeout", default=300.0, show_default=True, help="Longest silence, in seconds.")
 @version_argument
 @click.argument("command", nargs=-1, required=True)
-def run(version, command, sync_first, guests, peek, timeout) -> None:
+def run(version, command, sync_first, names, peek, timeout) -> None:
     """Run COMMAND in dom0, then destroy all guests. A single word is a shell script."""
     argv = ("sh", "-c", *command) if len(command) == 1 else command
     with (attach if peek else borrow)(version) as lab:
         if sync_first:
             lab.install()
-        for guest in guests:
-            lab.create_guest(guest)
+        for name in names:
+            lab.create_guest(name)
         process = lab.start(*argv)
         threading.Thread(target=_copy_input, args=[process], daemon=True).start()
         _copy_output(process, timeout)

@@ -7,7 +7,6 @@ import signal
 import socket
 import subprocess
 import threading
-import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,17 +14,13 @@ from contextlib import suppress
 from tests.lab.errors import LabError
 
 TIMEOUT = 120.0
-_REVIVE_EVERY = 2.0
 _STDIN_CHUNK = 1 << 16
 
 
 class Channel:
-    def __init__(
-        self, connection: socket.socket, console_tail: Callable[[], str], revive: Callable[[], None]
-    ) -> None:
+    def __init__(self, connection: socket.socket, console_tail: Callable[[], str]) -> None:
         self._connection = connection
         self._console_tail = console_tail
-        self._revive = revive
         self._write_lock = threading.Lock()
         self._changed = threading.Condition()
         self._connected = True
@@ -34,9 +29,9 @@ class Channel:
         self._reader = threading.Thread(target=self._receive, daemon=True)
         self._reader.start()
 
-    def start(self, argv: list[str], env: dict[str, str], cwd: str) -> "Process":
+    def start(self, argv: list[str], env: dict[str, str], cwd: str, fresh: bool) -> "Process":
         process = self._new_process(argv)
-        self.send(process.job, "start", {"argv": argv, "env": env, "cwd": cwd})
+        self.send(process.job, "start", {"argv": argv, "env": env, "cwd": cwd, "fresh": fresh})
         process.wait_until(lambda: process.pid or process.failed, "start", TIMEOUT)
         if process.failed:
             raise LabError(f"cannot run {shlex.join(argv)} in dom0: {process.failed}")
@@ -48,10 +43,11 @@ class Channel:
 
     def reset(self) -> None:
         """Kill all that was started through this channel, and wait for dom0 to confirm it."""
-        self._processes.clear()
-        request = self._new_process(["dom0"])
-        self.send(request.job, "reset", None)
-        request.wait_until(lambda: request.returncode is not None, "answer", TIMEOUT)
+        self._request("reset")
+
+    def reload(self) -> None:
+        """Reset, and have dom0 import the product again."""
+        self._request("reload")
 
     def close(self) -> None:
         with suppress(OSError):
@@ -67,17 +63,17 @@ class Channel:
             raise self._lost() from error
 
     def wait_for(self, condition: Callable[[], object], timeout: float) -> bool:
-        deadline = time.monotonic() + timeout
-        while True:
-            with self._changed:
-                patience = min(deadline - time.monotonic(), _REVIVE_EVERY)
-                self._changed.wait_for(lambda: condition() or not self._connected, patience)
-                if not condition() and not self._connected:
-                    raise self._lost()
-                if condition() or time.monotonic() >= deadline:
-                    return bool(condition())
-            with suppress(OSError):  # If QEMU has stopped, the next turn says so.
-                self._revive()
+        with self._changed:
+            self._changed.wait_for(lambda: condition() or not self._connected, timeout)
+            if not condition() and not self._connected:
+                raise self._lost()
+            return bool(condition())
+
+    def _request(self, kind: str) -> None:
+        self._processes.clear()
+        request = self._new_process(["dom0"])
+        self.send(request.job, kind, None)
+        request.wait_until(lambda: request.returncode is not None, "answer", TIMEOUT)
 
     def _lost(self) -> LabError:
         return LabError(f"the lab has stopped; its console ends:\n{self._console_tail()}")

@@ -1,4 +1,4 @@
-"""Puts tests/benchmarks/floor.c, the yardstick for time stolen from a guest, into dom0."""
+"""Puts tests/benchmarks/floor.c, the baseline for time stolen from a guest, into dom0."""
 
 from tests.cache import REPOSITORY, cached, run_tool
 from tests.lab.lab import Lab

@@ -17,7 +17,15 @@ _MODULES = (
     *("drivers/xen/*.ko*", "drivers/xen/xenfs/*", "drivers/virtio/*", "drivers/char/virtio_cons*"),
     *("fs/9p/*", "fs/netfs/*", "fs/fscache/*", "net/9p/*"),
 )
-_MASKED_UNITS = ("systemd-firstboot.service", "ldconfig.service", "timers.target", "tmp.mount")
+# dom0 unpacks every byte and starts every unit under emulation, and needs none of these.
+_UNUSED = (
+    *("boot", "dev/*", "**/lib/modules", "**/lib/udev", "usr/lib/debug"),
+    *("**/lib/systemd/system/*.target.wants", "**/lib/systemd/system-generators"),
+    *("usr/share/doc", "usr/share/man", "usr/share/locale"),
+    *("usr/share/perl*", "usr/lib/*/perl*", "usr/lib/*/libperl*", "usr/bin/perl*"),
+    *("usr/lib/*/gconv", "usr/lib/xen-*/boot", "usr/share/zoneinfo", "var/lib/apt", "var/cache/*"),
+)
+_MASKED_UNITS = ("timers.target", "tmp.mount", "systemd-remount-fs.service")
 _TEXT_FILES = {
     "etc/passwd": "root:x:0:0::/root:/bin/bash\nuser:x:1000:1000::/home/user:/bin/bash\n",
     "etc/group": "root:x:0:\nuser:x:1000:\n",
@@ -36,11 +44,11 @@ def build_image(release: Release) -> Path:
     requirements = [*project["dependencies"], "pytest", "pytest-timeout"]
 
     def assemble(folder: Path) -> None:
-        boot = release.boot_files() / "boot"
+        boot = release.tree() / "boot"
         (folder / "xen").write_bytes(gzip.decompress(next(boot.glob("xen-*.gz")).read_bytes()))
         shutil.copy(next(boot.glob("vmlinuz-*")), folder / "vmlinuz")
         root = folder / "root"
-        run_tool("cp", "-a", release.userland(), root)
+        _copy_userland(release, root)
         _add_modules(release, root)
         _configure(root)
         _add_python_packages(release, root, requirements)
@@ -49,8 +57,7 @@ def build_image(release: Release) -> Path:
         shutil.rmtree(root)
 
     files = sorted(path for path in _FILES.iterdir() if path.is_file())
-    trees = [release.userland().name, release.boot_files().name]
-    inputs = [Path(__file__), *files, *trees, *requirements]
+    inputs = [Path(__file__), *files, release.tree().name, *requirements]
     return cached(f"lab/xen-{release.xen}", inputs, assemble)
 
 
@@ -63,11 +70,21 @@ def pip_install(release: Release, target: Path, *arguments: str | Path) -> None:
 def compile_bytecode(release: Release, folder: Path) -> None:
     """Compile with dom0's own Python, but on the host, which is many times faster."""
     compileall = ("/usr/bin/python3", "-B", "-m", "compileall", "-q", ".")
-    run_tool(*debian.command_in(release.userland(), folder, *compileall))
+    run_tool(*debian.command_in(release.tree(), folder, *compileall))
+
+
+def _copy_userland(release: Release, root: Path) -> None:
+    tree = release.tree()
+    unused = {path for pattern in _UNUSED for path in tree.glob(pattern)}
+
+    def ignored(folder: str, names: list[str]) -> list[str]:
+        return [name for name in names if Path(folder, name) in unused]
+
+    shutil.copytree(tree, root, symlinks=True, ignore=ignored)
 
 
 def _add_modules(release: Release, root: Path) -> None:
-    source = next(release.boot_files().glob("**/lib/modules/*"))
+    source = next(release.tree().glob("**/lib/modules/*"))
     wanted = [path for pattern in _MODULES for path in source.glob(f"kernel/{pattern}")]
     for path in [*wanted, *source.glob("modules.*")]:
         target = root / "lib/modules" / path.relative_to(source.parent)
@@ -82,7 +99,7 @@ def _configure(root: Path) -> None:
         (root / folder).mkdir(parents=True, exist_ok=True)
     for name, text in _TEXT_FILES.items():
         (root / name).write_text(text)
-    shutil.copytree(_FILES, root / "etc/lab")
+    shutil.copytree(_FILES, root / TESTS_HOME.lstrip("/") / _FILES.relative_to(REPOSITORY))
     shutil.copy(_FILES / "lab.service", root / "etc/systemd/system")
     (root / "tmp").chmod(0o1777)
     links = {"init": "/lib/systemd/systemd", "var/run": "/run", "var/lock": "/run/lock"}

@@ -36,14 +36,22 @@ class Lab:
         self.share = machine.share
         """A host folder that dom0 sees as /share."""
         self.qmp = machine.qmp
+        self.inject_nmi = machine.inject_nmi
         self._cpus = machine.cpus
         self._channel = channel
 
     def start(
-        self, *argv: object, env: dict[str, str] | None = None, cwd: str = WORKDIR
+        self,
+        *argv: object,
+        env: dict[str, str] | None = None,
+        cwd: str = WORKDIR,
+        fresh: bool = False,
     ) -> Process:
-        """Start a command in dom0, as root, and leave it running."""
-        return self._channel.start([str(word) for word in argv], env or {}, cwd)
+        """Start a command in dom0, as root, and leave it running.
+
+        `unikprof-agent` and `python3` are forked with their imports done, unless they are `fresh`.
+        """
+        return self._channel.start([str(word) for word in argv], env or {}, cwd, fresh)
 
     def run(
         self,
@@ -92,9 +100,8 @@ class Lab:
         config.setdefault("cpus", self._cpus.guests[: config["vcpus"]])
         self.put(image, config["kernel"])
         text = "".join(f"{key} = {json.dumps(value)}\n" for key, value in config.items())
-        create = (
-            f'cat > /guests/xl.cfg && xl create -q {"-p" * paused} /guests/xl.cfg && xl domid "$0"'
-        )
+        flags = "-qp" if paused else "-q"
+        create = f'cat > /guests/xl.cfg && xl create {flags} /guests/xl.cfg && xl domid "$0"'
         number = self.run("sh", "-c", create, name, stdin=text.encode()).stdout
         return Domain(self, name, int(number), config["kernel"])
 
@@ -119,6 +126,7 @@ class Lab:
             run_tool("tar", "-cf", here / "root.tar", "-C", here / "root", "usr", "opt")
             remove = f"rm -rf {' '.join(old)} {TESTS_HOME}/tests"
             self.shell(f"{remove} && cat {there}/root.tar | tar -xo", cwd="/")
+        self._channel.reload()
 
     @contextmanager
     def _exchange(self) -> Iterator[tuple[Path, str]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from tests.cache import BUILD, locked
 from tests.lab.errors import LabError
 from tests.lab.lab import Lab
-from tests.lab.machine import ROOMY, STEADY, Cpus, Machine
+from tests.lab.machine import THREE_CPUS, TWO_CPUS, Cpus, Machine
 from tests.lab.product import build_wheel
 from tests.lab.releases import RELEASES, SHARED_VERSIONS
 
@@ -29,13 +29,13 @@ def open_lab(version: str, *, hold_turn: bool = True) -> Iterator[Lab]:
 def open_steady_lab(version: str) -> Iterator[Lab]:
     """Boot a lab for timings, with one CPU for a guest and one for dom0."""
     wheel = build_wheel()
-    with boot(version, STEADY) as lab:
+    with boot(version, TWO_CPUS) as lab:
         lab.install(wheel)
         yield lab
 
 
 @contextmanager
-def boot(version: str, cpus: Cpus = ROOMY, *, persistent: bool = False) -> Iterator[Lab]:
+def boot(version: str, cpus: Cpus = THREE_CPUS, *, persistent: bool = False) -> Iterator[Lab]:
     """Boot a lab with no product in it yet. A persistent one stays up, for `attach`."""
     with ExitStack() as shutdown, ExitStack() as resources:
         machine = Machine.start(RELEASES[version], cpus, persistent=persistent)

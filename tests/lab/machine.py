@@ -3,13 +3,11 @@
 import fcntl
 import json
 import os
-import re
 import shutil
 import socket
 import subprocess
 import tempfile
 import time
-import warnings
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -29,26 +27,35 @@ class Cpus(NamedTuple):
     dom0: tuple[str, ...]
 
 
-ROOMY = Cpus(("0", "1"), ("2",))
+# No guest may run on CPU 0. Whenever any CPU restores its FPU state, QEMU rewrites CPU 0's
+# virtualization flags without a lock, which now and then crashes a guest there or stops the CPU.
+# On a host with two cores, all slows down severalfold while both guest CPUs are busy.
+THREE_CPUS = Cpus(guests=("1", "2"), dom0=("0",))
 # For timings. Xen makes its CPUs wait for each other, so each needs a host core to itself.
-STEADY = Cpus(("0",), ("1",))
+TWO_CPUS = Cpus(guests=("1",), dom0=("0",))
 
 # With SMAP, SMEP or five-level paging, a PV dom0 crashes at once under emulation.
-_HARDWARE = "-accel tcg,thread=multi -cpu max,-smap,-smep,-la57 -m 3072"
-_XEN_OPTIONS = "console=com1 guest_loglvl=all dom0_mem=2048M,max:2048M spec-ctrl=no xpti=false"
+# Fast string instructions are slow there, since they go a byte at a time.
+_HARDWARE = "-accel tcg,thread=multi -cpu max,-smap,-smep,-la57,-erms,-fsrm -m 2048"
+_XEN_OPTIONS = (
+    "console=com1 guest_loglvl=all dom0_mem=1280M,max:1280M spec-ctrl=no xpti=false bootscrub=0"
+)
 # With fixed addresses, QEMU need not translate a program again each time that it starts.
-_LINUX_OPTIONS = "console=hvc0 mitigations=off norandmaps quiet"
+_LINUX_OPTIONS = (
+    "console=hvc0 mitigations=off norandmaps quiet init_on_alloc=0 audit=0 cryptomgr.notests"
+)
+
+_MSI_ADDRESS, _MSI_DESTINATION_SHIFT, _MSI_NMI = 0xFEE0_0000, 12, 0x400
 
 
 class Machine:
     def __init__(
-        self, folder: Path, qemu: subprocess.Popen | None = None, cpus: Cpus = ROOMY
+        self, folder: Path, qemu: subprocess.Popen | None = None, cpus: Cpus = THREE_CPUS
     ) -> None:
         self.cpus = cpus
         self.folder = folder
         self.share = folder / "share"
         self._qemu = qemu
-        self._last_controller = ""
 
     @classmethod
     def start(cls, release: Release, cpus: Cpus, *, persistent: bool = False) -> "Machine":
@@ -57,10 +64,10 @@ class Machine:
         # Not under build/, because the path of a Unix socket has room for 107 bytes only.
         folder = Path(tempfile.mkdtemp(prefix="unikprof-lab-"))
         (folder / "share").mkdir()
-        tether = [] if persistent else ["setpriv", "--pdeathsig=KILL"]
+        die_with_us = [] if persistent else ["setpriv", "--pdeathsig=KILL"]
         with (folder / "console.log").open("ab") as console:
             qemu = subprocess.Popen(
-                [*tether, *_qemu_command(folder, cpus)],
+                [*die_with_us, *_qemu_command(folder, cpus)],
                 cwd=image,
                 stdin=subprocess.DEVNULL,
                 stdout=console,
@@ -72,10 +79,10 @@ class Machine:
             if qemu.poll() is not None:
                 raise LabError(f"QEMU did not start:\n{machine.console_tail()}")
             time.sleep(0.1)
-        machine._steady_timing(qemu.pid)
+        machine._pin_threads(qemu.pid)
         return machine
 
-    def _steady_timing(self, pid: int) -> None:
+    def _pin_threads(self, pid: int) -> None:
         """Xen spins while it waits for another CPU, for a whole time slice if both share a core."""
         cores = sorted(os.sched_getaffinity(0))
         threads = [cpu["thread-id"] for cpu in self.qmp("query-cpus-fast")]
@@ -87,17 +94,16 @@ class Machine:
             os.sched_setscheduler(pid, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
             Path(f"/proc/{pid}/autogroup").write_text("-10")
 
-    def revive(self) -> None:
-        """Call it every few seconds. It frees CPU 0 if QEMU has lost an interrupt for it.
+    def inject_nmi(self) -> None:
+        """Interrupt the first CPU of the guests, as a device would.
 
-        QEMU 7.2 now and then forgets that a CPU which runs a guest has an interrupt pending, until
-        the next one comes. CPU 0 sends the others one each second, but may never get another.
+        QMP's `inject-nmi` reaches only CPU 0, but QEMU's test protocol can write an MSI.
         """
-        controller = self.qmp("human-monitor-command", **{"command-line": "info lapic"})
-        if controller == self._last_controller and re.search(r"IRR\s+\d", controller):
-            warnings.warn("QEMU lost an interrupt, and the lab stood still", stacklevel=1)
-            self.qmp("inject-nmi")
-        self._last_controller = controller
+        address = _MSI_ADDRESS | int(self.cpus.guests[0]) << _MSI_DESTINATION_SHIFT
+        with self._connect("qtest") as connection, connection.makefile("rb") as lines:
+            connection.sendall(f"writel {address:#x} {_MSI_NMI:#x}\n".encode())
+            if (reply := lines.readline()) != b"OK\n":
+                raise LabError(f"QEMU refused the NMI: {reply!r}")
 
     def is_running(self) -> bool:
         try:
@@ -118,7 +124,7 @@ class Machine:
         return "\n".join(lines[-40:])
 
     def qmp(self, command: str, **arguments: object):
-        """Run a command of QEMU's machine protocol, such as `inject-nmi`, and return its result."""
+        """Run a command of QEMU's machine protocol, and return its result."""
         with self._connect("qmp") as connection, connection.makefile("rb") as lines:
             connection.settimeout(120)
             for request in ("qmp_capabilities", {}), (command, arguments):
@@ -139,7 +145,7 @@ class Machine:
                 fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 continue
-            channel = Channel(self._connect(f"port{port}"), self.console_tail, self.revive)
+            channel = Channel(self._connect(f"port{port}"), self.console_tail)
             resources.callback(channel.close)
             return channel
         raise LabError(f"the lab already has {PORTS} clients")
@@ -156,6 +162,7 @@ def _qemu_command(folder: Path, cpus: Cpus) -> list[str]:
     command = [
         *("qemu-system-x86_64", *_HARDWARE.split(), "-nodefaults", "-no-reboot"),
         *("-display", "none", "-serial", "stdio", "-qmp", f"unix:{folder}/qmp,server=on,wait=off"),
+        *("-qtest", f"unix:{folder}/qtest,server=on,wait=off", "-qtest-log", "none"),
         *("-smp", str(len(cpus.guests + cpus.dom0))),
         *("-kernel", "xen", "-append", f"{_XEN_OPTIONS} dom0_max_vcpus={len(cpus.dom0)}"),
         *("-initrd", f"vmlinuz {_LINUX_OPTIONS},initramfs"),

@@ -10,8 +10,8 @@ SHARED_VERSIONS = os.environ.get("UNIKPROF_LAB", "").replace(",", " ").split()
 """The persistent labs to use in place of booting."""
 
 _PACKAGES = (
-    *("bash", "busybox-static", "grep", "kmod", "mount", "procps", "python3", "sed"),
-    *("systemd", "util-linux", "xenstore-utils"),
+    *("bash", "busybox-static", "grep", "kmod", "linux-image-amd64", "mount", "procps"),
+    *("python3", "sed", "systemd", "util-linux", "xenstore-utils"),
 )
 
 
@@ -25,11 +25,10 @@ class Release:
     def site_packages(self) -> str:
         return f"/usr/local/lib/python{self.python}/dist-packages"
 
-    def userland(self) -> Path:
-        return debian.chroot(self.suite, [f"xen-utils-{self.xen}", *_PACKAGES])
-
-    def boot_files(self) -> Path:
-        return debian.tree(self.suite, [f"xen-hypervisor-{self.xen}-amd64", "linux-image-amd64"])
+    def tree(self) -> Path:
+        """Return the unpacked packages of Xen, Linux and dom0's programs."""
+        xen = f"xen-hypervisor-{self.xen}-amd64", f"xen-utils-{self.xen}"
+        return debian.chroot(self.suite, [*xen, *_PACKAGES])
 
 
 RELEASES = {

@@ -48,6 +48,7 @@ def test_files_go_both_ways(lab, tmp_path):
     assert lab.read(lab.put(tmp_path / "sent", "/work/copy")) == b"\0\xff"
 
 
+@pytest.mark.long
 @pytest.mark.xen("4.17")
 def test_clean_up_leaves_nothing_behind(lab):
     guest = lab.create_guest("c-idle", paused=True)
@@ -75,6 +76,7 @@ def test_qmp_answers_and_refuses(lab):
         lab.qmp("no-such-command")
 
 
+@pytest.mark.long
 @pytest.mark.xen("4.17")
 @pytest.mark.parametrize(("name", "state"), [("c-poweroff", "s"), ("c-crash", "sc")])
 def test_guests_end_as_their_names_say(lab, name, state):
@@ -83,6 +85,7 @@ def test_guests_end_as_their_names_say(lab, name, state):
     assert guest.status().state.endswith(state)
 
 
+@pytest.mark.long
 @pytest.mark.xen("4.17")
 def test_the_floor_samples_a_guest_and_leaves_it_running(lab):
     guest = lab.create_guest("c-deep")

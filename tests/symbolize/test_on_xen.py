@@ -8,6 +8,7 @@ import pytest
 from symbolize.image import open_image
 from symbolize.lookup import Names
 from tests import guests
+from tests.agent.targets.xen import runs
 from tests.symbolize.programs import strip
 
 pytestmark = pytest.mark.xen("4.17")
@@ -16,9 +17,9 @@ BUSIEST = {"Split.compress", "Split.compress_task.(fun) (split.ml:19)", "Stdlib.
 UNNAMED = re.compile(r"(^|\.)sub_[0-9a-f]+$|^0x")
 
 
-def record(lab, domain, *options, check=True):
-    command = ["--domain", domain.name, "-F", "299", "-d", "1", "-o", "run.unikprof", *options]
-    return lab.run("unikprof-agent", *command, check=check)
+def record(lab, domain):
+    """There are enough samples for each function that the tests look for to be certain."""
+    return runs.record(lab, domain, "-F", 999, until=runs.has_samples(1000))
 
 
 def frames(lab, *options):
@@ -31,6 +32,7 @@ def frames(lab, *options):
     return counts
 
 
+@pytest.mark.long
 def test_a_stripped_guest_has_ocaml_names_and_gains_the_rest_later(lab, tmp_path):
     full = guests.build("ocaml5-split")
     domain = lab.create_guest(strip(full, tmp_path / "bare.xen"))
@@ -53,12 +55,13 @@ def test_a_stripped_guest_has_ocaml_names_and_gains_the_rest_later(lab, tmp_path
 def test_a_wrong_elf_is_refused(lab):
     domain = lab.create_guest("c-split")
     lab.put(guests.build("c-deep"), "/guests/other.xen")
-    refusal = record(lab, domain, "--elf", "/guests/other.xen", check=False)
+    refusal = lab.run(*runs.command(domain, "-d", 1, "--elf", "/guests/other.xen"), check=False)
     assert refusal.returncode != 0
     assert re.search(r"other\.xen differs from the guest's code at 0x", refusal.stderr)
     assert lab.shell("ls").stdout == ""
 
 
+@pytest.mark.long
 def test_a_rebuilt_image_is_set_aside_for_the_guests_memory(lab):
     domain = lab.create_guest("ocaml5-split")
     lab.put(guests.build("ocaml5-torture"), domain.elf)
@@ -79,6 +82,7 @@ def test_with_no_elf_stacks_come_from_memory_and_names_later(lab):
     assert counts["serve"] >= leaves > 0
 
 
+@pytest.mark.long
 def test_with_no_elf_and_no_eh_frame_only_leaves_are_recorded(lab):
     domain = lab.create_guest("pv-split")
     lab.run("mv", domain.elf, "/guests/kept.xen")

@@ -1,7 +1,7 @@
 """The service in the lab's dom0, under its real systemd."""
 
 from tests.agent.service.scraping import Scrape
-from tests.agent.service.waiting import wait_until
+from tests.waiting import wait_until
 
 UNIT = "unikprof-agent"
 CONFIG = "/etc/unikprof/agent.toml"
@@ -26,7 +26,8 @@ class Service:
         self._unit_settings = unit_settings
 
     def __enter__(self):
-        self.lab.shell(f"ip link set lo up; mkdir -p {_DROP_IN} && unikprof-agent install-service")
+        self.lab.shell(f"ip link set lo up; mkdir -p {_DROP_IN}")
+        self.lab.run("unikprof-agent", "install-service")
         self._write(f"{_DROP_IN}/test.conf", f"[Service]\n{self._unit_settings}\n")
         self.configure(self._config)
         self.lab.run("systemctl", "daemon-reload")

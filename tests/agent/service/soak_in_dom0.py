@@ -11,7 +11,7 @@ import sys
 from agent.service.config.settings import DEFAULT_DIRECTORY
 from agent.targets.xen.host import open_xen
 from hypercall.domains import list_domains
-from tests.agent.service.waiting import wait_until
+from tests.waiting import wait_until
 
 _SCHED_OP, _REMOTE_SHUTDOWN, _REBOOT = 29, 4, 1
 

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from agent.cli.main import cli
 from agent.recording.outline import outline
 from tests.agent.formats.other_tools.consumers import output_of
-from tests.agent.service.waiting import wait_until
+from tests.waiting import wait_until
 
 AGENT = (sys.executable, "-m", "agent")
 

@@ -19,7 +19,7 @@ from tests.agent.recordings import STARTED, Stack, make_header, make_profile, ma
 from tests.agent.rows import rows_of
 from tests.agent.service.harness import no_room
 from tests.agent.service.pyroscope import Pyroscope
-from tests.agent.service.waiting import wait_until
+from tests.waiting import wait_until
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ from tests.agent.formats.other_tools.consumers import output_of
 from tests.agent.rows import rows_of
 from tests.agent.service.harness import LISTEN
 from tests.agent.service.scraping import Scrape
-from tests.agent.service.waiting import wait_until
 from tests.sim.helpers import domain_named
+from tests.waiting import wait_until
 
 PROFILE = "/debug/pprof/profile"
 TOKEN = "s3cret-token"

@@ -15,11 +15,22 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-PORTS = 12
+from tests.lab.dom0 import preloaded
+
+PORTS = 4
 
 
 def in_background(function, *arguments):
     threading.Thread(target=function, args=arguments).start()
+
+
+def _execute(argv, env, cwd):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen(argv, env=os.environ | env, cwd=cwd, start_new_session=True, **pipes)
+
+
+def _fork_or_execute(argv, env, cwd):
+    return (preloaded.Fork if preloaded.can_start(argv) else _execute)(argv, env, cwd)
 
 
 class Port:
@@ -45,15 +56,9 @@ class Port:
                 data = data[os.write(self.descriptor, data) :]
 
     def on_start(self, job, request):
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        start = _execute if request.pop("fresh") else _fork_or_execute
         try:
-            process = subprocess.Popen(
-                request["argv"],
-                env=os.environ | request["env"],
-                cwd=request["cwd"],
-                start_new_session=True,
-                **pipes,
-            )
+            process = start(**request)
         except OSError as error:
             self.send(job, "failed", str(error))
             return
@@ -79,13 +84,18 @@ class Port:
         self.kill_all()
         self.send(job, "returncode", 0)
 
+    def on_reload(self, job, _):
+        self.kill_all()
+        preloaded.forget_imports()
+        self.send(job, "returncode", 0)
+
     def kill_all(self):
         """Kill the jobs and their descendants, which may have process groups of their own."""
         sessions = {process.pid for process, _ in self.jobs.values()}
         self.jobs.clear()
         for entry in Path("/proc").glob("[0-9]*"):
             with suppress(ProcessLookupError):
-                if os.getsid(int(entry.name)) in sessions:
+                if {int(entry.name), os.getsid(int(entry.name))} & sessions:
                     os.kill(int(entry.name), signal.SIGKILL)
 
     def feed(self, pipe, inbox):

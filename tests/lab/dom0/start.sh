@@ -13,4 +13,4 @@ mount -t 9p -o trans=virtio,msize=512000,ro build /opt/lab/build
 xenstored --pid-file /run/xenstored.pid
 xen-init-dom0
 xenconsoled
-exec python3 /etc/lab/server.py
+exec python3 -m tests.lab.dom0.server

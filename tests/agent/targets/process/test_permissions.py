@@ -4,7 +4,7 @@ import pytest
 
 from tests.agent.targets.process import builds
 
-pytestmark = pytest.mark.xen("4.17")
+pytestmark = [pytest.mark.long, pytest.mark.xen("4.17")]
 
 USER = ("setpriv", "--reuid=1000", "--regid=1000", "--clear-groups")
 RECORD = ("unikprof-agent", "--format", "folded", "-o", "-")

@@ -3,18 +3,14 @@
 import io
 import json
 import signal
+from contextlib import suppress
 
+from agent.base.errors import AgentError
 from agent.formats import FORMATS, Options
 from agent.profile.load import load_profile
+from tests.waiting import wait_until
 
 RECORDING = "/work/run.unikprof"
-_UNTIL_SAMPLING = """
-for _ in $(seq 1200); do
-    [ -n "$(cat /proc/$0/task/*/children)" ] && exit
-    [ -d /proc/$0 ] || exit 1
-    sleep 0.05
-done; exit 1
-"""
 _CPU_TIME = """
 import sys
 from agent.targets.xen.host import open_xen
@@ -34,10 +30,44 @@ def command(domain, *options, output=RECORDING):
 
 
 def start(lab, domain, *options, output=RECORDING, **settings):
-    """Returns once the sampler's process exists."""
+    """Returns once it is sampling."""
     agent = lab.start(*command(domain, *options, output=output), **settings)
-    lab.run("sh", "-c", _UNTIL_SAMPLING, agent.pid)
+    wait_for(lab, agent, lambda report: report["sampling"]["ticks"], output)
     return agent
+
+
+def wait_for(lab, agent, condition, path=RECORDING, step=0.3):
+    """Waits until the report of what the agent has recorded so far meets the condition."""
+
+    def met():
+        ended = agent.finished
+        with suppress(AgentError):  # It has not written its header yet.
+            if condition(report_of(lab.run("cat", path, text=False, check=False).stdout)):
+                return True
+        if ended:
+            raise agent.error("ended before it had recorded enough")
+        return False
+
+    wait_until(met, seconds=400, step=step)
+
+
+def record(lab, domain, *options, until):
+    """Records until the report meets a condition, which a fixed duration would leave to chance."""
+    agent = lab.start(*command(domain, *options))
+    wait_for(lab, agent, until)
+    return stop(agent)
+
+
+def has_samples(count):
+    return lambda report: report["sampling"]["busy_samples"] >= count
+
+
+def has_functions(names):
+    return lambda report: functions(report) >= set(names)
+
+
+def functions(report):
+    return {row["name"] for event in report["events"] for row in event["rows"]}
 
 
 def stop(agent, number=signal.SIGINT):
@@ -70,3 +100,12 @@ def shares(report, names, figure="total_weight"):
     whole = event["weight" if figure == "total_weight" else "samples"]
     found = {row["name"]: row[figure] / whole for row in event["rows"]}
     return {name: found.get(name, 0) for name in names}
+
+
+def split_error(report, split):
+    """How far any share is from the known one, by weight or by samples."""
+    return max(
+        abs(share - split[name])
+        for figure in ("total_weight", "total_samples")
+        for name, share in shares(report, split, figure).items()
+    )

@@ -6,6 +6,7 @@ import pytest
 
 from tests import guests
 from tests.agent.targets.xen import runs
+from tests.waiting import wait_until
 
 AS_USER = ("setpriv", "--reuid=1000", "--regid=1000", "--clear-groups")
 
@@ -14,7 +15,9 @@ def test_the_main_job(lab):
     domain = lab.create_guest("ocaml5-split", "mirage-web")
     lab.shell("echo mine > mirage-web.html")
     sudo = {"SUDO_UID": "1000", "SUDO_GID": "1001"}
-    result = lab.run(*runs.command(domain, "--freq", 999, "-d", "2s", output=None), env=sudo)
+    result = lab.run(
+        *runs.command(domain, "--freq", 999, "-d", "2s", output=None), env=sudo, fresh=True
+    )
     assert "Stdlib.Map.add" in lab.read("/work/mirage-web-2.html").decode()
     assert re.search(r"samples.* at \d+ Hz, .* missed, .* idle, .* complete, paused", result.stdout)
     assert "Flame graph: mirage-web-2.html" in result.stderr
@@ -23,6 +26,7 @@ def test_the_main_job(lab):
     assert owners == "600 1000 1001\n" * 2
 
 
+@pytest.mark.long
 @pytest.mark.xen("4.17")
 def test_a_rate_that_holds_the_guest_too_long_gets_a_warning(lab):
     domain = lab.create_guest("c-deep")
@@ -41,10 +45,11 @@ def test_wait_catches_a_guest_that_starts_later(lab):
     assert runs.shares(runs.report(lab), ["serve"])["serve"] > 0.8
 
 
+@pytest.mark.long
 @pytest.mark.xen("4.17")
 def test_a_relative_kernel_is_found(lab):
     lab.put(guests.build("c-split"), "/guests/web.xen")
-    config = b'name="web"\ntype="pvh"\nmemory=16\nvcpus=1\ncpus="0"\nkernel="web.xen"\n'
+    config = b'name="web"\ntype="pvh"\nmemory=16\nvcpus=1\ncpus="1"\nkernel="web.xen"\n'
     lab.shell("cd /guests && cat > web.cfg && xl create -q web.cfg", stdin=config)
     assert "/guests/web.xen" in lab.run("unikprof-agent", "list").stdout
     result = lab.run("unikprof-agent", "--domain", "web", "-d", 1)
@@ -52,10 +57,10 @@ def test_a_relative_kernel_is_found(lab):
     assert "Warning: " not in result.stderr.partition("Recording:")[0]
 
 
-@pytest.mark.xen("4.20")
 def test_list_doctor_dump_and_top(lab):
-    lab.create_guest("c-smp")
-    lab.create_guest("c-idle")
+    lab.create_guest("c-smp", cpus="1")
+    idle = lab.create_guest("c-idle")
+    wait_until(lambda: idle.status().state == "b")
     listed = lab.run("unikprof-agent", "list").stdout
     assert re.search(r"c-idle +HVM/PVH +1 +16 MiB +blocked +/guests/c-idle.xen", listed)
     findings = lab.run("unikprof-agent", "doctor").stdout
@@ -67,6 +72,7 @@ def test_list_doctor_dump_and_top(lab):
     assert "housekeeping" in lab.run("unikprof-agent", "top", "-D", "c-smp", "-d", 1).stdout
 
 
+@pytest.mark.long
 @pytest.mark.xen("4.17")
 def test_dump_leaves_an_operators_pause(lab):
     domain = lab.create_guest("c-split")

@@ -2,64 +2,49 @@
 
 import json
 import signal
-import time
 
 import pytest
 
 from tests.agent.targets.xen import runs
-
-# On dom0's one vCPU, nothing of the agent runs between our look at the guest and the kills.
-# That is why the look is a bare hypercall: asking xenstore for the name would give up the CPU.
-_KILL_BOTH_IN_A_PAUSE = """
-import os, random, sys, time
-from agent.targets.xen.host import open_xen
-from hypercall.layouts import DOMAIN_INFO, DomainFlag, Domctl
-import psutil
-xen, parent = open_xen(), psutil.Process(int(sys.argv[1]))
-both = [parent, *parent.children()]
-os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(2))
-def flags(): return DOMAIN_INFO.parse(xen.domctl(Domctl.GETDOMAININFO, int(sys.argv[2]))).flags
-while not flags() & DomainFlag.PAUSED:
-    time.sleep(random.uniform(0.002, 0.01))
-for process in both:
-    os.kill(process.pid, 9)
-"""
+from tests.waiting import wait_until
 
 
-def assault(lab, mode, rounds):
-    domain = lab.create_guest("c-deep")
-    module = "tests.agent.targets.xen.assault"
-    result = lab.run(
-        "python3",
-        "-m",
-        module,
-        domain.name,
-        mode,
-        rounds,
-        env={"PYTHONPATH": "/opt/lab"},
-        timeout=550,
-    )
+def send_signals(lab, mode, guest="c-deep"):
+    domain = lab.create_guest(guest)
+    module = "tests.agent.targets.xen.kills"
+    result = lab.run("python3", "-m", module, domain.name, mode, timeout=550)
     print(result.stdout, result.stderr)
-    return json.loads(result.stdout)
+    return domain, json.loads(result.stdout)
 
 
 def assert_runs(lab, domain):
     before = runs.cpu_time(lab, domain)
-    assert runs.cpu_time(lab, domain) > before
+    wait_until(lambda: runs.cpu_time(lab, domain) > before)
 
 
-def test_200_random_hits_never_freeze_the_guest(lab):
-    counts = assault(lab, "one", 200)
+def test_no_signal_in_the_pause_freezes_the_guest(lab):
+    _, counts = send_signals(lab, "aimed")
     assert (counts["frozen"], counts["operator_undone"]) == (0, 0)
+    assert counts["in_a_pause"] == counts["hits"] > 0
+
+
+@pytest.mark.long
+def test_nor_do_200_at_random_moments_hold_it_for_a_second(lab):
+    _, counts = send_signals(lab, "random")
+    assert (counts["frozen"], counts["operator_undone"], counts["hits"]) == (0, 0, 200)
 
 
 @pytest.mark.xen("4.17")
-def test_without_the_guardian_they_do(lab):
-    assert assault(lab, "unguarded", 200)["frozen"] > 0
+def test_without_the_guardian_one_kill_freezes_it(lab):
+    _, counts = send_signals(lab, "unguarded")
+    assert counts["frozen"] == 1
 
 
-def test_recover_releases_the_guest_when_both_are_killed(lab):
-    counts = assault(lab, "both", 24)
+@pytest.mark.parametrize(
+    "mode", ["both-aimed", pytest.param("both-random", marks=pytest.mark.long)]
+)
+def test_recover_releases_the_guest_when_both_are_killed(lab, mode):
+    _, counts = send_signals(lab, mode)
     assert (counts["frozen"], counts["operator_undone"], counts["claims_left"]) == (0, 0, 0)
     assert counts["released"] > 0
 
@@ -67,10 +52,7 @@ def test_recover_releases_the_guest_when_both_are_killed(lab):
 @pytest.mark.xen("4.20")
 @pytest.mark.parametrize("remedy", [["recover"], ["--domain", "c-split", "-d", "1"]], ids=" ".join)
 def test_recover_or_the_next_start_acts_on_a_frozen_guest(lab, remedy):
-    domain = lab.create_guest("c-split")
-    agent = runs.start(lab, domain, "--freq", 1499)
-    lab.run("python3", "-c", _KILL_BOTH_IN_A_PAUSE, agent.pid, domain.id)
-    agent.wait()
+    domain, _ = send_signals(lab, "freeze", "c-split")
     assert domain.is_paused()
     said = lab.run("unikprof-agent", *remedy, check=False).stderr
     if f"xl unpause {domain.id}" in said:
@@ -81,6 +63,7 @@ def test_recover_or_the_next_start_acts_on_a_frozen_guest(lab, remedy):
     assert "Nothing needed" in lab.run("unikprof-agent", "recover").stderr
 
 
+@pytest.mark.long
 @pytest.mark.xen("4.17")
 def test_xl_pause_survives_a_stop_and_a_continue(lab):
     domain = lab.create_guest("c-split")
@@ -98,7 +81,8 @@ def test_two_agents_and_recover_do_each_other_no_harm(lab):
     domain = lab.create_guest("c-split")
     agents = [runs.start(lab, domain, "-F", 499, output=f"/work/{n}.unikprof") for n in "ab"]
     assert "Nothing needed" in lab.run("unikprof-agent", "recover").stderr
-    for agent in agents:
+    for agent, name in zip(agents, "ab", strict=True):
+        runs.wait_for(lab, agent, runs.has_samples(101), f"/work/{name}.unikprof")
         runs.stop(agent)
     assert not domain.is_paused()
     for name in "ab":
@@ -106,6 +90,7 @@ def test_two_agents_and_recover_do_each_other_no_harm(lab):
         assert sampling["complete_stacks"] == sampling["busy_samples"] > 100
 
 
+@pytest.mark.long
 def test_after_sigkill_the_recording_lacks_at_most_its_last_second(lab):
     domain = lab.create_guest("c-split")
     agent = runs.start(lab, domain, "--freq", 499)
@@ -118,6 +103,7 @@ def test_after_sigkill_the_recording_lacks_at_most_its_last_second(lab):
     assert_runs(lab, domain)
 
 
+@pytest.mark.long
 @pytest.mark.xen("4.17")
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP], ids=lambda n: n.name)
 def test_a_signal_ends_the_run_in_good_order(lab, number):
@@ -127,6 +113,7 @@ def test_a_signal_ends_the_run_in_good_order(lab, number):
     assert not domain.is_paused()
 
 
+@pytest.mark.long
 @pytest.mark.xen("4.17")
 def test_a_closed_pipe_ends_the_run(lab):
     domain = lab.create_guest("c-split")
@@ -154,25 +141,30 @@ def test_a_full_disk_ends_the_run_and_keeps_what_fitted(lab):
 
 @pytest.mark.parametrize(
     ("guest", "words"),
-    [("c-poweroff", "has shut down"), ("c-crash", "has crashed"), ("c-split", "was destroyed")],
+    [
+        pytest.param("c-poweroff", "has shut down", marks=pytest.mark.long),
+        pytest.param("c-crash", "has crashed", marks=pytest.mark.long),
+        ("c-split", "was destroyed"),
+    ],
 )
 def test_the_guests_end_saves_the_profile_and_leaves_no_zombie(lab, guest, words):
     domain = lab.create_guest(guest, paused=True)
     agent = runs.start(lab, domain, "--freq", 999)
     domain.unpause()
     if guest == "c-split":
-        time.sleep(1)
+        runs.wait_for(lab, agent, runs.has_samples(51))
         domain.destroy()
     assert f"'{guest}' {words}." in agent.finish().stderr
     domain.wait_until_gone()
     assert runs.report(lab)["samples"] > 50
 
 
+@pytest.mark.long
 @pytest.mark.xen("4.17")
 def test_a_stopped_agent_does_not_keep_a_zombie(lab):
     domain = lab.create_guest("c-split")
     agent = runs.start(lab, domain, "--freq", 999)
-    time.sleep(1)
+    runs.wait_for(lab, agent, runs.has_samples(1))
     agent.send_signal(signal.SIGSTOP)
     domain.destroy()
     domain.wait_until_gone()

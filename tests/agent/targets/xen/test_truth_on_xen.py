@@ -1,11 +1,16 @@
-"""Guests with a known split of work, on real Xen."""
+"""Guests with a known split of work, on real Xen.
 
-import time
+The shares are statistics of an emulated CPU, and need an otherwise idle machine, so those tests are
+long. test_truth_simulated.py proves the same shares with a seed.
+"""
+
+from contextlib import contextmanager
 
 import pytest
 
 from tests.agent.targets.xen import runs
-from tests.guests import GUESTS, SECOND_VCPU_SPLIT
+from tests.guests import C_SPLIT, GUESTS, SECOND_VCPU_SPLIT
+from tests.waiting import wait_until
 
 # A share of one half then has a standard error of 0.5 points, a quarter of what is allowed.
 SAMPLES = 10_000
@@ -15,35 +20,38 @@ SAMPLES_FOR_LONG_ROUNDS = {"c-light": 5000, "c-bursts": 5000, "c-slow": 6000}
 TOLERANCE = 0.02
 
 
-def profile(lab, guest, frequency=999, wanted=None):
-    """Samples until there are enough. The guest is paused at both ends, to read its CPU time."""
-    wanted = wanted or SAMPLES_FOR_LONG_ROUNDS.get(guest, SAMPLES)
+@contextmanager
+def recording(lab, guest, frequency=999):
+    """Yields the agent, and then checks that it has accounted for all of the guest's CPU time."""
     domain = lab.create_guest(guest)
-    time.sleep(0.5)
+    wait_until(lambda: domain.status().cpu_seconds > 0)
     domain.pause()
     before = runs.cpu_time(lab, domain)
     agent = runs.start(lab, domain, "--freq", frequency)
-    time.sleep(0.5)
     domain.unpause()
-    started, taken = time.monotonic(), 0
-    while taken < wanted:
-        elapsed = time.monotonic() - started
-        time.sleep(min(elapsed * (wanted - taken) / taken + 0.2, 8) if taken else 4)
-        taken = runs.report(lab)["sampling"]["busy_samples"]
+    yield agent
     domain.pause()
     runs.stop(agent)
-    report = runs.report(lab)
-    sampling = report["sampling"]
-    print(guest, sampling, runs.shares(report, [*GUESTS[guest].split, "sleep_for"]))
+    sampling = runs.report(lab)["sampling"]
     accounted = sampling["sampled_time_ns"] + sampling["unsampled_time_ns"]
     # Xen's own figure can step back by a millisecond or so when a vCPU is descheduled.
     assert accounted == pytest.approx(runs.cpu_time(lab, domain) - before, rel=0.002)
+
+
+def profile_with_known_split(lab, guest, frequency=999, wanted=None, **filters):
+    """A split that is off gets four times the samples: that shrinks chance, but not a bias."""
+    wanted = wanted or SAMPLES_FOR_LONG_ROUNDS.get(guest, SAMPLES)
+    split = GUESTS[guest].split
+    with recording(lab, guest, frequency) as agent:
+        runs.wait_for(lab, agent, runs.has_samples(wanted), step=2)
+        # With a margin, since the last samples are yet to come.
+        if runs.split_error(runs.report(lab, **filters), split) > TOLERANCE / 2:
+            runs.wait_for(lab, agent, runs.has_samples(4 * wanted), step=2)
+    error = runs.split_error(runs.report(lab, **filters), split)
+    report = runs.report(lab)
+    print(guest, f"{100 * error:.2f} points off", report["sampling"])
+    assert error <= TOLERANCE
     return report
-
-
-def assert_split(report, split):
-    for figure in "total_weight", "total_samples":
-        assert runs.shares(report, split, figure) == pytest.approx(split, abs=TOLERANCE)
 
 
 def assert_complete(report):
@@ -51,46 +59,55 @@ def assert_complete(report):
     assert report["sampling"]["complete_stacks"] >= 0.999 * report["sampling"]["busy_samples"]
 
 
+def test_every_stack_is_whole_and_all_cpu_time_is_accounted_for(lab):
+    with recording(lab, "c-split") as agent:
+        runs.wait_for(lab, agent, runs.has_samples(500))
+    report = runs.report(lab)
+    assert runs.functions(report) == {"run_on_stack", "guest_main", "serve", *C_SPLIT}
+    assert report["sampling"]["complete_stacks"] == report["sampling"]["busy_samples"]
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("guest", ["c-split", "ocaml5-split"])
 def test_a_busy_guest(lab, guest):
-    report = profile(lab, guest)
-    assert_split(report, GUESTS[guest].split)
-    assert_complete(report)
+    assert_complete(profile_with_known_split(lab, guest))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("guest", ["c-light", "c-bursts"])
 def test_a_guest_that_mostly_sleeps(lab, guest):
-    report = profile(lab, guest, frequency=1499)
     # Under emulation, setting the timer and taking its interrupt use real CPU time too.
+    report = profile_with_known_split(lab, guest, frequency=1499, ignore=["sleep_for"])
     assert runs.shares(report, ["serve"])["serve"] > 0.99
-    assert_split(runs.report(lab, ignore=["sleep_for"]), GUESTS[guest].split)
     assert_complete(report)
     assert report["sampling"]["idle_share"] > 0.4
 
 
+@pytest.mark.long
 def test_a_guest_that_shares_its_cpu_with_dom0(lab):
-    lab.pin_dom0("0")
+    lab.pin_dom0("1")
     # dom0 waits for its turn, so samples come slowly. As measured, half as many do here.
-    assert_split(profile(lab, "c-slow", wanted=3000), GUESTS["c-slow"].split)
+    profile_with_known_split(lab, "c-slow", wanted=3000)
 
 
+@pytest.mark.long
 def test_a_guest_that_shares_its_cpu_with_another(lab):
     lab.create_guest("c-deep")
-    report = profile(lab, "c-slow")
-    assert_split(report, GUESTS["c-slow"].split)
+    report = profile_with_known_split(lab, "c-slow")
     # Its fair share is a half. Paused at the full rate, it would get a fifth.
     assert 0.35 < report["sampling"]["cpu_time_ns"] / report["duration_ns"] < 0.6
     assert "competed for a CPU" in report["notes"][0]
 
 
+@pytest.mark.long
 def test_a_guest_with_two_vcpus(lab):
-    profile(lab, "c-smp", wanted=2 * SAMPLES)
-    assert_split(runs.report(lab, vcpus=[0]), GUESTS["c-smp"].split)
-    assert_split(runs.report(lab, vcpus=[1]), SECOND_VCPU_SPLIT)
+    profile_with_known_split(lab, "c-smp", wanted=2 * SAMPLES, vcpus=[0])
+    assert runs.split_error(runs.report(lab, vcpus=[1]), SECOND_VCPU_SPLIT) <= TOLERANCE
 
 
 def test_an_idle_guest_is_never_paused(lab):
     domain = lab.create_guest("c-idle")
+    wait_until(lambda: domain.status().state == "b")
     assert "never paused" in lab.run(*runs.command(domain, "-F", 999, "-d", 1)).stdout
     sampling = runs.report(lab)["sampling"]
     assert (sampling["busy_samples"], sampling["idle_share"]) == (0, 1)

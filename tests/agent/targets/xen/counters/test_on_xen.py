@@ -1,6 +1,7 @@
 """The counters on real Xen. Its CPU has no PMU, so overflows are injected NMIs."""
 
 import json
+import re
 import signal
 import time
 from collections import Counter
@@ -13,6 +14,7 @@ from hypercall.xentrace import TraceOp, trace_op
 from sim.host import SimulatedHost
 from tests.agent.rows import rows_of
 from tests.agent.targets.xen.counters.in_dom0 import conversation
+from tests.waiting import wait_until
 
 CLEAN = {"tracing": False, "xenoprof": False, "zombies": 0, "claims": 0}
 STAT = ("unikprof-agent", "stat", "--json")
@@ -52,18 +54,18 @@ def child_of(lab, process):
     return int(lab.shell(f"cat /proc/{process.pid}/task/*/children").stdout)
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 90
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
+def nmis_taken(lab, guest):
+    """Xen's count for the guest's CPU. The pause makes that CPU take an NMI that is pending."""
+    script = f"xl pause {guest.id}; xl debug-keys n; xl unpause {guest.id}; xl dmesg -c"
+    return int(re.findall(r"\(XEN\) +1\s+(\d+)\n", lab.shell(script).stdout)[-1])
 
 
+@pytest.mark.long
 def test_run_time_agrees_with_xen_on_a_shared_cpu_and_across_moves(lab):
     names = ("first", "second", "mover")
-    *_, mover = [lab.create_guest("c-split", name=name, cpus="0") for name in names]
+    *_, mover = [lab.create_guest("c-split", name=name) for name in names]
     stat = start_stat(lab)
-    for cpu in "1010":
+    for cpu in "2121":
         mover.pin(cpu)
         time.sleep(1.5)
     figures = totals(stop(stat).stdout)
@@ -75,7 +77,7 @@ def test_run_time_agrees_with_xen_on_a_shared_cpu_and_across_moves(lab):
 
 
 def test_xen_answers_as_the_simulator_does_and_perf_counts(lab):
-    lab.create_guest("c-idle", cpus="1")
+    lab.create_guest("c-idle")
     lab.run(*STAT, "--duration", "100ms")
     real = in_dom0(lab, "conversation", "software_events", "first_xen_function", "state")
     host = SimulatedHost(version=tuple(map(int, lab.version.split("."))))
@@ -91,7 +93,7 @@ def test_xen_answers_as_the_simulator_does_and_perf_counts(lab):
 
 @pytest.mark.xen("4.17")
 def test_every_nmi_is_one_sample_even_straight_after_a_killed_run(lab):
-    lab.create_guest("c-split")
+    guest = lab.create_guest("c-split")
     doomed, mask = lab.create_guest("c-idle"), state(lab)["mask"]
     killed = start_stat(lab, "--event", "cycles")
     child = child_of(lab, killed)
@@ -102,15 +104,21 @@ def test_every_nmi_is_one_sample_even_straight_after_a_killed_run(lab):
     recording = lab.share / "cycles.unikprof"
     arguments = ("-D", "c-split", "--event", "cycles", "-o", "/share/cycles.unikprof")
     agent, sizes = lab.start("unikprof-agent", *arguments), set()
-    wait_for(lambda: recording.exists() and (sizes.add(recording.stat().st_size) or len(sizes) > 4))
-    for _ in range(100):
-        lab.qmp("inject-nmi")
-        time.sleep(0.03)  # the CPU keeps only one NMI waiting
+    wait_until(
+        lambda: recording.exists() and (sizes.add(recording.stat().st_size) or len(sizes) > 4)
+    )
+    before, taken = nmis_taken(lab, guest), 0
+    # With so many, the largest share cannot come second. A CPU may merge NMIs, so Xen counts them.
+    while taken < 800:
+        for _ in range(100):
+            lab.inject_nmi()
+            time.sleep(0.001)
+        taken = nmis_taken(lab, guest) - before
     assert "Stopped xenoprof, which a killed agent had left running" in stop(agent).stderr
 
     profile = load_profile([recording])
     leaves = [profile.locations[profile.stack(row.stack)[0]] for row in rows_of(profile)]
-    assert len(leaves) == 100
+    assert len(leaves) == taken
     assert Counter(leaf.name for leaf in leaves).most_common(1)[0][0] == "compress"
     assert all(leaf.function or leaf.in_xen for leaf in leaves)
     assert state(lab) == {**CLEAN, "mask": mask}
@@ -124,12 +132,12 @@ def test_the_survivor_of_a_kill_cleans_up_and_a_rival_is_refused(lab):
     rival = lab.run(*STAT, "--event", "cycles", "--duration", "1", check=False)
     assert "in use by another profiler" in rival.stderr
     lab.shell(f"kill -KILL {child_of(lab, stat)}")
-    wait_for(lambda: any(json.loads(line)["gap"] for line in stat.stdout.splitlines()[:-1]))
+    wait_until(lambda: any(json.loads(line)["gap"] for line in stat.stdout.splitlines()[:-1]))
     doomed.destroy()
     doomed.wait_until_gone()
     orphan = child_of(lab, stat)
     stat.send_signal(signal.SIGKILL)
-    wait_for(lambda: lab.shell(f"test -e /proc/{orphan}", check=False).returncode)
+    wait_until(lambda: lab.shell(f"test -e /proc/{orphan}", check=False).returncode)
     assert state(lab).items() >= {**CLEAN, "claims": 2}.items()
     lab.run("unikprof-agent", "recover")
     assert lab.shell("ls /run/unikprof").stdout == ""
@@ -149,7 +157,7 @@ def test_without_xenoprof_the_message_says_why_and_what_else(lab):
 def test_a_running_xentrace_is_left_alone(lab):
     lab.create_guest("c-bursts")
     tracer = lab.start(f"/usr/lib/xen-{lab.version}/bin/xentrace", "-e", "0x2f000", "trace.bin")
-    wait_for(lambda: lab.shell("test -s trace.bin", check=False).returncode == 0)
+    wait_until(lambda: lab.shell("test -s trace.bin", check=False).returncode == 0)
     result = lab.run(*STAT, "--duration", "300ms")
     assert "in use by someone else" in result.stderr
     assert totals(result.stdout)["c-bursts"]["running"] > 0

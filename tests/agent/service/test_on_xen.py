@@ -14,7 +14,7 @@ _CLAIMS = "ls /run/unikprof"
 # By a relative path, as in the file that Mirage writes, and from a private folder.
 _BOOT_FROM_HOME = """
 cd /guests && sed -i s,/guests/,, xl.cfg && mv c-deep.xen xl.cfg /home/user && cd /home/user &&
-chown -R user . && chmod 700 . && xl create -q xl.cfg
+chown -R user . && chmod 700 . && xl create -qp xl.cfg
 """
 # Stops both processes until that catches the sampler holding the guest, and then kills them all.
 _KILL_WHILE_HOLDING = """
@@ -39,11 +39,23 @@ def function_names(profile):
     return {location.name for location in profile.locations}
 
 
+def test_it_stores_a_guests_profile_from_inside_its_sandbox(lab):
+    guest = lab.create_guest("c-split")
+    with Service(lab, 'domains = ["c-*"]\nbudget = "off"') as service:
+        service.systemctl("start")
+        service.wait_for_status("Profiling 1 guest")
+        service.wait_until(lambda: service.metrics()("samples_total", domain="c-split") > 150)
+        service.systemctl("stop")
+        assert (service.show("Result"), service.show("NRestarts")) == ("success", "0")
+        assert (lab.shell(_CLAIMS).stdout, guest.is_paused()) == ("", False)
+        assert function_names(stored(lab, "c-split")) >= set(guests.GUESTS["c-split"].split)
+
+
 @pytest.mark.xen("4.20")
 def test_start_reload_and_stop(lab):
-    busy = lab.create_guest("c-split")
-    lab.create_guest("c-deep", "deep", cpus="1").destroy()
+    lab.create_guest("c-deep", "deep").destroy()
     lab.shell(_BOOT_FROM_HOME)
+    busy = lab.create_guest("c-split")
     with Service(lab, 'domains = ["c-*"]\nwindow = "2s"\nfreq = 999') as service:
         service.systemctl("start")
         service.wait_for_status("Profiling 1 guest; slowed by the budget: c-split")
@@ -52,6 +64,7 @@ def test_start_reload_and_stop(lab):
         assert "SCHED_FIFO" in lab.run("chrt", "-p", sampler).stdout
         assert service.get("/debug/pprof/profile?domain=c-split&seconds=2")[:2] == b"\x1f\x8b"
 
+        lab.run("xl", "unpause", "deep")
         service.configure("frek = 1")
         assert service.systemctl("reload", check=False).returncode != 0
         service.configure('domains = ["c-*", "deep"]\nfreq = 49\nbudget = "off"')
@@ -71,6 +84,7 @@ def test_start_reload_and_stop(lab):
         assert not any(run.damage for run in profile.runs)
 
 
+@pytest.mark.long
 @pytest.mark.xen("4.17")
 def test_the_watchdog_and_a_kill_of_every_process_leave_no_guest_paused(lab):
     busy, held = lab.create_guest("c-split"), lab.create_guest("c-light")
@@ -122,6 +136,7 @@ def test_eight_guests_at_once_and_a_full_disk(lab):
         assert not any(set(domain.state) & set("pd") for domain in lab.domains())
 
 
+@pytest.mark.long
 @pytest.mark.xen("4.17")
 def test_guests_that_come_and_go_leave_nothing_behind(lab):
     """`python -m tests.benchmarks.service soak` does 50 cycles."""
@@ -133,13 +148,14 @@ def test_guests_that_come_and_go_leave_nothing_behind(lab):
         assert service.metrics()("failures_total") == 0
 
 
+@pytest.mark.long
 @pytest.mark.xen("4.17")
 def test_events_in_the_sandbox_with_a_guest_that_comes_and_goes(lab):
     lab.create_guest("c-split")
     with Service(lab, 'domains = ["c-*"]\nevents = ["cycles"]') as service:
         service.systemctl("start")
         service.wait_until(lambda: service.metrics()("cpu_seconds_total"))
-        visitor = lab.create_guest("c-idle", cpus="1")
+        visitor = lab.create_guest("c-idle")
         service.wait_until(lambda: "Profiling 'c-idle'" in service.journal())
         visitor.destroy()
         visitor.wait_until_gone()
@@ -147,7 +163,7 @@ def test_events_in_the_sandbox_with_a_guest_that_comes_and_goes(lab):
 
         def sampled():
             # The emulated CPU has no counters, but Xen takes any NMI for an overflow.
-            lab.qmp("inject-nmi")
+            lab.inject_nmi()
             return service.metrics()("samples_total", domain="c-split") >= 5
 
         service.wait_until(sampled)

@@ -1,8 +1,11 @@
-"""Hits the agent with signals at random moments, and watches the guest. Runs in the lab's dom0.
+"""Sends signals to the agent, and watches the guest. Runs in the lab's dom0.
 
-    python3 -m tests.agent.targets.xen.assault DOMAIN one|both|unguarded ROUNDS
+    python3 -m tests.agent.targets.xen.kills DOMAIN MODE
 
 It prints its counts as JSON. Each agent is a fork of this process, which saves the imports.
+
+dom0 has one vCPU, and this process has a higher priority than the sampler. So while it stays awake
+nothing of the agent runs, and a signal that follows a look at the paused guest lands in the pause.
 """
 
 import contextlib
@@ -13,27 +16,32 @@ import signal
 import sys
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import psutil
 
-import agent.cli.attach
-import agent.cli.recording_run
+import agent.targets.xen.subject
 from agent.cli.main import main
 from agent.targets.xen.host import open_host
 from agent.targets.xen.recovery import recover
 from agent.targets.xen.target import DomainTarget
 from hypercall.domains import find_domain, get_domain
-from hypercall.layouts import Domctl
+from hypercall.layouts import DOMAIN_INFO, DomainFlag, Domctl
 from hypercall.xen import HypercallError
 
-# At this rate the guest is held for nearly half of the time, so many hits land in a pause.
+# At this rate the guest is held for nearly half of the time.
 FREQUENCY = "10000"
-ALLOWED_SECONDS = 1.0
+RANDOM_ROUNDS = 200
+PROMISED_SECONDS = 1.0
+# A guest that stands still for this long is frozen, however slow the host is.
+PATIENT_SECONDS = 30.0
+POLL_SECONDS = 0.01
 # Long enough for the agent to do anything wrong that it is going to.
 SETTLING_SECONDS = 0.25
 
 KILL, STOP = signal.SIGKILL, signal.SIGSTOP
+# Who gets which signal, and how likely that is in a random round.
 HITS = {
     ("sampler", KILL): 50,
     ("parent", KILL): 12,
@@ -49,23 +57,38 @@ HITS = {
     },
 }
 
+HITS_BESIDE_AN_OPERATOR = [("sampler", KILL), ("sampler", STOP), ("both", STOP), ("parent", KILL)]
+
 
 class Guest:
     def __init__(self, name):
         self.host = open_host()
         self.xen = self.host.xen
+        self.name = name
         self.id = find_domain(self.xen, name).id
 
     def now(self):
         return get_domain(self.xen, self.id)
 
+    def is_paused(self):
+        """A bare hypercall, since asking xenstore for the name would give up the CPU."""
+        info = DOMAIN_INFO.parse(self.xen.domctl(Domctl.GETDOMAININFO, self.id))
+        return bool(info.flags & DomainFlag.PAUSED)
+
+    def wait_for_a_pause(self):
+        while not self.is_paused():
+            time.sleep(random.uniform(0.002, 0.01))
+
     def runs_within(self, seconds):
-        deadline, before = time.monotonic() + seconds, self.now().cpu_time
-        while time.monotonic() < deadline:
-            time.sleep(0.01)
+        before = self.now().cpu_time
+        while seconds > 0:
+            start = time.monotonic()
+            time.sleep(POLL_SECONDS)
             # More than the instant that it may have run for before the hit took effect.
             if self.now().cpu_time > before + 5_000_000:
                 return True
+            # Nothing in dom0 can delay us, so a much longer turn means that QEMU stood still.
+            seconds -= min(time.monotonic() - start, 3 * POLL_SECONDS)
         return False
 
     def pause(self):
@@ -134,31 +157,32 @@ class Unguarded(DomainTarget):
         pass
 
 
-def hit_one(guest, name, rounds, guarded):
-    """Every third round, an operator pauses the guest at the moment of the hit."""
-    counts, running, dead = Counter(frozen=0, operator_undone=0), None, None
-    hits = random.choices(list(HITS), list(HITS.values()), k=rounds)
-    for index, (victim, number) in enumerate(hits if guarded else [("sampler", KILL)] * rounds):
-        running = running or Agent(name, guarded)
+def hit_in_turn(guest, rounds, *, aimed, seconds, guarded=True):
+    """A round names a hit, and whether an operator pauses the guest at the moment of it."""
+    counts, running, dead = Counter(frozen=0, operator_undone=0, in_a_pause=0), None, None
+    for (victim, number), operator in rounds:
+        running = running or Agent(guest.name, guarded)
         sampler = running.sampler(other_than=dead)
-        time.sleep(random.uniform(0, 0.02))
+        if aimed:
+            guest.wait_for_a_pause()
+        else:
+            time.sleep(random.uniform(0, 0.02))
         running.hit(victim, sampler, number)
-        if guarded and index % 3 == 0:
+        counts["in_a_pause"] += guest.is_paused()
+        if operator:
             guest.pause()
             time.sleep(SETTLING_SECONDS)
             if number in (STOP, signal.SIGTSTP):
                 running.hit(victim, sampler, signal.SIGCONT)
                 time.sleep(SETTLING_SECONDS)
             counts["operator_undone"] += guest.runs_within(0.05) or not guest.unpause()
-        if not guest.runs_within(ALLOWED_SECONDS):
+        if not guest.runs_within(seconds):
             counts["frozen"] += 1
             print("frozen by", victim, number.name, file=sys.stderr)
             guest.unpause()
-        counts[f"{number.name} to {victim}"] += 1
+        counts["hits"] += 1
         running.hit(victim, sampler, signal.SIGCONT)
         dead = sampler if number == KILL else None
-        if counts["frozen"] and not guarded:
-            break
         if victim != "sampler" and number not in (STOP, signal.SIGTSTP):
             running.end(sampler)
             running = None
@@ -167,19 +191,38 @@ def hit_one(guest, name, rounds, guarded):
     return counts
 
 
-def kill_both(guest, name, rounds):
+def hit_aimed(guest):
+    rounds = [(hit, False) for hit in HITS] + [(hit, True) for hit in HITS_BESIDE_AN_OPERATOR]
+    return hit_in_turn(guest, rounds, aimed=True, seconds=PATIENT_SECONDS)
+
+
+def hit_at_random(guest):
+    hits = random.choices(list(HITS), list(HITS.values()), k=RANDOM_ROUNDS)
+    rounds = [(hit, index % 3 == 0) for index, hit in enumerate(hits)]
+    return hit_in_turn(guest, rounds, aimed=False, seconds=PROMISED_SECONDS)
+
+
+def hit_unguarded(guest):
+    rounds = [(("sampler", KILL), False)]
+    return hit_in_turn(guest, rounds, aimed=True, seconds=PROMISED_SECONDS, guarded=False)
+
+
+def kill_both(guest, rounds, *, aimed):
     """Every other round, an operator pauses the guest before `recover` runs."""
     counts = Counter(frozen=0, operator_undone=0, released=0, unsure=0)
-    for index in range(5 * rounds):
-        # Few kills land in a pause, and without one the rounds would prove nothing.
+    # A kill inside the unpause leaves `recover` unsure, and such rounds alone would prove little.
+    for index in range(rounds + 100):
         if index >= rounds and counts["released"]:
             break
-        running = Agent(name, guarded=True)
+        running = Agent(guest.name, guarded=True)
         sampler = running.sampler()
-        time.sleep(random.uniform(0, 0.02))
+        if aimed or index >= rounds:
+            guest.wait_for_a_pause()
+        else:
+            time.sleep(random.uniform(0, 0.02))
         running.hit("both", sampler, KILL)
         running.end(sampler)
-        left_paused, operator = guest.now().paused, index % 2
+        left_paused, operator = guest.is_paused(), index % 2
         if operator:
             guest.pause()
         outcomes = recover(guest.host)
@@ -195,12 +238,27 @@ def kill_both(guest, name, rounds):
     return counts
 
 
+def freeze(guest):
+    """Leaves the guest in the pause of an agent that is dead."""
+    running = Agent(guest.name, guarded=True)
+    sampler = running.sampler()
+    guest.wait_for_a_pause()
+    running.hit("both", sampler, KILL)
+    running.end(sampler)
+    return {"frozen": guest.is_paused()}
+
+
+MODES = {
+    "aimed": hit_aimed,
+    "random": hit_at_random,
+    "unguarded": hit_unguarded,
+    "both-aimed": partial(kill_both, rounds=2, aimed=True),
+    "both-random": partial(kill_both, rounds=24, aimed=False),
+    "freeze": freeze,
+}
+
 if __name__ == "__main__":
-    domain, mode, number_of_rounds = sys.argv[1], sys.argv[2], int(sys.argv[3])
-    random.seed(number_of_rounds)
-    # Above the sampler, or it could not strike while that holds the guest.
+    domain, mode = sys.argv[1:]
+    random.seed(0)
     os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(2))
-    if mode == "both":
-        print(json.dumps(kill_both(Guest(domain), domain, number_of_rounds)))
-    else:
-        print(json.dumps(hit_one(Guest(domain), domain, number_of_rounds, mode == "one")))
+    print(json.dumps(MODES[mode](Guest(domain))))
