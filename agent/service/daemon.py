@@ -62,7 +62,8 @@ class Daemon:
         self.notifier.status(self._status())
         self._host.runner.wait(min(_TURN, self.settings.window))
         self.watcher.source.collect()
-        self.storage.store.prune(self._date(), self.settings.keep, self.settings.max_size)
+        now = self._host.runner.clock.now()
+        self.storage.store.prune(self._date(), now, self.settings.keep, self.settings.max_size)
         if time.monotonic() - self.watcher.source.last_heard() < _STUCK_SECONDS:
             self.notifier.alive()
 

@@ -11,6 +11,7 @@ from agent.base.units import SECOND
 from agent.recording import window_paths
 from agent.recording.window_paths import WindowPath
 from agent.service.systemd.journal import OngoingWarning
+from agent.service.timeline import Timeline
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,10 @@ class _FolderSummary(NamedTuple):
 
 
 class Retention:
-    """Remembers one total for each hour's folder, and nothing for each window."""
+    """Remembers one total for each hour's folder, and nothing for each window.
+
+    The times that it compares are the steady ones of its `timeline`.
+    """
 
     def __init__(self, directory: Path, in_use: Collection[WindowPath]) -> None:
         self.size = 0
@@ -42,6 +46,7 @@ class Retention:
         self.deleted = 0
         self._directory = directory
         self._in_use = in_use
+        self.timeline = Timeline(directory)
         self._folders: dict[str, _FolderSummary] = {}
         self._sweep: Iterator[None] | None = None
         self._last_sweep: int | None = None
@@ -54,6 +59,7 @@ class Retention:
 
     def enforce(self, now: int, keep: int, max_size: int) -> None:
         """Do a bounded part of a sweep, if one is due."""
+        now = self.timeline.steady(now)
         interval = min(keep // 10, _MAX_SWEEP_INTERVAL)
         due = self._last_sweep is None or abs(now - self._last_sweep) >= interval
         if self._sweep is None and (due or self.size > max_size):
@@ -65,7 +71,8 @@ class Retention:
                 return
 
     def restart_sweep(self) -> None:
-        """The limits have changed."""
+        """The limits have changed, or the clock has stepped."""
+        self._folders = {}
         self._sweep = self._last_sweep = None
 
     def _sweep_steps(self, cutoff: int, max_size: int) -> Iterator[None]:
@@ -82,8 +89,9 @@ class Retention:
         self._folders = {name: self._folders[name] for name in folders if name in self._folders}
         self.size = sum(folder.size for folder in folders.values())
         target_size = max_size * _FILL_AFTER_SWEEP if self.size > max_size else max_size
-        for name, folder in folders.items():
-            if folder.oldest is not None and (folder.oldest < cutoff or self.size > target_size):
+        by_age = sorted((f.oldest, name) for name, f in folders.items() if f.oldest is not None)
+        for oldest, name in by_age:
+            if oldest < cutoff or self.size > target_size:
                 yield from self._delete_oldest(name, cutoff, target_size)
 
     def _hour_folders(self) -> list[tuple[str, int]]:
@@ -105,9 +113,8 @@ class Retention:
                     continue
                 with suppress(OSError):
                     if entry.is_file(follow_symlinks=False):
-                        windows.append(
-                            _WindowFile(info.started, entry.name, _disk_usage(entry.stat()))
-                        )
+                        started = self.timeline.steady(info.started)
+                        windows.append(_WindowFile(started, entry.name, _disk_usage(entry.stat())))
 
     def _delete_oldest(self, folder: str, cutoff: int, target_size: float) -> Iterator[None]:
         windows: list[_WindowFile] = []

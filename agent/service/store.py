@@ -26,19 +26,19 @@ class Store:
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        self.outbox = Outbox(directory)
+        self._lock = _lock_directory(directory)
         self.pushing = False
         """Whether new windows go into the outbox too."""
         self.warning = OngoingWarning(log)
         self._open: dict[WindowPath, BinaryIO] = {}
         self.retention = Retention(directory, self._open)
-        self._lock = _lock_directory(directory)
+        self.outbox = Outbox(directory, self.retention.timeline)
         self.outbox.resume()
 
     def take_over(self, old: "Store") -> None:
         """Carry on from a store that has no open window. Those still to be pushed come along."""
         self.outbox, self.retention.deleted = old.outbox, old.retention.deleted
-        self.outbox.move_to(self.directory)
+        self.outbox.move_to(self.directory, self.retention.timeline)
         old.close()
 
     def create(self, header: Header) -> tuple[WindowPath, BinaryIO]:
@@ -77,7 +77,9 @@ class Store:
     def report_success(self) -> None:
         self.warning.clear(f"Windows are being stored in {self.directory} again")
 
-    def prune(self, now: int, keep: int, max_size: int) -> None:
+    def prune(self, now: int, monotonic: int, keep: int, max_size: int) -> None:
+        if self.retention.timeline.observe(now, monotonic):
+            self.retention.restart_sweep()
         self.retention.enforce(now, keep, max_size)
         self.outbox.expire(now)
 

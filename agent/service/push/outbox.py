@@ -5,6 +5,7 @@ as the server would take it, whatever retention does. Its name ends in how many 
 parts have been sent.
 """
 
+import logging
 import os
 import shutil
 import threading
@@ -14,8 +15,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from agent.base.units import SECOND
+from agent.profile.figures import counted
 from agent.recording import window_paths
 from agent.recording.window_paths import WindowInfo, WindowPath
+from agent.service.timeline import Timeline
+
+log = logging.getLogger(__name__)
 
 # Pyroscope refuses a profile that is older, or that is further ahead of its clock.
 MAX_AGE = 3600 * SECOND
@@ -42,8 +47,9 @@ class PendingWindow:
 class Outbox:
     """The main loop fills, moves and expires it, while a pusher's thread empties it."""
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, timeline: Timeline) -> None:
         self.expired = 0
+        self._timeline = timeline
         self.wakeup = threading.Event()
         self.sender_lock = threading.Lock()
         """Held by a pusher for as long as it runs, so that its successor repeats no request."""
@@ -66,9 +72,9 @@ class Outbox:
                     window_path, PendingWindow(self.folder, window_path, info, int(sent))
                 )
 
-    def move_to(self, directory: Path) -> None:
+    def move_to(self, directory: Path, timeline: Timeline) -> None:
         """A window that does not fit in the new directory is sent from the old one."""
-        self.folder = directory / _FOLDER
+        self.folder, self._timeline = directory / _FOLDER, timeline
         with self._paths_lock:
             for window in self.pending():
                 if window.folder != self.folder:
@@ -96,6 +102,10 @@ class Outbox:
         """Roughly oldest first."""
         return list(self._pending.values())
 
+    def age(self, window: PendingWindow, now: int) -> int:
+        """The server's clock has not stepped with ours."""
+        return self._timeline.steady(now) - self._timeline.steady(window.info.started)
+
     def open(self, window: PendingWindow) -> BinaryIO:
         with self._paths_lock:
             return window.path.open("rb")
@@ -115,10 +125,12 @@ class Outbox:
         if abs(now - self._last_expiry) < _EXPIRY_INTERVAL:
             return
         self._last_expiry = now
-        for window in self.pending():
-            if now - window.info.started > MAX_AGE:
-                self.remove(window)
-                self.expired += 1
+        expired = [window for window in self.pending() if self.age(window, now) > MAX_AGE]
+        for window in expired:
+            self.remove(window)
+        if expired:
+            self.expired += len(expired)
+            log.warning("Gave up pushing %s, after an hour", counted(len(expired), "window"))
 
 
 def _move(window: PendingWindow, folder: Path) -> None:

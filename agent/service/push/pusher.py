@@ -82,7 +82,7 @@ class Pusher:
         return [window for window in self._outbox.pending() if self._is_due(window)]
 
     def _is_due(self, window: PendingWindow) -> bool:
-        return not window.held and -MAX_CLOCK_SKEW < self._now() - window.info.started < MAX_AGE
+        return not window.held and -MAX_CLOCK_SKEW < self._outbox.age(window, self._now()) < MAX_AGE
 
     def _send_round(self, windows: list[PendingWindow]) -> None:
         """A guest whose window fails is skipped for the rest of the round, to hold up no other.
@@ -153,8 +153,8 @@ class Pusher:
 
     def _next_backoff(self, outcome: Outcome) -> float:
         now = self._now()
-        oldest = min((window.info.started for window in self._due()), default=now)
-        left = (oldest + MAX_AGE - now) / SECOND
+        age = max((self._outbox.age(window, now) for window in self._due()), default=0)
+        left = (MAX_AGE - age) / SECOND
         wait = min(
             self._backoff * random.uniform(0.9, 1.1),
             max(left - _EXPIRY_MARGIN_SECONDS, _EXPIRY_MARGIN_SECONDS),

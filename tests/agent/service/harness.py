@@ -43,6 +43,8 @@ class Harness:
         self.directory = folder / "windows"
         self.config = folder / "agent.toml"
         self.daemon = None
+        self.clock_error = 0
+        """Is added to every date that the daemon reads."""
 
     def create(self, name, elf=None, **settings):
         """By default the guest runs slowly, which costs a test little and keeps it busy."""
@@ -50,7 +52,10 @@ class Harness:
 
     def start(self, config="", domains='["*"]'):
         self._write(config, domains)
-        self.daemon = Daemon(VirtualHost(self.host), self._read())
+        host = VirtualHost(self.host)
+        unix_time = host.runner.clock.unix_time
+        host.runner.clock.unix_time = lambda moment: unix_time(moment) + self.clock_error
+        self.daemon = Daemon(host, self._read())
         # The daemon leaves a guest alone until it has run.
         self.host.sleep_until(self.host.now() + SECOND // 100)
 

@@ -19,6 +19,7 @@ from tests.agent.recordings import STARTED, Stack, make_header, make_profile, ma
 from tests.agent.rows import rows_of
 from tests.agent.service.harness import no_room
 from tests.agent.service.pyroscope import Pyroscope
+from tests.sim.helpers import domain_named
 from tests.waiting import wait_until
 
 
@@ -301,3 +302,19 @@ def test_a_window_of_too_many_bytes_is_cut_unless_its_names_alone_are_too_many(m
     assert [part.size <= 4000 for part in parts.parts_of(deep, {})] == [True] * 4
     with pytest.raises(AgentError, match="cannot be cut"):
         parts.parts_of(make_profile([str(n) * 500 for n in range(10)]), {})
+
+
+@pytest.mark.parametrize("days", [8, -8])
+def test_windows_that_wait_through_a_step_of_the_clock_are_sent(harness, server, days):
+    harness.create("web")
+    server.down = 503
+    start(harness, server)
+    harness.run(2)
+    harness.xl.destroy(domain_named(harness.host, "web"))
+    harness.run(1)
+    waiting = outbox_files(harness)
+    harness.clock_error = days * 24 * MAX_AGE
+    harness.run(1)
+    server.down = None
+    drain(harness)
+    assert len(server.pushes) == waiting >= 2

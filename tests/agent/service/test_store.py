@@ -3,6 +3,8 @@ import os
 import shutil
 import stat
 
+import pytest
+
 from agent.base.units import SECOND
 from agent.recording import window_paths
 from agent.recording.outline import outline
@@ -137,3 +139,35 @@ def test_a_directory_that_was_deleted_comes_back(harness):
     shutil.rmtree(harness.directory)
     harness.run(1.5)
     assert len(harness.windows()) == 1
+
+
+@pytest.mark.parametrize("days", [8, -8])
+@pytest.mark.parametrize("across", ["nothing", "a restart", "an upgrade"])
+def test_a_step_of_the_clock_and_its_correction_delete_nothing(harness, days, across):
+    harness.create("web")
+    harness.start('window = "1s"')
+    stored = set()
+    for error in (days * 24 * HOUR, 0, 0):
+        harness.run(1)
+        assert stored < set(harness.windows())
+        stored = set(harness.windows())
+        if across != "nothing":
+            harness.stop()
+        if across == "an upgrade" and error:
+            (harness.directory / "clock.json").unlink()
+        harness.clock_error = error
+        if across != "nothing":
+            harness.start('window = "1s"')
+
+
+@pytest.mark.parametrize("days", [8, -8])
+@pytest.mark.parametrize("limit", ['keep = "4s"', 'max_size = "40kB"'])
+def test_after_a_step_of_the_clock_the_truly_oldest_windows_go(harness, caplog, days, limit):
+    harness.create("web")
+    harness.start(f'window = "500ms"\n{limit}')
+    harness.run(1)
+    before = harness.windows()
+    harness.clock_error = days * 24 * HOUR
+    harness.run(7)
+    assert before and harness.windows() and not any(path.exists() for path in before)
+    assert caplog.text.count("The clock was set") == 1
