@@ -60,7 +60,7 @@ def output_options(
             "--output",
             metavar="PATH",
             default=default,
-            help="Its ending picks the format; - is standard output.",
+            help="The file to write, or - for standard output. Its ending picks the format.",
         ),
         click.option(
             "-f",

@@ -24,8 +24,10 @@ shared_options = together(
     ),
     click.option("--idle", is_flag=True, help="Include idle time, under the frame [idle]."),
     click.option("--raw-frames", is_flag=True, help="Do not fold Lwt's resolution frames."),
-    click.option("--since", type=_TIME, help="Such as 10s (into the run), 03:00 or '5m ago'."),
-    click.option("--until", type=_TIME, help="The end of the range, written like --since."),
+    click.option(
+        "--since", type=_TIME, help="Start at this time: 10s (into the run), 03:00 or '5m ago'."
+    ),
+    click.option("--until", type=_TIME, help="End at this time, written like --since."),
     click.option(
         "-D",
         "--domain",
@@ -53,10 +55,13 @@ shared_options = together(
         help="Only these events.",
     ),
     click.option(
-        "--focus", multiple=True, metavar="PATTERN", help="Only stacks with such a function."
+        "--focus",
+        multiple=True,
+        metavar="PATTERN",
+        help="Keep only stacks with a matching function.",
     ),
     click.option(
-        "--ignore", multiple=True, metavar="PATTERN", help="No stacks with such a function."
+        "--ignore", multiple=True, metavar="PATTERN", help="Drop stacks with a matching function."
     ),
 )
 

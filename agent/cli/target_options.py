@@ -13,7 +13,12 @@ simulate_option = click.option(
     "--simulate", is_flag=True, help="Use a simulated Xen host. Needs neither Xen nor root."
 )
 frequency_option = click.option(
-    "-F", "--freq", type=FREQUENCY, default="99", show_default=True, help="Ticks a second."
+    "-F",
+    "--freq",
+    type=FREQUENCY,
+    default="99",
+    show_default=True,
+    help="How many times a second to sample.",
 )
 
 _options = together(
@@ -27,7 +32,7 @@ _options = together(
     ),
     click.option("--wait", is_flag=True, help="Wait for the domain to appear."),
     click.option("-p", "--pid", type=click.IntRange(min=1), help="A Linux process to sample."),
-    click.option("--elf", type=FILE, help="The image, if not the one in the domain's config."),
+    click.option("--elf", type=FILE, help="The guest's ELF file, if not the one in its config."),
     click.option(
         "--debug-dir",
         "debug_dirs",

@@ -18,7 +18,7 @@ _SIMULATED_DIRECTORY = Path("unikprof-simulated")
     "-c",
     "--config",
     type=click.Path(path_type=Path),
-    help="The settings.  [default: /etc/unikprof/agent.toml]",
+    help="The settings file.  [default: /etc/unikprof/agent.toml]",
 )
 @click.option("--check", is_flag=True, help="Only check the settings.")
 @simulate_option

@@ -38,7 +38,7 @@ def _percentage(text: str) -> float:
 @click.option(
     "--fail-above",
     type=Parsed("pct", _percentage),
-    help=f"Exit with {REGRESSION_STATUS} if a function really grew by more points.",
+    help=f"Exit with {REGRESSION_STATUS} if a function grew by over PCT points, beyond noise.",
 )
 @shared_options
 def command(

@@ -16,7 +16,7 @@ from agent.formats import FORMATS, RECORDING, Options
 @output_options([RECORDING, *FORMATS])
 @click.option("--idle", is_flag=True, help="Show idle time in the profile too.")
 @click.option(
-    "-e", "--event", "events", multiple=True, help="Sample on counters, such as cycles, not time."
+    "-e", "--event", "events", multiple=True, help="Sample on this hardware event, such as cycles."
 )
 @click.option("--period", type=click.IntRange(min=1), help="Events between two samples.")
 @click.option(

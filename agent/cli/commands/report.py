@@ -21,7 +21,9 @@ _FORMAT_NAMES = [*FORMATS, "perfetto"]
 @click.command()
 @click.argument("sources", metavar="FILE|DIRECTORY...", nargs=-1, required=True, type=SOURCE)
 @output_options(_FORMAT_NAMES, STANDARD_OUTPUT)
-@click.option("--by", type=click.Choice(GROUPINGS), default="function", help="What a row is.")
+@click.option(
+    "--by", type=click.Choice(GROUPINGS), default="function", help="What each row stands for."
+)
 @sort_option
 @click.option("--callers", metavar="PATTERN", help="Show who calls these functions.")
 @click.option("--callees", metavar="PATTERN", help="Show what these functions call.")

@@ -45,7 +45,7 @@ def command(
 ) -> None:
     """Count each vCPU's time, switches and hardware events.
 
-    It runs until Ctrl-C, the end of --duration or the end of the last guest, and pauses nobody.
+    It runs until Ctrl-C, the end of --duration or the end of the last guest. It pauses no guest.
 
     \b
       sudo unikprof-agent stat --domain mirage-web --domain mirage-dns --interval 1s

@@ -11,7 +11,11 @@ from agent.cli.target_options import TargetOptions, frequency_option, with_targe
 @frequency_option
 @click.option("-d", "--duration", type=DURATION, help="Stop after this long.")
 @click.option(
-    "--window", type=DURATION, default="10s", show_default=True, help="The time that shares cover."
+    "--window",
+    type=DURATION,
+    default="10s",
+    show_default=True,
+    help="Show this much of the recent past.",
 )
 @sort_option
 def command(target: TargetOptions, freq: int, duration: int | None, window: int, sort: str) -> None:
