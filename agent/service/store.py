@@ -46,13 +46,9 @@ class Store:
         path = self._path(window_path)
         make_exclusive(path.parent, 0o700)
         self._open[window_path] = open(path, "xb", opener=_open_private)  # noqa: SIM115
-        try:
-            # From the start, so that a window which a crash cuts short is sent too.
-            if self.pushing:
-                self.outbox.reserve(window_path, path)
-        except OSError:
-            self.release(window_path, keep=False)
-            raise
+        # From the start, so that a window which a crash cuts short is sent too.
+        if self.pushing:
+            self.outbox.reserve(window_path, path)
         return window_path, self._open[window_path]
 
     def release(self, window_path: WindowPath, keep: bool = True) -> None:

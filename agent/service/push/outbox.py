@@ -2,7 +2,8 @@
 
 A link costs no room while its window is stored, outlives a restart, and keeps the data for as long
 as the server would take it, whatever retention does. Its name ends in how many of the window's
-parts have been sent.
+parts have been sent. Where there can be no link, an empty file stands for the stored window until
+that is finished and has been copied.
 """
 
 import logging
@@ -35,6 +36,8 @@ class PendingWindow:
     folder: Path
     window_path: WindowPath
     info: WindowInfo
+    original: Path
+    """The stored window, which retention may have deleted."""
     parts_sent: int = 0
     held: bool = False
     """The server refused a request, so this waits for a reload or for another's success."""
@@ -42,6 +45,17 @@ class PendingWindow:
     @property
     def path(self) -> Path:
         return self.folder / f"{self.window_path.folder}+{self.window_path.file}+{self.parts_sent}"
+
+    @property
+    def is_placeholder(self) -> bool:
+        try:
+            return self.path.stat().st_size == 0
+        except OSError:
+            return True
+
+    @property
+    def content(self) -> Path:
+        return self.original if self.is_placeholder else self.path
 
 
 class Outbox:
@@ -68,9 +82,9 @@ class Outbox:
             hour, file, sent = path.name.split("+", 2)
             if (info := window_paths.info_of(hour, file)) and sent.isdecimal():
                 window_path = WindowPath(hour, file)
-                self._pending.setdefault(
-                    window_path, PendingWindow(self.folder, window_path, info, int(sent))
-                )
+                original = self.folder.parent / hour / file
+                if window_path not in self._pending:
+                    self._queue(PendingWindow(self.folder, window_path, info, original, int(sent)))
 
     def move_to(self, directory: Path, timeline: Timeline) -> None:
         """A window that does not fit in the new directory is sent from the old one."""
@@ -84,15 +98,19 @@ class Outbox:
     def reserve(self, window_path: WindowPath, file: Path) -> None:
         info = window_paths.info_of(*window_path)
         assert info
-        window = PendingWindow(self.folder, window_path, info)
-        self.folder.mkdir(mode=0o700, exist_ok=True)
-        os.link(file, window.path)
+        window = PendingWindow(self.folder, window_path, info, file)
         self._reserved[window_path] = window
+        # With no file at all the window is still stored and sent, though not after a restart.
+        with suppress(OSError):
+            self.folder.mkdir(mode=0o700, exist_ok=True)
+            try:
+                os.link(file, window.path)
+            except OSError:
+                window.path.touch(0o600)
 
     def enqueue(self, window_path: WindowPath) -> None:
         if window := self._reserved.pop(window_path, None):
-            self._pending[window_path] = window
-            self.wakeup.set()
+            self._queue(window)
 
     def cancel(self, window_path: WindowPath) -> None:
         if window := self._reserved.pop(window_path, None):
@@ -108,7 +126,7 @@ class Outbox:
 
     def open(self, window: PendingWindow) -> BinaryIO:
         with self._paths_lock:
-            return window.path.open("rb")
+            return window.content.open("rb")
 
     def mark_sent(self, window: PendingWindow, sent: int) -> None:
         """If the rename fails, the worst that can follow is that a part is sent twice."""
@@ -132,14 +150,32 @@ class Outbox:
             self.expired += len(expired)
             log.warning("Gave up pushing %s, after an hour", counted(len(expired), "window"))
 
+    def _queue(self, window: PendingWindow) -> None:
+        if window.is_placeholder:
+            with suppress(OSError):
+                _copy(window.original, window.path)
+        self._pending[window.window_path] = window
+        self.wakeup.set()
+
 
 def _move(window: PendingWindow, folder: Path) -> None:
-    target = replace(window, folder=folder).path
-    try:
+    source, target = window.path, replace(window, folder=folder).path
+    with suppress(OSError):
         folder.mkdir(mode=0o700, exist_ok=True)
-        shutil.move(window.path, target)
+        try:
+            os.link(window.content, target)
+        except OSError:
+            _copy(window.content, target)
         window.folder = folder
-    except OSError:
-        # Between file systems a move is a copy, and half of one would pass for a window.
-        with suppress(OSError):
-            target.unlink()
+        source.unlink()
+
+
+def _copy(source: Path, target: Path) -> None:
+    """All or nothing, since half a copy would pass for a window."""
+    draft = target.with_name("copy.tmp")
+    try:
+        draft.touch(0o600)
+        shutil.copyfile(source, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

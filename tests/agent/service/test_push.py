@@ -104,7 +104,15 @@ def test_tls_a_password_and_a_tenant(harness, certificate, caplog):
     assert server.requests[0][1]["X-Scope-OrgID"] == "42"
 
 
-def test_an_outage_a_restart_and_retention_together_lose_nothing(harness, server):
+def no_link(source, target):
+    raise OSError(errno.EPERM, "Operation not permitted")
+
+
+@pytest.mark.parametrize("link", [os.link, no_link])
+def test_an_outage_a_restart_and_retention_together_lose_nothing(
+    harness, server, monkeypatch, link
+):
+    monkeypatch.setattr(os, "link", link)
     harness.create("web")
     server.down = 503
     start(harness, server, top='keep = "1s"')
@@ -119,17 +127,17 @@ def test_an_outage_a_restart_and_retention_together_lose_nothing(harness, server
     assert [push.started for push in server.pushes] == sorted(p.started for p in server.pushes)
 
 
-def rename_within_a_file_system(source, target, rename=os.rename):
-    if source.parent != target.parent:
+def link_within_a_file_system(source, target, link=os.link):
+    if source.parents[1] != target.parents[1]:
         raise OSError(errno.EXDEV, "Invalid cross-device link")
-    rename(source, target)
+    link(source, target)
 
 
-@pytest.mark.parametrize("rename", [os.rename, rename_within_a_file_system])
+@pytest.mark.parametrize("link", [os.link, link_within_a_file_system, no_link])
 def test_waiting_windows_follow_a_new_directory_and_outlive_a_restart(
-    harness, server, caplog, monkeypatch, rename
+    harness, server, caplog, monkeypatch, link
 ):
-    monkeypatch.setattr(os, "rename", rename)
+    monkeypatch.setattr(os, "link", link)
     harness.create("web")
     server.down = 503
     start(harness, server)
@@ -152,7 +160,7 @@ def test_waiting_windows_follow_a_new_directory_and_outlive_a_restart(
 def test_a_new_directory_during_a_request_neither_loses_nor_repeats_a_window(
     harness, server, monkeypatch, room
 ):
-    monkeypatch.setattr(os, "rename", rename_within_a_file_system)
+    monkeypatch.setattr(os, "link", link_within_a_file_system)
     harness.create("web")
     server.gate.clear()
     start(harness, server)
@@ -193,7 +201,18 @@ def test_a_guest_that_the_server_throttles_holds_up_no_other(harness, server, mo
     assert server.pushes[3].started < server.pushes[4].started < server.pushes[5].started
 
 
-def test_a_window_that_a_crash_cut_short_is_sent(harness, server):
+def test_an_outbox_that_cannot_be_written_costs_no_window(harness, server):
+    harness.create("web")
+    start(harness, server)
+    (harness.directory / "outbox").touch()
+    harness.run(2)
+    drain(harness)
+    assert len(harness.windows()) == len(server.pushes) == 2
+
+
+@pytest.mark.parametrize("link", [os.link, no_link])
+def test_a_window_that_a_crash_cut_short_is_sent(harness, server, monkeypatch, link):
+    monkeypatch.setattr(os, "link", link)
     harness.create("web")
     start(harness, server)
     harness.run(0.5)
