@@ -14,6 +14,7 @@ from agent.profile.model import Profile, Samples
 from agent.profile.time_range import TimeSpec
 from agent.recording.facts import CPU_TIME
 from agent.service.config.values import MAX_LABEL_BYTES
+from agent.service.push.limits import within_limits
 
 _MAX_STACKS = 16_000
 # The limit on a profile is 4 MiB, but the rate limit lets no more than 2 MB through at once.
@@ -30,7 +31,7 @@ def parts_of(profile: Profile, labels: Mapping[str, str]) -> list[Part]:
     """Always the same parts for the same window. One with no busy sample has none."""
     series = [{"name": name, "value": value} for name, value in _labels(profile, labels).items()]
     header, parts = profile.header, []
-    for number, encoded in enumerate(_encode_parts(profile)):
+    for number, encoded in enumerate(_encode_parts(within_limits(profile))):
         identity = f"{header.host}/{header.uuid}/{header.id}/{header.started}/{number}"
         sample = {
             "ID": str(uuid.uuid5(uuid.NAMESPACE_URL, identity)),

@@ -7,7 +7,7 @@ import re
 import ssl
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import NamedTuple
 from uuid import UUID
@@ -67,14 +67,14 @@ class Pyroscope(HTTPServer):
         assert len(labels) == len(series["labels"]) <= 30, "labels"
         assert labels["service_name"] and labels["__name__"], "required labels"
         assert all(re.fullmatch(r"[a-zA-Z_]\w*", name, re.ASCII) for name in labels), "label name"
+        assert re.fullmatch(r"[a-zA-Z_:][\w:]*", labels["__name__"], re.ASCII), "metric name"
+        assert all(len(name) <= 1024 for name in labels), "label name length"
         assert all(len(value.encode()) <= 2048 for value in labels.values()), "label value"
         (sample,) = series["samples"]
         packed = base64.b64decode(sample["rawProfile"], validate=True)
         profile = gzip.decompress(packed)
-        fields = list(_fields(profile))
-        started = dict(fields)[9]
-        assert len(profile) <= 4 << 20, "size"
-        assert sum(number == 2 for number, _ in fields) <= 16_000, "samples"
+        _check_profile(profile)
+        (started,) = _fields(profile)[9]
         assert -600e9 <= self.now() - started <= 3600e9, "time"
         now = time.monotonic()
         self._allowance = min(self._allowance + (now - self._allowed_at) * _RATE, _BURST)
@@ -121,9 +121,38 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
+def _check_profile(message):
+    """What the real one would silently cut counts as a violation too."""
+    assert len(message) <= 4 << 20, "size"
+    profile = _fields(message)
+    types, samples, mappings, locations, functions = (
+        [_fields(entry) for entry in profile[number]] for number in range(1, 6)
+    )
+    strings = [text.decode() for text in profile[6]]
+    assert strings[:1] == [""], "first string"
+    assert all(len(text) <= 65_535 for text in profile[6]), "string length"
+    assert types and len(samples) <= 16_000, "samples"
+    labels = []
+    for sample in samples:
+        assert _count_packed(sample[1]) <= 1000, "stack depth"
+        assert _count_packed(sample[2]) == len(types), "values"
+        assert len(sample[3]) <= 100, "sample labels"
+        labels += map(_fields, sample[3])
+    assert all(any(entry[1]) for entry in locations + functions), "id"
+    with_strings = (types + labels, (1, 2)), (mappings, (5, 6)), (functions, (2, 3, 4))
+    for entries, numbers in with_strings:
+        indexes = [index for entry in entries for number in numbers for index in entry[number]]
+        assert max(indexes, default=0) < len(strings), "string index"
+    assert not any("-" in strings[index] for entry in types for index in entry[1]), "sample type"
+
+
+def _count_packed(chunks):
+    return sum(byte < 0x80 for chunk in chunks for byte in chunk)
+
+
 def _fields(message):
-    """The number and value of each field of a protobuf message; for a nested one, its length."""
-    position = 0
+    """The values of a protobuf message's fields, by their numbers. Nested ones stay bytes."""
+    fields, position = defaultdict(list), 0
 
     def varint():
         nonlocal position
@@ -136,5 +165,7 @@ def _fields(message):
 
     while position < len(message):
         key, value = varint(), varint()
-        position += value if key & 7 == 2 else 0
-        yield key >> 3, value
+        if key & 7 == 2:
+            value, position = message[position : position + value], position + value
+        fields[key >> 3].append(value)
+    return fields

@@ -1,5 +1,6 @@
 import base64
 import errno
+import gzip
 import itertools
 import os
 import shutil
@@ -12,9 +13,10 @@ import pytest
 from agent.base.errors import AgentError
 from agent.base.units import SECOND
 from agent.service.config.settings import PushSettings
-from agent.service.push import parts, pusher
+from agent.service.push import limits, parts, pusher
 from agent.service.push.outbox import MAX_AGE
 from agent.service.store import Store
+from symbolize.unwind.end import End
 from tests.agent.recordings import STARTED, Stack, make_header, make_profile, make_recording
 from tests.agent.rows import rows_of
 from tests.agent.service.harness import no_room
@@ -337,3 +339,29 @@ def test_windows_that_wait_through_a_step_of_the_clock_are_sent(harness, server,
     server.down = None
     drain(harness)
     assert len(server.pushes) == waiting >= 2
+
+
+def test_events_long_names_and_deep_stacks_arrive_as_the_server_wants_them(tmp_path, server):
+    stacks = [Stack("a", event=1), ["f"] * 1000, ["g"] * 4000, "long" + "é" * 40_000]
+    recording = make_recording(stacks, events=("cache-misses", "cache_misses", "cycles:u"))
+    with pushing(tmp_path, server, {STARTED: recording}) as (store, results):
+        wait_until(lambda: not store.outbox)
+    assert results == {"ok": 1}
+    pushed = gzip.decompress(server.pushes[0].profile)
+    for text in (b"cache_misses_", b"cycles_u", b"long", b"[truncated: too deep]"):
+        assert text in pushed
+
+
+def test_a_stack_too_deep_for_the_server_keeps_its_leaf():
+    stacks = [["root", *["f"] * depth, "leaf"] for depth in (997, 998, 3000)]
+    profile = limits.within_limits(make_profile(stacks))
+    for row, context, outermost, end in zip(
+        rows_of(profile),
+        profile.samples.contexts,
+        ("root", "f", "f"),
+        (End.ROOT, End.TOO_DEEP, End.TOO_DEEP),
+        strict=True,
+    ):
+        names = [profile.locations[index].name for index in profile.stack(row.stack)]
+        assert (len(names), names[0], names[-1]) == (999, "leaf", outermost)
+        assert profile.contexts[context].end == end
