@@ -5,7 +5,7 @@ import itertools
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -38,7 +38,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         with create_private(path, overwrite=True) as stream:
             yield stream
         return
-    partial = f".unikprof-{os.urandom(8).hex()}.partial"
+    partial = _partial_name()
     with _folder_of(path) as folder:
         try:
             with _create(partial, folder) as stream:
@@ -46,6 +46,35 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             os.replace(partial, path.name, src_dir_fd=folder, dst_dir_fd=folder)
         finally:
             _remove(partial, folder)
+
+
+class ProvisionalFile:
+    """A new private file that `close` removes, unless `keep` came first.
+
+    With `overwrite`, an old file stays until `keep`, and writing can go on after that.
+    """
+
+    def __init__(self, path: Path, overwrite: bool) -> None:
+        self._path = path
+        self._name = _partial_name() if overwrite else path.name
+        self.kept = False
+        with _folder_of(path) as folder:
+            self.stream = _create(self._name, folder)
+            self._folder = os.dup(folder)
+
+    def keep(self) -> None:
+        with _creating(self._path):
+            os.replace(
+                self._name, self._path.name, src_dir_fd=self._folder, dst_dir_fd=self._folder
+            )
+        self.kept = True
+
+    def close(self) -> None:
+        with ExitStack() as last:
+            last.callback(os.close, self._folder)
+            last.callback(self.stream.close)
+            if not self.kept:
+                _remove(self._name, self._folder)
 
 
 def fresh_path(stem: str | Path, *suffixes: str) -> Path:
@@ -64,11 +93,20 @@ def is_stream(path: Path) -> bool:
 
 @contextmanager
 def _folder_of(path: Path) -> Iterator[int]:
+    with _creating(path), entered(path.parent) as folder:
+        yield folder
+
+
+@contextmanager
+def _creating(path: Path) -> Iterator[None]:
     try:
-        with entered(path.parent) as folder:
-            yield folder
+        yield
     except OSError as error:
         raise AgentError(f"cannot create {path}: {error.strerror}. Try another path") from error
+
+
+def _partial_name() -> str:
+    return f".unikprof-{os.urandom(8).hex()}.partial"
 
 
 def _create(name: str, folder: int) -> BinaryIO:

@@ -4,19 +4,19 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import BinaryIO, Protocol, cast
 
 from agent.base.errors import AgentError
-from agent.base.files import create_private, fresh_path, is_stream, replacing
+from agent.base.files import ProvisionalFile, create_private, fresh_path, is_stream, replacing
 from agent.cli.destination import STANDARD_OUTPUT, choose_format, is_standard_output
 from agent.formats import ENDINGS, FORMATS, RECORDING, Options
 from agent.profile.load import load_profile
 from agent.profile.model import Profile
 from agent.recording.blocks import SUFFIX
-from agent.recording.facts import Header
+from agent.recording.facts import Batch, Header
 from agent.recording.recorder import Recorder
 from agent.recording.sink import Sink
 
@@ -39,6 +39,30 @@ class _TeeStream:
     def flush(self) -> None:
         for stream in self._streams:
             stream.flush()
+
+
+class _FileRecorder(Recorder):
+    """Keeps its file only once sampling has begun, so a run that fails to start changes nothing."""
+
+    def __init__(self, file: ProvisionalFile, header: Header, on_keep: Callable[[], None]) -> None:
+        super().__init__(file.stream, header)
+        self._file = file
+        self._on_keep = on_keep
+
+    def add(self, batch: Batch) -> None:
+        super().add(batch)
+        # Empty batches also come while the sampler is still starting.
+        if batch.samples or batch.tally.ticks:
+            self._keep()
+
+    def finish(self, lines: bool = True) -> None:
+        super().finish(lines)
+        self._keep()
+
+    def _keep(self) -> None:
+        if not self._file.kept:
+            self._file.keep()
+            self._on_keep()
 
 
 class Outputs:
@@ -137,10 +161,9 @@ class Outputs:
     def _record(
         self, path: Path, header: Header, files: ExitStack, overwrite: bool = False
     ) -> Writer:
-        stream = files.enter_context(create_private(path, overwrite))
+        file = files.enter_context(closing(ProvisionalFile(path, overwrite)))
         self._recordings.append(path)
-        self.kept.append((RECORDING, path))
-        return Recorder(stream, header)
+        return _FileRecorder(file, header, lambda: self.kept.append((RECORDING, path)))
 
     def _open_destination(self, files: ExitStack) -> BinaryIO:
         if self.uses_standard_output:

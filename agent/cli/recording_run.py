@@ -67,6 +67,6 @@ def summarise(profile: Profile, outputs: Outputs, idle: bool, shares_terminal: b
 
 
 def _write_failure(error: OSError, kept: Sequence[tuple[str, Path]]) -> str:
-    recordings = [str(path) for kind, path in kept if kind == RECORDING and path.stat().st_size]
+    recordings = [str(path) for kind, path in kept if kind == RECORDING]
     saved = f" What was written so far is in {', '.join(recordings)}." if recordings else ""
     return f"the run stopped: {error.strerror or error}. The target runs on.{saved}"

@@ -11,6 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from agent.base.errors import AgentError
+from agent.capture.source import Capture
+from agent.profile.load import load_profile
+from agent.recording.facts import Batch, Tally
 from tests import guests
 
 SHORT = ("--simulate", "--duration", "0.3", "--freq", "999")
@@ -53,6 +57,52 @@ def test_a_named_output_is_the_only_file(agent, name):
     Path("x-2.unikprof").touch()
     assert agent(*SHORT, "-o", name).status == 0
     assert files() == ["x-2.unikprof", name]
+
+
+@pytest.mark.parametrize(
+    "output", [(), *(("-o", n) for n in ("old.unikprof", "new.unikprof", "old.html"))]
+)
+@pytest.mark.parametrize("step", ["open_target", "add_modules", "deliver"])
+def test_a_guest_that_cannot_be_sampled_changes_no_file(agent, monkeypatch, step, output):
+    def fail(_, sink=None, *__):
+        if sink:
+            sink.add(Batch([], Tally()))
+        raise AgentError("it has gone")
+
+    monkeypatch.setattr(f"agent.targets.xen.subject.DomainSubject.{step}", fail)
+    old = {"old.html": "graph", "old.unikprof": "recording"}
+    for name, content in old.items():
+        Path(name).write_text(content)
+    result = agent(*SHORT, *output)
+    assert (result.status, "it has gone" in result.errors) == (1, True)
+    assert {name: Path(name).read_text() for name in files()} == old
+
+
+@pytest.mark.slow
+def test_a_command_that_cannot_be_run_changes_no_file(tmp_path):
+    (tmp_path / "old.unikprof").write_text("recording")
+    (tmp_path / "script").write_text("#!/no/such/interpreter\n")
+    (tmp_path / "script").chmod(0o700)
+    command = [*COMMAND, "-o", "old.unikprof", "--", "./script"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, check=False)
+    assert b"interpreter or loader is missing" in done.stderr
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["old.unikprof", "script"]
+    assert (tmp_path / "old.unikprof").read_text() == "recording"
+
+
+def test_from_its_first_batch_on_the_recording_opens_under_its_name(agent, monkeypatch):
+    deliver, sampled, found = Capture.deliver, [], []
+
+    def deliver_and_read(capture, batch, *rest):
+        deliver(capture, batch, *rest)
+        sampled.append(sum(sampled[-1:]) + len(batch.samples))
+        found.append(len(load_profile([Path("x.unikprof")]).samples.times))
+
+    monkeypatch.setattr(Capture, "deliver", deliver_and_read)
+    Path("x.unikprof").write_text("old")
+    assert agent(*SHORT, "-o", "x.unikprof").status == 0
+    assert found == sampled
+    assert len(found) > 1
 
 
 def test_a_rendering_that_fails_says_where_the_run_is(agent, monkeypatch):
