@@ -14,7 +14,7 @@ from agent.profile.model import Profile
 from agent.profile.time_range import TimeSpec, resolve_range
 from agent.profile.window_pruning import prune_windows
 from agent.recording.blocks import SUFFIX
-from agent.recording.outline import Outline, outline
+from agent.recording.outline import Outline, outlines
 
 _STANDARD_INPUT = Path("-")
 
@@ -28,12 +28,12 @@ def load_paths(paths: Sequence[Path], filters: Filters) -> tuple[Profile, Filter
         found = [file for directory in directories for file in _recordings_below(directory)]
         # Named files also decide which domains exist, and when the recordings start.
         named_files = [str(path) for path in named if path.is_file()]
-        windows = {file: outline(file) for file in prune_windows([*found, *named_files], filters)}
-        readable = {file: window for file, window in windows.items() if window}
+        contents = {file: outlines(file) for file in prune_windows([*found, *named_files], filters)}
+        readable = {file: parts for file, parts in contents.items() if parts}
         if readable.keys().isdisjoint(found):
             places = ", ".join(map(str, directories))
             raise AgentError(f"there is no {SUFFIX} recording below {places}")
-        unreadable = [file for file in windows if file not in readable]
+        unreadable = [file for file in contents if file not in readable]
         chosen, filters = _choose(readable, filters)
         named += chosen
     # A file that is reached in two ways, as through a link named `latest`, counts once.
@@ -59,17 +59,19 @@ def _recordings_below(directory: Path) -> list[str]:
     return files
 
 
-def _choose(windows: dict[str, Outline], filters: Filters) -> tuple[list[Path], Filters]:
-    wanted = {file: w for file, w in windows.items() if filters.wants(w.name, w.id)}
+def _choose(files: dict[str, list[Outline]], filters: Filters) -> tuple[list[Path], Filters]:
+    """A file is read if any of the recordings in it is wanted."""
+    parts = [(file, part) for file, content in files.items() for part in content]
+    wanted = [(file, part) for file, part in parts if filters.wants(part.name, part.id)]
     if not wanted:
-        raise filters.no_such_domain(sorted(window.name for window in windows.values()))
-    first = min(window.started for window in wanted.values())
-    last = max(window.ended or window.started for window in wanted.values())
+        raise filters.no_such_domain(sorted(part.name for _, part in parts))
+    first = min(part.started for _, part in wanted)
+    last = max(part.ended or part.started for _, part in wanted)
     start, end = resolve_range(filters.since, filters.until, first, last)
     chosen = [
-        (window.started, file)
-        for file, window in wanted.items()
-        if window.started < end and (window.ended is None or window.ended >= start)
+        (part.started, file)
+        for file, part in wanted
+        if part.started < end and (part.ended is None or part.ended >= start)
     ]
     if not chosen:
         raise AgentError(

@@ -15,6 +15,7 @@ from agent.profile.rename import name_generated
 from agent.recording import blocks, columns, payloads
 from agent.recording.blocks import BlockKind, CutShortError
 from agent.recording.facts import Header
+from agent.recording.joined import JoinedStream
 from agent.recording.tree import Tree
 
 MAX_SAMPLES = 100_000_000
@@ -24,10 +25,11 @@ MAX_LOCATIONS = 5_000_000
 MAX_CONDENSED_NODES = 1_000_000
 
 _MAX_INTERVALS = 500
+_CUT_SHORT = "is cut short"
 
 
 def load_profile(sources: Sequence[Path | BinaryIO], condensed: bool = False) -> Profile:
-    """A cut or damaged recording gives its whole blocks, and a note that says so.
+    """A cut or damaged recording gives its whole blocks and a note, and any behind it are read.
 
     A `condensed` profile needs memory for its distinct stacks of functions, however long the run
     was. It has no lines or single samples, so only text, json, folded, svg and html can show it.
@@ -69,27 +71,43 @@ class _Merger:
 
     def read(self, stream: BinaryIO, source: str) -> None:
         """Reads one recording, or several that were joined end to end."""
-        earlier_runs = len(self.runs)
-        damage = ""
-        try:
-            while blocks.read_start(stream, source):
-                self._read_run(stream)
-        except CutShortError:
-            damage = f"{source} is cut short"
-        except _TooManyStacksError:
-            damage = f"Only `report` can show all of {source}, whose stacks grow too varied"
-        except payloads.MALFORMED as error:
-            damage = f"{source} is damaged ({error})"
+        joined, earlier_runs = JoinedStream(stream), len(self.runs)
+        refusal = f"{source} is not a unikprof recording. Make one with `-o NAME.unikprof`"
+        notes: set[str] = set()
+        more = True
+        while more:
+            start, runs, fault = joined.position, len(self.runs), ""
+            try:
+                if blocks.read_start(joined, source):
+                    self._read_run(joined)
+                    continue
+            except CutShortError:
+                fault = _CUT_SHORT
+            except _TooManyStacksError:
+                self.runs[-1].damage = (
+                    f"Only `report` can show all of {source}, whose stacks grow too varied; "
+                    "this is all that came before that point"
+                )
+                return
+            except payloads.MALFORMED as error:
+                fault = f"is damaged ({error})"
+            if (failed_at := joined.position) == start:
+                break
+            more = joined.resume(start)
+            if more and joined.position < failed_at:
+                fault = _CUT_SHORT
+            if len(self.runs) > runs:
+                self.runs[-1].damage = f"{source} {fault}; {_sequel(joined, more)}"
+                continue
+            if fault and not start:
+                refusal = f"{source} {fault} within its header, so it holds no samples"
+            notes.add(f"{source} has a part with no readable header; {_sequel(joined, more)}")
         if len(self.runs) == earlier_runs:
-            raise AgentError(
-                f"{damage} within its header, so it holds no samples"
-                if damage
-                else f"{source} is not a unikprof recording. Make one with `-o NAME.unikprof`"
-            )
-        if damage:
-            self.runs[-1].damage = f"{damage}; this is all that came before that point"
+            raise AgentError(refusal)
+        for run in self.runs[earlier_runs:]:
+            run.facts += [("note", note) for note in sorted(notes)]
 
-    def _read_run(self, stream: BinaryIO) -> None:
+    def _read_run(self, stream: JoinedStream) -> None:
         content = blocks.read_blocks(stream)
         kind, payload = next(content)
         if kind != BlockKind.HEADER:
@@ -230,6 +248,13 @@ _READERS: dict[int, Callable[[_RunReader, bytes], None]] = {
     BlockKind.FACTS: _RunReader._read_facts,
     BlockKind.RESET: _RunReader._reset,
 }
+
+
+def _sequel(joined: JoinedStream, resumed: bool) -> str:
+    if resumed:
+        return "reading went on at the next recording in it"
+    unsearched = ", and only 1 GiB was searched for further recordings" if joined.gave_up else ""
+    return f"this is all that came before that point{unsearched}"
 
 
 def _in_time_order(samples: Samples) -> Samples:

@@ -11,7 +11,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from enum import IntEnum
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
 import zstandard
 
@@ -53,6 +53,10 @@ class CutShortError(Exception):
     """The stream ended inside a block, or before the end mark."""
 
 
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
 class BlockWriter:
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
@@ -86,12 +90,13 @@ class BlockWriter:
             raise
 
 
-def read_start(stream: BinaryIO, source: str) -> bool:
+def read_start(stream: Readable, source: str) -> bool:
     """Reads the magic and the version. False if something else is there."""
     start = stream.read(_START.size)
     if not start or not MAGIC.startswith(start[: len(MAGIC)]):
         return False
-    if len(start) < _START.size:
+    # After a cut, the next recording's magic may stand where the version should.
+    if len(start) < _START.size or MAGIC[0] in start[len(MAGIC) :]:
         raise CutShortError
     _, version = _START.unpack(start)
     if version > VERSION:
@@ -102,7 +107,7 @@ def read_start(stream: BinaryIO, source: str) -> bool:
     return True
 
 
-def read_block(stream: BinaryIO) -> tuple[int, int, bytes]:
+def read_block(stream: Readable) -> tuple[int, int, bytes]:
     """The next block's kind, codec and stored payload. ValueError means damage."""
     head = stream.read(OVERHEAD)
     if len(head) < OVERHEAD:
@@ -118,7 +123,7 @@ def read_block(stream: BinaryIO) -> tuple[int, int, bytes]:
     return kind, codec, payload
 
 
-def read_blocks(stream: BinaryIO) -> Iterator[tuple[int, bytes]]:
+def read_blocks(stream: Readable) -> Iterator[tuple[int, bytes]]:
     """Each block's kind and unpacked payload, up to and including the end mark."""
     unpacker = zstandard.ZstdDecompressor(max_window_size=_MAX_WINDOW).decompressobj()
     allowance = MAX_BLOCK

@@ -7,6 +7,7 @@ of all that went before. So a copy under any other name, or in any other folder,
 """
 
 import calendar
+import os
 import re
 import time
 import zlib
@@ -65,6 +66,11 @@ def info_of(folder: str, file: str) -> WindowInfo | None:
     started = hour + (int(match[4]) * 60 + int(match[5])) * SECOND + int(match[6]) * MILLISECOND
     name = unquote(match[2]) if len(match[2]) < _LONGEST_NAME else None
     return WindowInfo(name, int(match[3]), started)
+
+
+def info_at(path: str) -> WindowInfo | None:
+    *_, folder, file = "", *path.rsplit(os.sep, 2)
+    return info_of(folder, file)
 
 
 def _checksum(folder: str, stem: str) -> str:

@@ -8,6 +8,7 @@ import stat
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -341,3 +342,25 @@ def test_a_marker_is_not_taken_for_a_regular_expression(agent):
     result = agent("report", "x.unikprof", "--focus", "[xen]")
     assert result.status == 1
     assert "[xen] is not a function" in result.errors
+
+
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [
+        ("--domain web", 3 + 5),
+        ("--domain db", 2),
+        ("--since 30s", 2 + 5),
+        ("--until 30s", 3),
+        ("--since 90s", 2),
+    ],
+)
+@pytest.mark.parametrize("cut", [0, 5])
+def test_each_recording_in_a_joined_file_counts_in_a_directory(agent, options, count, cut):
+    latest = make_recording([Stack("a", 2)], name="db", id=8, started=STARTED + 120 * 10**9)
+    Path("joined").mkdir()
+    earliest = make_recording([Stack("a", 3)])
+    Path("joined/both.unikprof").write_bytes(latest[: len(latest) - cut] + earliest)
+    middle = make_recording([Stack("a", 5)], started=STARTED + 60 * 10**9)
+    Path("joined/one.unikprof").write_bytes(middle)
+    folded = agent("report", "joined", "-f", "folded", *options.split()).output
+    assert sum(int(line.split()[-1]) for line in folded.splitlines()) == count

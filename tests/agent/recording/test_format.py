@@ -4,6 +4,7 @@ import errno
 import io
 import os
 import random
+import re
 import struct
 import threading
 import zlib
@@ -18,10 +19,10 @@ from hypothesis import strategies as st
 from agent.base.errors import AgentError
 from agent.profile import summary
 from agent.profile.load import load_profile
-from agent.recording import blocks, columns
+from agent.recording import blocks, columns, joined
 from agent.recording.blocks import BlockKind, BlockWriter
 from agent.recording.facts import Sample
-from agent.recording.outline import outline
+from agent.recording.outline import outlines
 from agent.recording.recorder import Recorder
 from tests.agent.recordings import (
     PERIOD,
@@ -76,7 +77,7 @@ def test_a_version_1_recording_still_opens():
     )
     assert profile.notes == ["a note in the header"]
     assert summary.counters(profile) == [("vCPU 0", "cycles", "", "simulated", 1234)]
-    assert outline(VERSION_1) == ("mirage-web", 7, STARTED, STARTED + 24 * PERIOD)
+    assert outlines(VERSION_1) == [("mirage-web", 7, STARTED, STARTED + 24 * PERIOD)]
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
@@ -170,6 +171,67 @@ def test_recordings_joined_end_to_end_are_read_from_a_pipe():
     with open(read_end, "rb") as pipe:  # noqa: PTH123
         assert render(load_profile([pipe]), "folded") == b"a 3\n"
     writer.join()
+
+
+class Pipe:
+    def __init__(self, data):
+        self.read = io.BytesIO(data).read
+
+
+FIRST = make_recording([Stack("a;b", 3), Stack("a;c", 3)], batch_size=2)
+BEHIND = make_recording([Stack("behind", 2)], name="db", started=STARTED + 10**9)
+
+
+def samples_behind(profile):
+    return sum(profile.threads[row.thread].name == "db" for row in rows_of(profile))
+
+
+def test_what_is_joined_behind_a_cut_at_any_byte_is_read(tmp_path):
+    batch_ends = [end for kind, _, end in blocks_of(FIRST) if kind == BlockKind.SAMPLES]
+    for length in range(1, len(FIRST)):
+        data = BEHIND + FIRST[:length] + BEHIND + BEHIND
+        profile = load_profile([Pipe(data)])
+        assert samples_behind(profile) == 6
+        assert len(profile.samples.times) >= 6 + 2 * sum(end <= length for end in batch_ends)
+        (note,) = profile.notes
+        assert re.search("(cut short|no readable header); reading went on", note)
+        (tmp_path / "joined").write_bytes(data)
+        found = [part.ended for part in outlines(tmp_path / "joined") if part.name == "db"]
+        ended = STARTED + 10**9 + 2 * PERIOD
+        # Less than a magic looks like the first recording's own tail, so its end is unknown.
+        assert found == [ended if length >= len(blocks.MAGIC) else None, ended, ended]
+
+
+def test_what_is_joined_behind_any_changed_byte_is_read():
+    version = range(len(blocks.MAGIC), len(blocks.MAGIC) + 2)
+    for index in set(range(len(FIRST))).difference(version):
+        data = FIRST[:index] + bytes([FIRST[index] ^ 0x10]) + FIRST[index + 1 :]
+        profile = load_profile([Pipe(data + BEHIND)])
+        assert samples_behind(profile) == 2
+        assert "reading went on" in profile.notes[0]
+
+
+def test_a_block_that_lacks_only_the_first_byte_of_the_magic_hides_no_recording():
+    cut = assemble(blocks_of(FIRST)[:1]) + stored_block(ord("z"), 0, b"later\x89")[:-1]
+    assert samples_behind(load(cut + BEHIND)) == 2
+
+
+def test_a_magic_is_found_across_the_chunks_of_a_search(monkeypatch):
+    monkeypatch.setattr(joined, "_CHUNK", 1)
+    for gap in range(13, 30):
+        data = FIRST + bytes(gap) + BEHIND
+        assert samples_behind(load(data)) == 2
+        assert list(joined.starts_in(io.BytesIO(data))) == [0, len(FIRST) + gap]
+
+
+@pytest.mark.parametrize(
+    "filler",
+    [bytes(22), FIRST[:12] + struct.pack("<IIBB", 0, 1 << 20, 0, 0)],
+    ids=["zeros", "starts"],
+)
+def test_the_search_for_a_recording_is_bounded_and_says_so(monkeypatch, filler):
+    monkeypatch.setattr(joined, "MAX_SEARCH", 50_000)
+    assert any("was searched for" in note for note in load(FIRST + filler * 5000).notes)
 
 
 def test_nothing_is_written_after_a_failed_write():

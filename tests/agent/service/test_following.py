@@ -8,7 +8,7 @@ import pytest
 
 from agent.base.units import MILLISECOND, SECOND
 from agent.profile.load import load_profile
-from agent.recording.outline import outline
+from agent.recording.outline import outlines
 from hypercall.xentrace_records import Runstate
 from sim.toolstack import STAND_IN
 from tests import guests
@@ -46,7 +46,7 @@ def test_windows_tile_the_run_and_add_up_to_the_guests_time(harness):
     harness.run(1)
     harness.run(6)
     harness.stop()
-    windows = [outline(path) for path in harness.windows()]
+    windows = [outlines(path)[0] for path in harness.windows()]
     assert [round((w.ended - w.started) / SECOND) for w in windows] == [2, 2, 2, 1]
     for path in harness.windows():
         alone = load_profile([path])
@@ -85,7 +85,7 @@ def test_a_guest_that_ends_leaves_a_whole_window_and_no_zombie(harness, end):
     harness.run(1)
     assert set(harness.xl.domains) == {0, dns.id}
     assert harness.profiled() == {"dns": dns.id}
-    assert [bool(outline(path).ended) for path in harness.windows("web")] == [True]
+    assert [bool(outlines(path)[0].ended) for path in harness.windows("web")] == [True]
     assert harness.metrics()("profiled", domain="web") == 0
 
 

@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 from agent.cli.main import cli
-from agent.recording.outline import outline
+from agent.recording.outline import outlines
 from tests.agent.formats.other_tools.consumers import output_of
 from tests.waiting import wait_until
 
@@ -56,7 +56,7 @@ def test_start_reload_and_stop(tmp_path, systemd):
     finally:
         daemon.kill()
     assert {line[:3] for line in log.read_text().splitlines()} == {"<6>", "<3>"}
-    assert all(outline(path).ended for path in tmp_path.rglob("*.unikprof"))
+    assert all(outlines(path)[0].ended for path in tmp_path.rglob("*.unikprof"))
     report = output_of(
         *AGENT, "report", tmp_path / "windows", "--domain", "mirage-dns", "--since", "5m ago"
     )

@@ -7,7 +7,7 @@ import pytest
 
 from agent.base.units import SECOND
 from agent.recording import window_paths
-from agent.recording.outline import outline
+from agent.recording.outline import outlines
 from agent.service.retention import Retention
 from tests.agent.recordings import STARTED
 from tests.agent.service.harness import no_room
@@ -128,7 +128,7 @@ def test_a_full_disk_is_logged_and_counted_and_storing_resumes(harness, caplog):
     assert during("write_errors_total") == 6
     assert 280 < during("dropped_samples_total") < 310
     assert caplog.text.count("Cannot write to") == caplog.text.count("stored in") == 1
-    assert [bool(outline(path).ended) for path in harness.windows()] == [False, True]
+    assert [bool(outlines(path)[0].ended) for path in harness.windows()] == [False, True]
     assert round(harness.profile().tally.duration / SECOND) == 3
 
 
