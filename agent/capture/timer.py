@@ -58,8 +58,10 @@ class TimerSource(Source):
         for timer in timers.values():
             timer.job.request_stop()
         for capture, timer in timers.items():
-            with capture.catching_failure(), closing(timer.target):
+            with capture.catching_failure():
                 timer.job.stop()
+                # Not before, since a sampler that may be alive needs its claim.
+                timer.target.close()
         for capture, timer in timers.items():
             # A failure comes only after the results that went before it.
             while capture.ending is None:

@@ -35,9 +35,13 @@ def recover(host: Host) -> list[Outcome]:
 def _stop_counters(xen: Xen, claim: Claim) -> Outcome:
     from agent.targets.xen.counters import ownership
 
+    kind = claim.details["kind"]
+    if kind not in (ownership.XENTRACE, ownership.XENOPROF):
+        message = f"A newer unikprof was killed and left '{kind}' behind. Run its `recover`."
+        return Outcome(message, settled=False)
     if not ownership.undo(xen, claim):
         return Outcome()
-    return Outcome(f"Stopped {claim.details['kind']}, which a killed agent had left running.")
+    return Outcome(f"Stopped {kind}, which a killed agent had left running.")
 
 
 def _unpause(xen: Xen, claim: Claim) -> Outcome:
