@@ -27,7 +27,7 @@ class Pull:
         self._length = length
         self._stream = io.BytesIO()
         self._window: Window | None = None
-        self._error: AgentError = AgentError("the guest ended before it was sampled")
+        self._error: AgentError | None = None
 
     def open(self, start: WindowStart) -> None:
         self._window = Window(self._stream, start, self._length)
@@ -52,8 +52,10 @@ class Pull:
         if not self.over.wait(self._length / SECOND + _GRACE_SECONDS):
             self.over.set()
             raise AgentError("sampling is not keeping up")
-        if not self._window or not self._window.duration:
+        if self._error:
             raise self._error
+        if not self._window or not self._window.duration:
+            raise AgentError("the guest ended before it was sampled")
         return self._stream.getvalue()
 
 

@@ -4,6 +4,7 @@ import io
 import logging
 import re
 import threading
+from collections.abc import Callable
 from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import parse_qs
@@ -12,7 +13,7 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 from agent.base.errors import AgentError
 from agent.base.text import printable
 from agent.base.units import SECOND
-from agent.service.pulls import NotProfiledError, Pulls
+from agent.service.pulls import NotProfiledError, Pull, Pulls
 from agent.service.web.access import Access
 from agent.service.web.metrics import CONTENT_TYPE, Metrics
 
@@ -21,6 +22,8 @@ log = logging.getLogger(__name__)
 MAX_SECONDS = 300
 # A scraper asks for all guests at once.
 MAX_PULLS = 128
+# In the environment: a function that says whether the client has closed its connection.
+HAS_HUNG_UP = "unikprof.has_hung_up"
 
 _DEFAULT_SECONDS = "30"
 _PAGES = "/metrics and /debug/pprof/profile?domain=NAME&seconds=N"
@@ -49,7 +52,8 @@ class Application:
     def __init__(self, metrics: Metrics, pulls: Pulls) -> None:
         self._metrics = metrics
         self._pulls = pulls
-        self._pull_slots = threading.BoundedSemaphore(MAX_PULLS)
+        self._under_way: dict[Pull, Callable[[], bool]] = {}
+        self._under_way_lock = threading.Lock()
         self._rendering = threading.Lock()
         """One body is built at a time, which bounds memory and leaves guardians their turn."""
 
@@ -78,11 +82,11 @@ class Application:
             with self._rendering:
                 return _Response(HTTPStatus.OK, CONTENT_TYPE, self._metrics.render())
         if path == "/debug/pprof/profile":
-            return self._profile(parse_qs(environ["QUERY_STRING"]))
+            return self._profile(parse_qs(environ["QUERY_STRING"]), environ[HAS_HUNG_UP])
         status = HTTPStatus.OK if path == "/" else HTTPStatus.NOT_FOUND
         return _text(status, f"unikprof serves {_PAGES}")
 
-    def _profile(self, query: dict[str, list[str]]) -> _Response:
+    def _profile(self, query: dict[str, list[str]], has_hung_up: Callable[[], bool]) -> _Response:
         from agent.formats import pprof
         from agent.profile.load import load_profile
 
@@ -92,10 +96,11 @@ class Application:
         if not re.fullmatch(r"[0-9]{1,9}", seconds) or not 1 <= int(seconds) <= MAX_SECONDS:
             message = f"seconds must be a whole number from 1 to {MAX_SECONDS}"
             return _text(HTTPStatus.BAD_REQUEST, message)
-        if not self._pull_slots.acquire(blocking=False):
+        pull = self._start_pull(domains[0], int(seconds) * SECOND, has_hung_up)
+        if not pull:
             return _text(HTTPStatus.TOO_MANY_REQUESTS, f"{MAX_PULLS} profiles are under way")
         try:
-            recording = self._pulls.submit(domains[0], int(seconds) * SECOND).recording()
+            recording = pull.recording()
             with self._rendering:
                 body = pprof.encode(load_profile([io.BytesIO(recording)]))
             return _Response(HTTPStatus.OK, "application/octet-stream", body)
@@ -104,7 +109,21 @@ class Application:
         except AgentError as error:
             return _text(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
         finally:
-            self._pull_slots.release()
+            with self._under_way_lock:
+                self._under_way.pop(pull, None)
+
+    def _start_pull(self, domain: str, length: int, has_hung_up: Callable[[], bool]) -> Pull | None:
+        """A client that has hung up may still be reading, so it is served if there is room."""
+        with self._under_way_lock:
+            if len(self._under_way) >= MAX_PULLS:
+                for pull in [pull for pull, hung_up in self._under_way.items() if hung_up()]:
+                    pull.refuse(AgentError("the client hung up, and another needed its place"))
+                    del self._under_way[pull]
+            if len(self._under_way) >= MAX_PULLS:
+                return None
+            pull = self._pulls.submit(domain, length)
+            self._under_way[pull] = has_hung_up
+            return pull
 
 
 def _text(status: HTTPStatus, message: str) -> _Response:

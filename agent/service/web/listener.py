@@ -2,6 +2,7 @@
 
 import io
 import os
+import select
 import socket
 import ssl
 import threading
@@ -14,7 +15,7 @@ from cheroot import server, wsgi
 from agent.base.errors import AgentError
 from agent.service.config.values import Address
 from agent.service.web.access import Access
-from agent.service.web.app import Application
+from agent.service.web.app import HAS_HUNG_UP, Application
 
 MAX_CONNECTIONS = 256
 MAX_REQUEST_BYTES = 8192
@@ -71,11 +72,18 @@ class _Connection(server.HTTPConnection):
         self.rfile = io.BufferedReader(self.wfile)
         self.communicate()  # type: ignore[no-untyped-call]
 
+    def has_hung_up(self) -> bool:
+        """Reads nothing, so it works under TLS and from any thread."""
+        poll = select.poll()
+        poll.register(self.socket, select.POLLRDHUP)
+        return bool(poll.poll(0))
+
 
 class _Gateway(wsgi.Gateway_10):
     def __init__(self, req: _Request) -> None:
         super().__init__(req)
         self.env["SERVER_ADDR"] = req.conn.socket.getsockname()[0]
+        self.env[HAS_HUNG_UP] = req.conn.has_hung_up
 
 
 class Listener(wsgi.Server):

@@ -244,3 +244,22 @@ def test_pulls_are_bounded_and_leave_room_for_metrics(harness, monkeypatch):
         assert harness.request("/metrics").status == 200
         harness.stop()
         assert b" 503 " in first.recv(4096)
+
+
+def test_abandoned_pulls_make_way_and_others_do_not(serving, monkeypatch):
+    monkeypatch.setattr(app, "MAX_PULLS", 2)
+    page, address = f"{PROFILE}?domain=web&seconds=", serving.daemon.web.address
+    with (
+        socket.create_connection(address, 60) as stays,
+        socket.create_connection(address, 60) as goes,
+    ):
+        for client in (stays, goes):
+            client.sendall(f"GET {page}300 HTTP/1.0\r\nHost: localhost\r\n\r\n".encode())
+        wait_until(lambda: len(serving.daemon._pulls._waiting) == 2)
+        serving.run(1)
+        assert serving.request(f"{page}1").status == 429
+        goes.shutdown(socket.SHUT_WR)
+        assert serving.while_running(serving.request, f"{page}1").status == 200
+        assert b" 503 " in goes.recv(4096)
+        serving.stop()
+        assert b" 200 " in stays.recv(4096)
