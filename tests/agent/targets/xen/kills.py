@@ -26,17 +26,17 @@ from agent.cli.main import main
 from agent.targets.xen.host import open_host
 from agent.targets.xen.recovery import recover
 from agent.targets.xen.target import DomainTarget
-from hypercall.domains import find_domain, get_domain
+from hypercall.domains import find_domain
 from hypercall.layouts import DOMAIN_INFO, DomainFlag, Domctl
 from hypercall.xen import HypercallError
 
-# At this rate the guest is held for nearly half of the time.
-FREQUENCY = "10000"
+# At the higher rate the guest is held for nearly half of the time, but dom0 is slow to do all else.
+AIMED_FREQUENCY, RANDOM_FREQUENCY = 999, 10_000
 RANDOM_ROUNDS = 200
 PROMISED_SECONDS = 1.0
 # A guest that stands still for this long is frozen, however slow the host is.
 PATIENT_SECONDS = 30.0
-POLL_SECONDS = 0.01
+POLL_SECONDS = 0.02
 # Long enough for the agent to do anything wrong that it is going to.
 SETTLING_SECONDS = 0.25
 
@@ -67,28 +67,27 @@ class Guest:
         self.name = name
         self.id = find_domain(self.xen, name).id
 
-    def now(self):
-        return get_domain(self.xen, self.id)
+    def info(self):
+        """A bare hypercall, since asking xenstore for the name would give up the CPU."""
+        return DOMAIN_INFO.parse(self.xen.domctl(Domctl.GETDOMAININFO, self.id))
 
     def is_paused(self):
-        """A bare hypercall, since asking xenstore for the name would give up the CPU."""
-        info = DOMAIN_INFO.parse(self.xen.domctl(Domctl.GETDOMAININFO, self.id))
-        return bool(info.flags & DomainFlag.PAUSED)
+        return bool(self.info().flags & DomainFlag.PAUSED)
 
     def wait_for_a_pause(self):
         while not self.is_paused():
             time.sleep(random.uniform(0.002, 0.01))
 
     def runs_within(self, seconds):
-        before = self.now().cpu_time
+        before = self.info().cpu_time
         while seconds > 0:
             start = time.monotonic()
             time.sleep(POLL_SECONDS)
             # More than the instant that it may have run for before the hit took effect.
-            if self.now().cpu_time > before + 5_000_000:
+            if self.info().cpu_time > before + 5_000_000:
                 return True
             # Nothing in dom0 can delay us, so a much longer turn means that QEMU stood still.
-            seconds -= min(time.monotonic() - start, 3 * POLL_SECONDS)
+            seconds -= min(time.monotonic() - start, 2 * POLL_SECONDS)
         return False
 
     def pause(self):
@@ -104,13 +103,13 @@ class Guest:
 
 
 class Agent:
-    def __init__(self, name, guarded):
+    def __init__(self, name, *, aimed, guarded=True):
         self.pid = os.fork()
         if self.pid == 0:
-            self._become(name, guarded)
+            self._become(name, AIMED_FREQUENCY if aimed else RANDOM_FREQUENCY, guarded)
 
     @staticmethod
-    def _become(name, guarded):
+    def _become(name, frequency, guarded):
         try:
             os.setpgid(0, 0)
             os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
@@ -119,7 +118,7 @@ class Agent:
                 os.dup2(log, descriptor)
             if not guarded:
                 agent.targets.xen.subject.DomainTarget = Unguarded
-            sys.argv[1:] = ["--domain", name, "--freq", FREQUENCY, "-o", f"{os.getpid()}.unikprof"]
+            sys.argv[1:] = ["-D", name, "-F", str(frequency), "-o", f"{os.getpid()}.unikprof"]
             main()
         finally:
             os._exit(0)
@@ -133,7 +132,8 @@ class Agent:
                     for pid in set(map(int, children.read_text().split())) - {other_than}:
                         if psutil.Process(pid).num_ctx_switches().voluntary > 20:
                             return pid
-            time.sleep(0.01)
+            # Each look takes dom0's one vCPU from the agent for milliseconds.
+            time.sleep(0.05)
         raise TimeoutError(Path("agent.log").read_text())
 
     def hit(self, victim, sampler, number):
@@ -148,7 +148,7 @@ class Agent:
         os.waitpid(self.pid, 0)
         with contextlib.suppress(psutil.Error):
             while psutil.Process(sampler).status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.01)
+                time.sleep(0.05)
         Path(f"{self.pid}.unikprof").unlink(missing_ok=True)
 
 
@@ -161,7 +161,7 @@ def hit_in_turn(guest, rounds, *, aimed, seconds, guarded=True):
     """A round names a hit, and whether an operator pauses the guest at the moment of it."""
     counts, running, dead = Counter(frozen=0, operator_undone=0, in_a_pause=0), None, None
     for (victim, number), operator in rounds:
-        running = running or Agent(guest.name, guarded)
+        running = running or Agent(guest.name, aimed=aimed, guarded=guarded)
         sampler = running.sampler(other_than=dead)
         if aimed:
             guest.wait_for_a_pause()
@@ -214,7 +214,7 @@ def kill_both(guest, rounds, *, aimed):
     for index in range(rounds + 100):
         if index >= rounds and counts["released"]:
             break
-        running = Agent(guest.name, guarded=True)
+        running = Agent(guest.name, aimed=aimed)
         sampler = running.sampler()
         if aimed or index >= rounds:
             guest.wait_for_a_pause()
@@ -240,7 +240,7 @@ def kill_both(guest, rounds, *, aimed):
 
 def freeze(guest):
     """Leaves the guest in the pause of an agent that is dead."""
-    running = Agent(guest.name, guarded=True)
+    running = Agent(guest.name, aimed=True)
     sampler = running.sampler()
     guest.wait_for_a_pause()
     running.hit("both", sampler, KILL)
