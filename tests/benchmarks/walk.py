@@ -19,7 +19,7 @@ from tests.cache import run_tool
 from tests.compiled import import_compiled
 from tests.symbolize.unwind.copied_memory import PAGE_SIZE, CopiedMemory
 
-GUESTS = ("c-deep", "c-abyss", "pv-framepointer", "ocaml4-torture", "ocaml5-torture")
+GUESTS = ("c-deep", "c-very-deep", "pv-framepointer", "ocaml4-torture", "ocaml5-torture")
 SAMPLES, RUNS = 2000, 15
 # In a new process each time, since the frame table is parsed once and imports count too.
 PREPARE = """

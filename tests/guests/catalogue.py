@@ -60,7 +60,7 @@ GUESTS = {
     "c-slow": _pvh("-DSTEPS=2200000"),  # a round takes about 40 ms in the lab
     "c-deep": _deep(30),
     "c-deep-fp": _deep(30, *_FRAME_POINTERS),
-    "c-abyss": _deep(2100),
+    "c-very-deep": _deep(2100),
     "c-idle": _pvh("-DIDLE", split={}, frames=None),
     "c-light": _sleeping(90_000, "-DSTEPS=550000"),  # about 10 ms of work in the lab
     "c-bursts": _sleeping(5_000, "-DSTEPS=110000"),  # about 2 ms

@@ -37,7 +37,7 @@ def assert_unharmed(guest):
 
 def test_wild_registers_stacks_and_page_tables(lab):
     guest = lab.create_guest("hostile-wild")
-    record(lab, guest, "pose", UNREADABLE)
+    record(lab, guest, "spin_with", UNREADABLE)
     guest.destroy()
     guest.wait_until_gone()
 

@@ -35,7 +35,7 @@ def sample_unharmed(host, domain, duration=SECOND // 4):
 def test_wild_registers_stacks_and_page_tables(host):
     run = sample_unharmed(host, create(host, "hostile-wild"), SECOND)
     assert len({sample.end for sample in run.samples}) >= 4
-    # Only the guest's honest moments, outside its pose, may pass for whole stacks.
+    # Only the guest's moments outside spin_with may pass for whole stacks.
     assert all(len(sample.stack) <= 32 for sample in run.samples if sample.end == End.ROOT)
 
 

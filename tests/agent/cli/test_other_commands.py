@@ -48,7 +48,7 @@ def test_dump_keeps_its_stacks_when_the_dwarf_is_damaged(agent, tmp_path):
 
 
 def test_dump_shows_a_deep_stack_whole(agent):
-    output = agent("dump", "--simulate", "--elf", guests.build("c-abyss")).output
+    output = agent("dump", "--simulate", "--elf", guests.build("c-very-deep")).output
     assert re.search(r"#2099 .* run_on_stack", output)
 
 

@@ -13,7 +13,7 @@ ls /run/unikprof | wc -l; pgrep -c -P $0; awk '/VmRSS/ { print $2 }' status
 """
 
 
-class Holdings(NamedTuple):
+class Resources(NamedTuple):
     """What the daemon has while it profiles no guest."""
 
     descriptors: int
@@ -26,7 +26,7 @@ class Holdings(NamedTuple):
 
 
 def soak(service, cycles):
-    """Returns the holdings before and after that many cycles of create, reboot and destroy."""
+    """Returns its resources before and after that many cycles of create, reboot and destroy."""
     guest = service.lab.create_guest("c-light", "soak", on_reboot="restart")
     service.lab.run("cp", "/guests/xl.cfg", _XL_CONFIG)
     guest.destroy()
@@ -44,4 +44,4 @@ def _cycle(service, count):
     time.sleep(1)
     pid = service.show("MainPID")
     readings = [map(int, lab.run("sh", "-c", _MEASURE, pid).stdout.split()) for _ in range(4)]
-    return Holdings(*map(min, zip(*readings, strict=True)))
+    return Resources(*map(min, zip(*readings, strict=True)))

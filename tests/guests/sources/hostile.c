@@ -15,13 +15,13 @@
 
 enum { RBP = 5, RSP = 6, REGISTERS = 15 };
 
-/* pose loads every register but rcx and spins, first with a frame that rsp describes and then
+/* spin_with loads every register but rcx and spins, first with a frame that rsp describes and then
    with one that rbp does. The field holds functions with 8-byte frames and nothing but calls,
    so that any even address in it passes for a return address. */
-void pose(const uint64_t *registers);
+void spin_with(const uint64_t *registers);
 extern uint8_t field[], posing[];
 extern uint64_t level4[];
-__asm__(".text; .type pose, @function; pose:\n"
+__asm__(".text; .type spin_with, @function; spin_with:\n"
         "  .irp r, rbx, rbp, r12, r13, r14, r15; push %\\r; .endr\n"
         "  mov %rsp, true_stack; mov %rdi, %rcx\n"
         "  .irp r, rax, rbx, rdx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15\n"
@@ -35,7 +35,7 @@ __asm__(".text; .type pose, @function; pose:\n"
         "  .cfi_endproc\n"
         "  mov true_stack, %rsp\n"
         "  .irp r, r15, r14, r13, r12, rbp, rbx; pop %\\r; .endr\n"
-        "  ret; .size pose, . - pose\n"
+        "  ret; .size spin_with, . - spin_with\n"
         ".macro decoy\n"
         "  .type decoy\\@, @function; decoy\\@: .cfi_startproc\n"
         "  .rept 2048; call *%rax; .endr; .cfi_endproc; .size decoy\\@, 4096\n"
@@ -62,7 +62,7 @@ static inline void pose_on(const void *stack)
 {
     registers[RSP] = (uint64_t)stack;
     registers[RBP] = (uint64_t)stack - 8;
-    pose(registers);
+    spin_with(registers);
 }
 
 #if defined WILD
@@ -101,7 +101,7 @@ static void misbehave(void)
     for (;;) {
         for (int i = 0; i < REGISTERS; i++)
             registers[i] = wild_value();
-        pose(registers);
+        spin_with(registers);
     }
 }
 

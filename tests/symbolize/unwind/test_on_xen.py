@@ -89,6 +89,6 @@ def test_pv_stacks_reach_the_thread_starter(lab, name):
 
 @pytest.mark.xen("4.20")
 def test_two_thousand_frames_come_out_whole(lab):
-    stacks = complete_stacks(lab, "c-abyss", fewest=50)
+    stacks = complete_stacks(lab, "c-very-deep", fewest=50)
 
-    assert len(stacks.most_common(1)[0][0]) == guests.GUESTS["c-abyss"].frames
+    assert len(stacks.most_common(1)[0][0]) == guests.GUESTS["c-very-deep"].frames

@@ -145,7 +145,7 @@ def test_a_stack_in_unbacked_memory_is_truncated(host):
 
 
 def test_a_deep_stack_takes_few_mappings_and_a_hole_beside_it_does_no_harm(host):
-    domain = create(host, "c-abyss", head_start=200_000)
+    domain = create(host, "c-very-deep", head_start=200_000)
     counts = []
     host.xl.at(100 * MILLISECOND, lambda: counts.append(host.mappings))
     assert {sample.end for sample in sample(host).samples} == {End.ROOT}
@@ -166,7 +166,7 @@ def test_searching_memory_for_an_image_spares_a_small_reserve(host):
 
 
 def test_a_guest_with_little_reserve_is_not_mapped_to_death(host):
-    create(host, "c-abyss", head_start=200_000, on_demand_pages=1000, on_demand_cache=160)
+    create(host, "c-very-deep", head_start=200_000, on_demand_pages=1000, on_demand_cache=160)
     run = sample(host)
     assert {sample.end for sample in run.samples} == {End.UNREADABLE}
     assert min(len(sample.stack) for sample in run.samples) > 80

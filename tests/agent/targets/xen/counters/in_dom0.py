@@ -36,7 +36,7 @@ def state(xen):
     }
 
 
-def conversation(xen):
+def hypercall_answers(xen):
     """How Xen answers calls in and out of order. Needs a guest, and the counters unused."""
     guest, answers = list_domains(xen)[-1].id, []
 

@@ -13,7 +13,7 @@ from hypercall.xen import Xen
 from hypercall.xentrace import TraceOp, trace_op
 from sim.host import SimulatedHost
 from tests.agent.rows import rows_of
-from tests.agent.targets.xen.counters.in_dom0 import conversation
+from tests.agent.targets.xen.counters.in_dom0 import hypercall_answers
 from tests.waiting import wait_until
 
 CLEAN = {"tracing": False, "xenoprof": False, "zombies": 0, "claims": 0}
@@ -79,11 +79,11 @@ def test_run_time_agrees_with_xen_on_a_shared_cpu_and_across_moves(lab):
 def test_xen_answers_as_the_simulator_does_and_perf_counts(lab):
     lab.create_guest("c-idle")
     lab.run(*STAT, "--duration", "100ms")
-    real = in_dom0(lab, "conversation", "software_events", "first_xen_function", "state")
+    real = in_dom0(lab, "hypercall_answers", "software_events", "first_xen_function", "state")
     host = SimulatedHost(version=tuple(map(int, lab.version.split("."))))
     host.xl.create("guest", cpus=frozenset({1}))
     trace_op(Xen(host), TraceOp.SET_SIZE, size=128)
-    assert real["conversation"] == conversation(Xen(host))
+    assert real["hypercall_answers"] == hypercall_answers(Xen(host))
     assert real["first_xen_function"] in ("_start", "_stext", "start")
     perf = real["software_events"]
     assert perf["least"] * 0.99 <= perf["clock"] <= perf["most"] * 1.01
