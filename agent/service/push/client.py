@@ -1,12 +1,18 @@
 """Makes one request of Pyroscope's push API, and says whether to repeat it."""
 
 import base64
+import socket
 import ssl
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from enum import Enum
 from http import HTTPStatus
+from http.client import HTTPException
 from typing import NamedTuple
 
 import urllib3
+from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import HTTPError, InvalidHeader
 
 from agent import __version__
@@ -16,6 +22,8 @@ from agent.service.config.settings import ConfigError, PushSettings
 PATH = "/push.v1.PusherService/Push"
 
 _TIMEOUT_SECONDS = 10
+# A large request gets more time, by this measure.
+_SLOWEST_BYTES_PER_SECOND = 50_000
 _MAX_RESPONSE_BYTES = 64 << 10
 _TRANSIENT = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 _INVALID = (
@@ -46,17 +54,21 @@ class Outcome(NamedTuple):
 class Client:
     def __init__(self, settings: PushSettings) -> None:
         self._settings = settings
-        self._url = settings.url.removesuffix(PATH) + PATH
+        url = urllib3.util.parse_url(settings.url.removesuffix(PATH) + PATH)
+        self._path = url.request_uri
         try:
-            secure = self._url.lower().startswith("https")
+            secure = url.scheme == "https"
             context = ssl.create_default_context(cafile=settings.ca_file) if secure else None
         except OSError as error:
             raise ConfigError(
                 f"push.ca_file: cannot read certificates from {settings.ca_file}: {error.strerror}"
             ) from error
-        # Retries are the pusher's, since they last an hour and must outlive a restart.
-        self._pool = urllib3.PoolManager(
-            1, ssl_context=context, retries=False, timeout=_TIMEOUT_SECONDS
+        # Not a pool, which would hide the socket that the deadline needs.
+        host = (url.host or "").strip("[]")
+        self._connection = (
+            HTTPSConnection(host, url.port, timeout=_TIMEOUT_SECONDS, ssl_context=context)
+            if context
+            else HTTPConnection(host, url.port, timeout=_TIMEOUT_SECONDS)
         )
 
     def send(self, body: bytes) -> Outcome:
@@ -65,24 +77,38 @@ class Client:
         except ConfigError as error:
             return Outcome(Result.RETRY, str(error))
         try:
-            response = self._pool.request(
-                "POST",
-                self._url,
-                body=body,
-                headers=self._headers(credentials),
-                redirect=False,
-                preload_content=False,
-                decode_content=False,
-            )
-        except HTTPError as error:
+            response, text = self._exchange(body, self._headers(credentials))
+        except (HTTPError, HTTPException, OSError) as error:
+            self._connection.close()
             return Outcome(Result.RETRY, _describe(error))
-        text = _read_body(response)
         for secret in credentials[1:]:
             text = text.replace(secret, "[secret]")
         return _classify(response, text)
 
     def close(self) -> None:
-        self._pool.clear()
+        self._connection.close()
+
+    def _exchange(
+        self, body: bytes, headers: dict[str, str]
+    ) -> tuple[urllib3.BaseHTTPResponse, str]:
+        connection = self._connection
+        if not connection.is_connected:
+            connection.close()
+            connection.connect()
+        with _deadline(connection.sock, _TIMEOUT_SECONDS + len(body) / _SLOWEST_BYTES_PER_SECOND):
+            # A server may answer and close before it has read the body.
+            with suppress(BrokenPipeError, ConnectionResetError):
+                connection.request(
+                    "POST", self._path, body, headers, preload_content=False, decode_content=False
+                )
+            response, content = connection.getresponse(), None
+            # The status has been given, so a body that is cut or endless changes nothing.
+            with suppress(HTTPError):
+                content = response.read(_MAX_RESPONSE_BYTES)
+        if content is None or not response.closed:
+            response.close()
+            connection.close()
+        return response, (content or b"").decode(errors="replace")
 
     def _credentials(self) -> tuple[str, ...]:
         """The scheme, then each form of the secret. It is read each time, so it can rotate."""
@@ -109,16 +135,28 @@ class Client:
         return {name: value for name, value in headers.items() if value}
 
 
-def _read_body(response: urllib3.BaseHTTPResponse) -> str:
-    """The status has been given, so a body that is cut or endless changes nothing."""
+@contextmanager
+def _deadline(connected: socket.socket, seconds: float) -> Iterator[None]:
+    """A socket's own timeout starts again with each byte, so a slow server could stay for ever."""
+    expired = threading.Event()
+
+    def cut_off() -> None:
+        expired.set()
+        # An SSLSocket's own method would take the TLS state from under the reading thread.
+        with suppress(OSError):
+            socket.socket.shutdown(connected, socket.SHUT_RDWR)
+
+    timer = threading.Timer(seconds, cut_off)
+    timer.daemon = True
+    timer.start()
     try:
-        content = response.read(_MAX_RESPONSE_BYTES)
-    except HTTPError:
-        content = b""
-    if not response.closed:
-        response.close()
-    response.release_conn()
-    return content.decode(errors="replace")
+        yield
+    except (HTTPError, HTTPException, OSError) as error:
+        if expired.is_set():
+            raise TimeoutError from error
+        raise
+    finally:
+        timer.cancel()
 
 
 def _classify(response: urllib3.BaseHTTPResponse, text: str) -> Outcome:
@@ -136,9 +174,9 @@ def _classify(response: urllib3.BaseHTTPResponse, text: str) -> Outcome:
     return Outcome(Result.RETRY, f"status {status}", wait)
 
 
-def _describe(error: HTTPError) -> str:
+def _describe(error: Exception) -> str:
     """urllib3's own text has addresses in memory, and may quote what the server sent."""
-    cause = error.__cause__ or error.__context__
+    cause = error if isinstance(error, OSError) else error.__cause__ or error.__context__
     if isinstance(cause, ssl.SSLCertVerificationError):
         return f"its certificate is not trusted ({cause.verify_message}). Check push.ca_file"
     if isinstance(cause, OSError):

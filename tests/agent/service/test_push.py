@@ -4,16 +4,18 @@ import gzip
 import itertools
 import os
 import shutil
+import socket
 import time
 from collections import Counter
-from contextlib import contextmanager, nullcontext
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, nullcontext, suppress
 
 import pytest
 
 from agent.base.errors import AgentError
 from agent.base.units import SECOND
 from agent.service.config.settings import PushSettings
-from agent.service.push import limits, parts, pusher
+from agent.service.push import client, limits, parts, pusher
 from agent.service.push.outbox import MAX_AGE
 from agent.service.store import Store
 from symbolize.unwind.end import End
@@ -365,3 +367,44 @@ def test_a_stack_too_deep_for_the_server_keeps_its_leaf():
         names = [profile.locations[index].name for index in profile.stack(row.stack)]
         assert (len(names), names[0], names[-1]) == (999, "leaf", outermost)
         assert profile.contexts[context].end == end
+
+
+@pytest.mark.parametrize(
+    "opening, drop",
+    [
+        (b"HTTP/1.1 ", b" "),
+        (b"", b"HTTP/1.1 100 Continue\r\n\r\n"),
+        (b"HTTP/1.1 503 Busy\r\nX-Slow: ", b"x"),
+        (b"HTTP/1.1 503 Busy\r\nContent-Length: 60000\r\n\r\n", b"x"),
+        (b"HTTP/1.0 503 Busy\r\n\r\n", b"x"),
+    ],
+)
+def test_a_server_that_drips_its_answer_is_cut_off(monkeypatch, opening, drop):
+    monkeypatch.setattr(client, "_TIMEOUT_SECONDS", 0.1)
+
+    def is_cut_off():
+        with listener.accept()[0] as connection, suppress(ConnectionError):
+            connection.sendall(opening)
+            for _ in range(3000):
+                connection.sendall(drop)
+                time.sleep(0.01)
+            return False
+        return True
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as executor:
+        cut_off = executor.submit(is_cut_off)
+        url = "http://{}:{}".format(*listener.getsockname())
+        with closing(client.Client(PushSettings(url))) as sender:
+            assert sender.send(b"{}").result is client.Result.RETRY
+        assert cut_off.result()
+
+
+def test_a_connection_that_is_kept_alive_is_used_again(server, monkeypatch):
+    monkeypatch.setattr(server.RequestHandlerClass, "protocol_version", "HTTP/1.1")
+    server.down = 200
+    with closing(client.Client(PushSettings(server.url))) as sender:
+        sockets = set()
+        for _ in range(3):
+            assert sender.send(b"{}").result is client.Result.OK
+            sockets.add(sender._connection.sock)
+    assert len(sockets) == 1 and None not in sockets
