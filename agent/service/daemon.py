@@ -61,6 +61,9 @@ class Daemon:
         self._assign_pulls()
         self.notifier.status(self._status())
         self._host.runner.wait(min(_TURN, self.settings.window))
+        if not self.storage.store.holds_directory():
+            # The rest of each open window would go into a file that nobody can find.
+            self._end_windows()
         self.watcher.source.collect()
         now = self._host.runner.clock.now()
         self.storage.store.prune(self._date(), now, self.settings.keep, self.settings.max_size)
@@ -125,13 +128,16 @@ class Daemon:
     def _store_in(self, store: Store, new: Settings) -> None:
         old = self.storage.store
         if (store, new.window, bool(new.push)) != (old, self.storage.window, old.pushing):
-            for guest in self.watcher.guests:
-                guest.end_window()
+            self._end_windows()
         if store is not old:
             store.take_over(old)
         self.storage.store, self.storage.window = store, new.window
         store.pushing = bool(new.push)
         store.retention.restart_sweep()
+
+    def _end_windows(self) -> None:
+        for guest in self.watcher.guests:
+            guest.end_window()
 
     def _date(self) -> int:
         clock = self._host.runner.clock

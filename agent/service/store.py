@@ -26,7 +26,7 @@ class Store:
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        self._lock = _lock_directory(directory)
+        self._lock = _lock_at_start(directory)
         self.pushing = False
         """Whether new windows go into the outbox too."""
         self.warning = OngoingWarning(log)
@@ -41,7 +41,15 @@ class Store:
         self.outbox.move_to(self.directory, self.retention.timeline)
         old.close()
 
+    def holds_directory(self) -> bool:
+        """False once the directory that was locked has been removed, renamed or replaced."""
+        try:
+            return os.path.samestat(os.fstat(self._lock), self.directory.stat())
+        except OSError:
+            return False
+
     def create(self, header: Header) -> tuple[WindowPath, BinaryIO]:
+        self._renew_lock()
         window_path = window_paths.path_of(header.name, header.id, header.started)
         path = self._path(window_path)
         make_exclusive(path.parent, 0o700)
@@ -74,6 +82,11 @@ class Store:
         self.warning.clear(f"Windows are being stored in {self.directory} again")
 
     def prune(self, now: int, monotonic: int, keep: int, max_size: int) -> None:
+        try:
+            self._renew_lock()
+        except OSError as error:
+            self.report_failure(error)
+            return
         if self.retention.timeline.observe(now, monotonic):
             self.retention.restart_sweep()
         self.retention.enforce(now, keep, max_size)
@@ -81,6 +94,13 @@ class Store:
 
     def close(self) -> None:
         os.close(self._lock)
+
+    def _renew_lock(self) -> None:
+        if not self.holds_directory():
+            old, self._lock = self._lock, _lock(self.directory)
+            os.close(old)
+            log.warning("%s was removed or replaced. Storing goes on there", self.directory)
+            self.retention.restart_sweep()
 
     def _path(self, window_path: WindowPath) -> Path:
         return self.directory.joinpath(*window_path)
@@ -90,25 +110,32 @@ def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def _lock_directory(directory: Path) -> int:
+def _lock(directory: Path) -> int:
+    make_exclusive(directory, 0o700)
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError as error:
+        os.close(descriptor)
+        raise BlockingIOError(error.errno, "another daemon is using it") from None
+    return descriptor
+
+
+def _lock_at_start(directory: Path) -> int:
     try:
         make_exclusive(directory, 0o700)
         if not os.access(directory, os.W_OK):
             read_only = os.statvfs(directory).f_flag & os.ST_RDONLY
             code = errno.EROFS if read_only else errno.EACCES
             raise OSError(code, os.strerror(code))
-        descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+        return _lock(directory)
+    except BlockingIOError:
+        raise AgentError(
+            f"another daemon is using {directory}. Stop it, or name another directory"
+        ) from None
     except OSError as error:
         advice = "Name another"
         if error.errno == errno.EROFS:
             advice = "Under systemd, run `install-service` again to let the unit write there"
         kind = AgentError if error.errno in (errno.ENOSPC, errno.EDQUOT) else ConfigError
         raise kind(f"directory: cannot use {directory}: {error.strerror}. {advice}") from error
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(descriptor)
-        raise AgentError(
-            f"another daemon is using {directory}. Stop it, or name another directory"
-        ) from None
-    return descriptor

@@ -2,13 +2,16 @@ import errno
 import os
 import shutil
 import stat
+from contextlib import closing
 
 import pytest
 
+from agent.base.errors import AgentError
 from agent.base.units import SECOND
 from agent.recording import window_paths
 from agent.recording.outline import outlines
 from agent.service.retention import Retention
+from agent.service.store import Store
 from tests.agent.recordings import STARTED
 from tests.agent.service.harness import no_room
 
@@ -138,7 +141,23 @@ def test_a_directory_that_was_deleted_comes_back(harness):
     harness.run(1.5)
     shutil.rmtree(harness.directory)
     harness.run(1.5)
-    assert len(harness.windows()) == 1
+    assert harness.profile().tally.duration / SECOND == pytest.approx(1.5, abs=0.1)
+    with pytest.raises(AgentError, match="another daemon"):
+        Store(harness.directory)
+
+
+def test_a_directory_that_another_daemon_took_meanwhile_is_left_alone(harness, caplog):
+    harness.create("web")
+    harness.start('window = "1s"\nmax_size = "40kB"')
+    harness.run(0.5)
+    shutil.rmtree(harness.directory)
+    with closing(Store(harness.directory)):
+        theirs = [store(harness.directory, STARTED + n * SECOND) for n in range(9)]
+        harness.run(1)
+        assert harness.windows() == theirs
+    assert caplog.text.count("another daemon is using it") == 1
+    harness.run(1)
+    assert set(harness.windows()) - set(theirs)
 
 
 @pytest.mark.parametrize("days", [8, -8])
