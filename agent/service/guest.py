@@ -6,7 +6,7 @@ from typing import Any
 
 from agent.base.errors import AgentError
 from agent.capture.source import Capture, Source
-from agent.profile.figures import percent
+from agent.profile.figures import counted, date, percent
 from agent.recording.facts import Batch, Tally
 from agent.recording.modules import Module
 from agent.recording.window_paths import WindowPath
@@ -14,7 +14,7 @@ from agent.service.budget import Budget
 from agent.service.config.settings import GuestSettings
 from agent.service.pulls import Pull
 from agent.service.store import Store
-from agent.service.totals import GuestTotals
+from agent.service.totals import GuestTotals, Loss
 from agent.service.windows import Facts, Window, WindowStart, with_cache
 from agent.targets.xen.subject import DomainSubject
 from symbolize.errors import ImageError
@@ -154,22 +154,45 @@ class Guest:
         elif new != old:
             log.info("The rate of %s goes from %d to %d Hz", self, old, new)
 
-    def _window_start(self) -> WindowStart:
-        assert self.capture.origin is not None
-        started = self._unix_time(self.capture.origin + self._elapsed)
-        header = replace(self._header, started=started, frequency=self.capture.frequency)
+    def _window_start(self, notes: tuple[str, ...] = ()) -> WindowStart:
+        header = replace(
+            self._header,
+            started=self._batch_start(),
+            frequency=self.capture.frequency,
+            notes=(*self._header.notes, *notes),
+        )
         return WindowStart(header, self._modules, self._elapsed)
+
+    def _batch_start(self) -> int:
+        assert self.capture.origin is not None
+        return self._unix_time(self.capture.origin + self._elapsed)
+
+    def _loss_notes(self) -> tuple[str, ...]:
+        if not (loss := self.totals.unreported_loss):
+            return ()
+        samples, when = counted(loss.samples, "sample"), f"{date(loss.start)} to {date(loss.end)}"
+        return (
+            f"{samples} of '{self.domain.name}', from {when}, could not be stored: {loss.reason}.",
+        )
+
+    def _count_loss(self, batch: Batch, error: OSError) -> None:
+        start = self._batch_start()
+        loss = self.totals.unreported_loss = self.totals.unreported_loss or Loss(start)
+        loss.end, loss.reason = start + batch.tally.duration, error.strerror or str(error)
+        loss.samples += len(batch.samples)
+        self.totals.dropped_samples += len(batch.samples)
 
     def _store(self, batch: Batch, facts: Facts) -> None:
         try:
             if self._window is None:
-                start = self._window_start()
+                start = self._window_start(self._loss_notes())
                 self._path, stream = self._storage.store.create(start.header)
                 self._window = Window(stream, start, self._storage.window)
             self._window.add(batch, facts)
+            self.totals.unreported_loss = None
         except OSError as error:
             self._count_failure(error)
-            self.totals.dropped_samples += len(batch.samples)
+            self._count_loss(batch, error)
             self._release()
         except Exception:
             # The recorder was stopped halfway, so an end mark would claim too much.

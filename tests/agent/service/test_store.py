@@ -190,3 +190,22 @@ def test_after_a_step_of_the_clock_the_truly_oldest_windows_go(harness, caplog, 
     harness.run(7)
     assert before and harness.windows() and not any(path.exists() for path in before)
     assert caplog.text.count("The clock was set") == 1
+
+
+@pytest.mark.parametrize("reboot", [False, True])
+def test_reports_tell_of_the_samples_that_a_full_disk_lost(harness, reboot):
+    web = harness.create("web")
+    harness.start('window = "1s"')
+    harness.run(1)
+    with no_room():
+        harness.run(2)
+        if reboot:
+            harness.xl.destroy(web)
+            harness.run(1)
+    if reboot:
+        harness.create("web")
+    harness.run(3)
+    lost = int(harness.metrics()("dropped_samples_total"))
+    (note,) = [note for note in harness.profile().notes if "could not be stored" in note]
+    assert lost > 150
+    assert note.startswith(f"{lost} samples of 'web', from ") and note.endswith("File too large.")
