@@ -19,7 +19,7 @@ def fuzzer(tmp_path, monkeypatch):
     return Fuzzer(tmp_path)
 
 
-@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 100), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 100), marks=pytest.mark.long)])
 @pytest.mark.parametrize("attempt", [Fuzzer.recording, Fuzzer.image])
 def test_a_damaged_file_gives_a_report_or_a_clear_error(fuzzer, attempt, seeds):
     outcomes = {outcome for seed in seeds for outcome in attempt(fuzzer, seed)}

@@ -159,6 +159,7 @@ def test_without_unicorn_the_error_names_the_extra():
     assert "pip install '.[sim]'" in result.stderr
 
 
+@pytest.mark.slow
 def test_the_shipped_guest_is_what_its_source_builds(tmp_path):
     built = tmp_path / "guest.xen"
     subprocess.run(["make", "-sC", STAND_IN.parent, f"OUTPUT={built}"], check=True)

@@ -11,6 +11,7 @@ from tests.cache import run_tool
 from tests.symbolize.programs import SOURCES, kernel, shop, strip
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("guest", ["ocaml4-split", "ocaml5-split"])
 def test_the_table_is_found_by_shape_as_by_symbol(guest, tmp_path):
     full = read_frame_table(open_image(guests.build(guest)))
@@ -21,6 +22,7 @@ def test_the_table_is_found_by_shape_as_by_symbol(guest, tmp_path):
     assert (bare.return_addresses, bare.frame_sizes) == (full.return_addresses, full.frame_sizes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("guest", ["ocaml4-split", "ocaml5-split"])
 def test_lines_are_read_in_either_packing(guest):
     image = open_image(guests.build(guest))
@@ -31,6 +33,7 @@ def test_lines_are_read_in_either_packing(guest):
     assert ("Split.compress", "split.ml", line) in places
 
 
+@pytest.mark.slow
 def test_frame_sizes_are_those_that_the_compiler_wrote(tmp_path):
     run_tool("ocamlopt", "-g", "-S", "-c", "-o", tmp_path / "shop.cmx", SOURCES / "shop.ml")
     table = (tmp_path / "shop.s").read_text().partition("camlShop__frametable:")[2]
@@ -44,6 +47,7 @@ def test_frame_sizes_are_those_that_the_compiler_wrote(tmp_path):
     assert frames.frame_size(addresses[0] + 1) is None
 
 
+@pytest.mark.slow
 def test_pointers_that_only_relocations_hold_are_followed():
     """As lld links: the slots in the data are zero."""
     image = open_image(shop())
@@ -56,6 +60,7 @@ def test_pointers_that_only_relocations_hold_are_followed():
     assert zeroed.return_addresses == read_frame_table(image).return_addresses
 
 
+@pytest.mark.slow
 def test_a_name_that_any_number_of_functions_could_share_is_cut(tmp_path):
     (tmp_path / "a.ml").write_text(f"let[@inline never] {'f' * 2000} g = g () + 1")
     run_tool("ocamlopt", "-g", "-o", "a", "a.ml", cwd=tmp_path)

@@ -14,6 +14,7 @@ def function_named(image, name):
     return range(function.start, function.start + function.size)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [("-gdwarf-2",), ("-gdwarf-4", "-gz"), ("-gdwarf-5", "-ffunction-sections"), ("-flto",)],
@@ -25,6 +26,7 @@ def test_every_address_of_c_agrees_with_llvm(flags):
     assert differing == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("guest", ["ocaml4-torture", "ocaml5-torture", "pv-split"])
 def test_guests_agree_with_llvm(guest):
     image = open_image(guests.build(guest))
@@ -64,6 +66,7 @@ def test_discarded_code_claims_nothing_where_the_text_is_not_at_zero(tmp_path):
     assert resolve(image, work) == {}
 
 
+@pytest.mark.slow
 def test_a_stripped_ocaml_image_has_lines_at_its_calls(tmp_path):
     image = open_image(strip(shop(), tmp_path / "shop"))
     chains = resolve(image, function_named(image, "Shop.checkout"))

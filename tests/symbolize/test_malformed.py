@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -72,6 +73,7 @@ def test_damaged_dwarf(version, changes):
     use_fully(damaged(library(version), areas, changes), addresses_in(image))
 
 
+@pytest.mark.slow
 @seeded
 @given(patches)
 def test_damaged_frame_table(changes):

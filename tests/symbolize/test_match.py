@@ -67,12 +67,14 @@ def test_a_page_that_cannot_be_read_is_passed_over_but_not_most_of_them():
     assert "the guest has none" in mismatch(image, lambda address, size: None)
 
 
+@pytest.mark.slow
 def test_a_wrong_image_reads_next_to_nothing():
     memory = GuestMemory(open_image(guests.build("c-split")))
     assert mismatch(open_image(guests.build("ocaml5-split")), memory.read)
     assert len(memory.untouched_read) <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("guest", "function"),
     [("c-split", "serve"), ("ocaml4-split", "caml_main"), ("ocaml5-split", "caml_program")],

@@ -82,6 +82,7 @@ def test_functions_that_objcopy_made_local_are_not_given_the_last_file(tmp_path)
     assert {found[f"shared{n}"].file for n in range(8)} == {""}
 
 
+@pytest.mark.slow
 def test_ocaml_functions_are_named_after_what_encloses_them():
     found = {name for name in names_of(shop()) if name.startswith("Shop.")}
     (without_calls,) = found - SHOP
@@ -89,6 +90,7 @@ def test_ocaml_functions_are_named_after_what_encloses_them():
     assert re.fullmatch(r"Shop\.fun_\d+", without_calls)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [(), ("-ccopt", "-no-pie")])
 def test_a_stripped_ocaml_image_keeps_the_names_of_functions_that_call(flags, tmp_path):
     full, bare = names_of(shop(*flags)), names_of(strip(shop(*flags), tmp_path / "shop"))
@@ -108,6 +110,7 @@ def test_advice_names_the_file_that_would_help(tmp_path):
     assert "--elf" in Names(None).advice
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("guest", ["ocaml4-split", "ocaml5-split"])
 def test_lwt_functions_of_one_name_never_merge_whatever_is_asked_first(guest):
     image = open_image(guests.build(guest))
@@ -123,6 +126,7 @@ def test_lwt_functions_of_one_name_never_merge_whatever_is_asked_first(guest):
     }
 
 
+@pytest.mark.slow
 def test_a_stripped_image_names_alike_whatever_is_asked_first(tmp_path):
     image = open_image(strip(guests.build("ocaml5-split"), tmp_path / "bare"))
     functions = list(Names(image).functions())
@@ -130,6 +134,7 @@ def test_a_stripped_image_names_alike_whatever_is_asked_first(tmp_path):
     assert [backwards.function_at(f.start) for f in reversed(functions)] == functions[::-1]
 
 
+@pytest.mark.slow
 def test_keys_outlast_a_rebuild_that_moves_lines_and_stamps(tmp_path):
     source = (shop().parent / "shop.ml").read_text()
     (tmp_path / "shop.ml").write_text("let added x y = print_int (x + y)\n\n\n" + source)
@@ -144,6 +149,7 @@ def test_keys_outlast_a_rebuild_that_moves_lines_and_stamps(tmp_path):
         assert after[key].line == (old.line and old.line + 3)
 
 
+@pytest.mark.slow
 def test_a_call_has_its_line_without_dwarf():
     image = open_image(shop())
     function = names_of(shop())["Shop.checkout"]

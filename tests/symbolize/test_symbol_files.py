@@ -100,6 +100,7 @@ def test_names_equal_by_chance_stay_apart_in_what_a_recording_keeps(symbols, tmp
     assert first.key[:MAX_TEXT] != second.key[:MAX_TEXT]
 
 
+@pytest.mark.slow
 def test_a_list_restores_the_names_of_a_stripped_image(tmp_path):
     bare = open_image(strip(shop(), tmp_path / "bare"))
     names = names_from(tmp_path, run_tool("nm", "-n", shop()).encode(), bare)

@@ -91,6 +91,7 @@ def test_pprof_reads_from_the_pushes_just_what_was_stored(harness, server):
     assert (harness.metrics()("pushes_total", result="ok"), outbox_files(harness)) == (4, 0)
 
 
+@pytest.mark.slow
 def test_tls_a_password_and_a_tenant(harness, certificate, caplog):
     (harness.folder / "password").write_text("hunter2\n")
     credentials = 'username = "me"\npassword_file = "password"\ntenant = 42\n'

@@ -160,6 +160,7 @@ def test_a_token_guards_every_page_and_is_never_written_down(with_token, caplog)
     assert TOKEN not in caplog.text + reply.body.decode() + repr(with_token.profile().runs)
 
 
+@pytest.mark.slow
 def test_https(serving, certificate):
     serving.reload(LISTEN + 'cert_file = "{}"\nkey_file = "{}"'.format(*certificate))
     trusting = ssl.create_default_context(cafile=certificate[0])

@@ -134,6 +134,7 @@ def test_code_far_from_the_rest_does_not_swell_the_table():
     assert read_inputs(image).text == b"\x90\xc3"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zero_is_root", [False, True])
 def test_a_walk_searches_for_a_lost_return_address_only_once(zero_is_root):
     """The search can take a thousand reads, and a guest could fill its stack with such frames."""

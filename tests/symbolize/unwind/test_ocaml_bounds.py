@@ -21,6 +21,7 @@ def compiled(flags):
     return open_image(cached("unwind/bounds", [SOURCE, flags], fill) / "program")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flags", "whole"), [(["-g"], True), ([], False)])
 def test_a_stale_return_address_is_not_taken_for_the_caller(flags, whole):
     image = compiled(flags)

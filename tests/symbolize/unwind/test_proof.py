@@ -33,7 +33,9 @@ def one_round(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ROUNDS)
+@pytest.mark.parametrize(
+    "name", [pytest.param("ocaml4-torture", marks=pytest.mark.long), "ocaml5-torture"]
+)
 def test_every_instruction_of_a_torture_round(name):
     elf = guests.build(name)
     verdicts = compare_with_shadow(Walker([(build_table(open_image(elf)), 0)]), one_round(name))
@@ -66,6 +68,7 @@ def test_the_first_instructions_of_a_c_guest(name):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ROUNDS)
 def test_a_stripped_image_gives_the_same_table(name, tmp_path):
     elf, stripped = guests.build(name), tmp_path / "stripped"

@@ -54,7 +54,7 @@ def test_with_a_reading_at_every_switch_the_ledger_is_exact(seed, guests, cpus):
     check_exact(seed, guests, cpus)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @settings(repeatable, max_examples=200)
 @schedules
 def test_it_is_exact_on_many_more_schedules(seed, guests, cpus):
