@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -12,8 +13,9 @@ from typing import BinaryIO, Protocol, cast
 from agent.base.errors import AgentError
 from agent.base.files import ProvisionalFile, create_private, fresh_path, is_stream, replacing
 from agent.cli.destination import STANDARD_OUTPUT, choose_format, is_standard_output
+from agent.cli.messages import warn
 from agent.formats import ENDINGS, FORMATS, RECORDING, Options
-from agent.profile.load import load_profile
+from agent.profile.load import load_in_pieces, load_profile, rewind
 from agent.profile.model import Profile
 from agent.recording.blocks import SUFFIX
 from agent.recording.facts import Batch, Header
@@ -78,6 +80,7 @@ class Outputs:
         self._writers: list[Writer] = []
         self._rendering: Path | None = None
         self._spools: list[Path] = []
+        self._temporary: list[tuple[str, BinaryIO]] = []
         self._streamed = False
         self.kept: list[tuple[str, Path]] = []
         """What each file that we leave holds, and its path."""
@@ -105,24 +108,46 @@ class Outputs:
         """Completes the recordings and renders them. Returns what they hold."""
         for writer in self._writers:
             writer.finish()
-        for recording in self._recordings:
-            if not isinstance(recording, Path):
-                recording.seek(0)
+        rewind(self._recordings)
         exported = self._format not in _OWN_FORMATS and not self._streamed
         profile = load_profile(self._recordings, condensed=not exported)
-        if self._format != RECORDING and not self._streamed:
+        rendered = self._format != RECORDING and not self._streamed
+        if rendered:
             self._render(profile)
-        # If the rendering holds only part of the run, the recording is the one whole copy.
-        if not any(run.damage for run in profile.runs):
+        # If the rendering lacks anything, the recording is the one whole copy.
+        if profile.abridged or any(run.damage for run in profile.runs):
+            if rendered:
+                self._save_temporary_recordings()
+        else:
             for spool in self._spools:
                 spool.unlink()
                 self.kept.remove((RECORDING, spool))
         return profile
 
+    def _save_temporary_recordings(self) -> None:
+        for name, spool in self._temporary:
+            path = fresh_path(_safe_stem(name), SUFFIX)
+            spool.seek(0)
+            try:
+                with closing(ProvisionalFile(path, overwrite=False)) as file:
+                    shutil.copyfileobj(spool, file.stream)
+                    file.stream.flush()
+                    file.keep()
+                self.kept.append((RECORDING, path))
+            except (AgentError, OSError) as error:
+                warn(f"the recording could not be kept: {error}")
+
     def _render(self, profile: Profile) -> None:
         try:
             with ExitStack() as files:
-                FORMATS[self._format].write(profile, self._open_destination(files), self._options)
+                stream = self._open_destination(files)
+                if self._format == "folded" and profile.abridged:
+                    from agent.formats.folded import piece_writer
+
+                    rewind(self._recordings)
+                    load_in_pieces(self._recordings, piece_writer(profile, stream, self._options))
+                else:
+                    FORMATS[self._format].write(profile, stream, self._options)
         except AgentError as error:
             saved = ", ".join(str(path) for kind, path in self.kept if kind == RECORDING)
             raise AgentError(f"{error}. The run is saved in {saved}" if saved else error) from error
@@ -138,6 +163,7 @@ class Outputs:
             return [self._record(self._spools[-1], header, files)]
         spool = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._recordings.append(spool)
+        self._temporary.append((header.name, spool))
         if self._format == RECORDING:
             # A stream cannot be read back, and the summary needs that.
             both = _TeeStream(spool, self._open_destination(files))
@@ -152,9 +178,7 @@ class Outputs:
         return writers
 
     def _record_by_default(self, header: Header, files: ExitStack) -> Writer:
-        # The name is the guest's, so it may hold anything.
-        stem = re.sub(r"[^\w.-]", "_", header.name, flags=re.ASCII).lstrip(".-")[:100] or "profile"
-        path = fresh_path(stem, SUFFIX, ENDINGS[self._format][0])
+        path = fresh_path(_safe_stem(header.name), SUFFIX, ENDINGS[self._format][0])
         self._rendering = self._rendering or path.with_suffix("")
         return self._record(path, header, files)
 
@@ -175,3 +199,8 @@ class Outputs:
             path = fresh_path(str(self._rendering), ENDINGS[self._format][0])
         self.kept.append((self._format, path))
         return files.enter_context(replacing(path) if self._output else create_private(path))
+
+
+def _safe_stem(name: str) -> str:
+    """The name is the guest's, so it may hold anything."""
+    return re.sub(r"[^\w.-]", "_", name, flags=re.ASCII).lstrip(".-")[:100] or "profile"

@@ -5,6 +5,8 @@ there are several.
 """
 
 import re
+from collections.abc import Callable
+from dataclasses import replace
 from typing import BinaryIO
 
 from agent.base.text import printable
@@ -16,11 +18,22 @@ from agent.profile.view import View
 
 def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
     view = options.view(profile)
-    events = view.events()
-    for event in events:
-        roots = ["[simulated]"] if profile.simulated else []
-        if len(events) > 1:
-            roots.append(f"[{profile.events[event]}]")
+    _write_view(view, len(view.events()) > 1, stream)
+
+
+def piece_writer(whole: Profile, stream: BinaryIO, options: Options) -> Callable[[Profile], None]:
+    """Writes parts of `whole` below the roots that it has. Readers add up lines that repeat."""
+    several_events = len(options.view(whole).events()) > 1
+    return lambda piece: _write_view(
+        options.view(replace(piece, runs=whole.runs)), several_events, stream
+    )
+
+
+def _write_view(view: View, several_events: bool, stream: BinaryIO) -> None:
+    for event in view.events():
+        roots = ["[simulated]"] if view.profile.simulated else []
+        if several_events:
+            roots.append(f"[{view.profile.events[event]}]")
         _write_event(view, event, b"".join(map(_encode, roots)), stream)
 
 

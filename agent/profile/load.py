@@ -11,12 +11,13 @@ from agent.profile.code_table import CodeTable
 from agent.profile.condense import Condenser, RepeatedContexts
 from agent.profile.model import Context, Interval, Profile, Run, Samples, Thread, merge_intervals
 from agent.profile.numbering import Numbering
+from agent.profile.rare_stacks import RARE_CALLS, merge_rare
 from agent.profile.rename import name_generated
 from agent.recording import blocks, columns, payloads
 from agent.recording.blocks import BlockKind, CutShortError
 from agent.recording.facts import Header
 from agent.recording.joined import JoinedStream
-from agent.recording.tree import Tree
+from agent.recording.tree import Column, Tree
 
 MAX_SAMPLES = 100_000_000
 MAX_NODES = 100_000_000
@@ -33,34 +34,40 @@ def load_profile(sources: Sequence[Path | BinaryIO], condensed: bool = False) ->
 
     A `condensed` profile needs memory for its distinct stacks of functions, however long the run
     was. It has no lines or single samples, so only text, json, folded, svg and html can show it.
-    Its streams must be seekable.
+    Past a million stack nodes it is `abridged`. Its streams must be seekable.
     """
     merger = _Merger(Condenser() if condensed else None)
-    for source in sources:
-        if isinstance(source, Path):
-            with source.open("rb") as stream:
-                merger.read(stream, str(source))
-        else:
-            merger.read(source, "the input")
+    merger.read_all(sources)
     profile = merger.profile()
     if condensed and profile.facts("generated"):
         # Late names go by each sample's own address and time, which condensing has lost.
-        for source in sources:
-            if not isinstance(source, Path):
-                source.seek(0)
+        rewind(sources)
         return load_profile(sources)
     return name_generated(profile)
 
 
-class _TooManyStacksError(Exception):
-    """A condensed profile has no room for more stacks."""
+def rewind(sources: Sequence[Path | BinaryIO]) -> None:
+    for source in sources:
+        if not isinstance(source, Path):
+            source.seek(0)
+
+
+def load_in_pieces(sources: Sequence[Path | BinaryIO], take: Callable[[Profile], None]) -> None:
+    """Gives `take` condensed profiles that between them have each sample, with all its frames."""
+    merger = _Merger(Condenser(), take)
+    merger.read_all(sources)
+    take(merger.profile())
 
 
 class _Merger:
     """The tables that all the recordings share."""
 
-    def __init__(self, condenser: Condenser | None) -> None:
+    def __init__(
+        self, condenser: Condenser | None, take_piece: Callable[[Profile], None] | None = None
+    ) -> None:
         self.condenser = condenser
+        self._take_piece = take_piece
+        self._merged_stacks = False
         self.runs: list[Run] = []
         self.events = Numbering[str]()
         self.threads = Numbering[Thread]()
@@ -69,7 +76,15 @@ class _Merger:
         self.stacks = Tree()
         self.samples = Samples.empty()
 
-    def read(self, stream: BinaryIO, source: str) -> None:
+    def read_all(self, sources: Sequence[Path | BinaryIO]) -> None:
+        for source in sources:
+            if isinstance(source, Path):
+                with source.open("rb") as stream:
+                    self._read(stream, str(source))
+            else:
+                self._read(source, "the input")
+
+    def _read(self, stream: BinaryIO, source: str) -> None:
         """Reads one recording, or several that were joined end to end."""
         joined, earlier_runs = JoinedStream(stream), len(self.runs)
         refusal = f"{source} is not a unikprof recording. Make one with `-o NAME.unikprof`"
@@ -83,12 +98,6 @@ class _Merger:
                     continue
             except CutShortError:
                 fault = _CUT_SHORT
-            except _TooManyStacksError:
-                self.runs[-1].damage = (
-                    f"Only `report` can show all of {source}, whose stacks grow too varied; "
-                    "this is all that came before that point"
-                )
-                return
             except payloads.MALFORMED as error:
                 fault = f"is damaged ({error})"
             if (failed_at := joined.position) == start:
@@ -118,14 +127,33 @@ class _Merger:
             reader.read(kind, payload)
             if self.condenser:
                 self._condense(self.condenser, reader.run)
+                # No later block names a node from before these, and a recorder resets often.
+                if kind in (BlockKind.RESET, BlockKind.END):
+                    self._bound_stacks()
             self._check_size()
 
     def _condense(self, condenser: Condenser, run: Run) -> None:
         self.samples = condenser.shrink(self.samples, self.contexts, self.runs[0].header.started)
         if len(run.intervals) > _MAX_INTERVALS:
             run.intervals[:] = [merge_intervals(run.intervals)]
-        if self.stacks.size > MAX_CONDENSED_NODES:
-            raise _TooManyStacksError
+
+    def _bound_stacks(self) -> None:
+        if self.stacks.size <= MAX_CONDENSED_NODES:
+            return
+        if self._take_piece:
+            self._take_piece(self.profile())
+            self.stacks, self.samples = Tree(), Samples.empty()
+            return
+        counts = column_ops.take(self._repeats(), self.samples.contexts)
+        marker = self.code.number_marker(RARE_CALLS)
+        self.stacks, stacks = merge_rare(
+            self.stacks, self.samples.stacks, counts, marker, MAX_CONDENSED_NODES // 2
+        )
+        self.samples = self.samples._replace(stacks=stacks)
+        self._merged_stacks = True
+
+    def _repeats(self) -> Column:
+        return array("Q", [repeats for _, repeats in self.contexts])
 
     def _check_size(self) -> None:
         for count, limit, what in (
@@ -149,12 +177,13 @@ class _Merger:
             list(self.events),
             list(self.threads),
             [context for context, _ in self.contexts],
-            array("Q", [repeats for _, repeats in self.contexts]),
+            self._repeats(),
             [module for module in self.code.modules if module],
             self.code.locations(),
             self.stacks,
             samples,
             resolution=self.condenser.slice_length if self.condenser else 0,
+            abridged=self._merged_stacks or self.code.merged_addresses,
         )
 
 

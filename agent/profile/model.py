@@ -14,6 +14,12 @@ from agent.recording.facts import Header, Tally
 from agent.recording.payloads import TALLY_FIGURES
 from agent.recording.tree import Column, Tree
 
+_ABRIDGED = (
+    "The stacks were too varied to hold, so [rare calls] or [rare addresses] stands for the rarest "
+    "frames. Every sample counts, but callers' totals may be low. `report` on a recording shows "
+    "all frames."
+)
+
 
 class Thread(NamedTuple):
     """A vCPU of a domain, or a thread of a process."""
@@ -115,6 +121,8 @@ class Profile:
     """Before the filters that the tally cannot follow: by vCPU, event and pattern."""
     resolution: int = 0
     """In a condensed profile, times are rounded down to multiples of this from the start."""
+    abridged: bool = False
+    """Whether a condensed profile has marker frames in place of its rarest ones."""
 
     @property
     def header(self) -> Header:
@@ -154,6 +162,8 @@ class Profile:
         notes = [note for run in self.runs for note in (run.damage, *run.header.notes)]
         notes += [str(note) for note in self.facts("note")]
         notes += [module.advice for module in self.modules]
+        if self.abridged:
+            notes.append(_ABRIDGED)
         return [note for note in dict.fromkeys(notes) if note]
 
     def facts(self, kind: str) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import io
 import struct
+from collections import Counter
 from dataclasses import dataclass
 
 from agent.formats import FORMATS, Options
@@ -124,3 +125,10 @@ def render(profile, format_name, **options):
     stream = io.BytesIO()
     FORMATS[format_name].write(profile, stream, Options(**options))
     return stream.getvalue()
+
+
+def counts_of(folded):
+    counts = Counter()
+    for stack, count in (line.rsplit(" ", 1) for line in folded.decode().splitlines()):
+        counts[stack] += int(count)
+    return counts

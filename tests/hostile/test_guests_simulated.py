@@ -14,7 +14,7 @@ from symbolize.image import open_image
 from symbolize.unwind.end import End
 from symbolize.unwind.walker import MAX_DEPTH
 from tests import guests
-from tests.agent.recordings import make_batch, make_header
+from tests.agent.recordings import counts_of, make_batch, make_header
 from tests.agent.targets.xen.test_simulated import create, sample
 from tests.hostile.texts import NAMES, assert_inert
 
@@ -103,11 +103,29 @@ def test_a_hostile_name_stays_text_and_stays_in_the_folder(agent, name, tmp_path
     assert "<script>alert" not in next(tmp_path.glob("*.html")).read_text()
 
 
-def test_endlessly_new_stacks_cut_the_summary_short_but_not_the_recording(agent, monkeypatch):
+@pytest.fixture
+def record_endless(agent, monkeypatch):
     monkeypatch.setattr("agent.profile.load.MAX_CONDENSED_NODES", 10_000)
+    monkeypatch.setattr(recorder, "MAX_NODES", 5000)
+    monkeypatch.setattr(recorder, "_FRAMES_PER_BLOCK", 5000)
     elf = guests.build("hostile-endless")
-    result = agent("--simulate", "--elf", elf, "-F", 199, "-d", 1, "-o", "run.unikprof")
-    assert "Only `report` can show all of run.unikprof" in " ".join(result.output.split())
+    return lambda *output: agent("--simulate", "--elf", elf, "-F", 199, "-d", 1, *output)
+
+
+def test_endlessly_new_stacks_abridge_the_summary_but_not_the_recording(record_endless):
+    result = record_endless("-o", "run.unikprof")
+    assert "Every sample counts" in " ".join(result.output.split())
     whole = load_profile([Path("run.unikprof")])
     assert (whole.tally.duration, whole.runs[0].damage) == (pytest.approx(SECOND, rel=0.02), "")
-    assert load_profile([Path("run.unikprof")], condensed=True).stacks.size < whole.stacks.size / 2
+    abridged = load_profile([Path("run.unikprof")], condensed=True)
+    assert abridged.stacks.size <= 10_000 < whole.stacks.size / 2
+    assert abridged.tally == whole.tally
+    assert list(abridged.by_context()) == list(whole.by_context())
+
+
+def test_endlessly_new_stacks_all_reach_a_stream_of_folded_stacks(agent, record_endless):
+    result = record_endless("-o", "-", "-f", "folded")
+    (recording,) = Path().iterdir()
+    assert f"Recording: {recording}" in result.errors
+    assert counts_of(result.data) == counts_of(agent("report", recording, "-f", "folded").data)
+    assert counts_of(result.data).total() > 190
