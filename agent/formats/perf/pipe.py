@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from agent.formats.perf import records
 from agent.formats.perf.elf import Elf
-from agent.formats.perf.elf_cache import store_elf
+from agent.formats.perf.elf_cache import ElfCache
 from agent.formats.perf.markers import Markers
 from agent.formats.perf.module_elf import of_live_module
 from agent.formats.perf.thread_ids import PerfThread, ThreadIds
@@ -24,6 +24,7 @@ class PerfPipe:
         self, stream: BinaryIO, header: Header, modules: Iterable[Module] = (), idle: bool = False
     ) -> None:
         self._stream, self._header, self._idle = stream, header, idle
+        self._cache = ElfCache()
         self._ids = ThreadIds()
         self._pid = self._ids.pid(header.name, header.id, header.kind)
         self._threads: dict[int, PerfThread] = {}
@@ -42,6 +43,7 @@ class PerfPipe:
         self._map(of_live_module(module), module.bias)
 
     def add(self, batch: Batch) -> None:
+        self._cache.renew()
         samples = [sample for sample in batch.samples if self._idle or not sample.idle]
         for number in {sample.thread for sample in samples}.difference(self._threads):
             self._name_thread(number, self._header.name)
@@ -58,6 +60,7 @@ class PerfPipe:
 
     def finish(self, lines: bool = True) -> None:
         """The stream stays open. Lines are in the generated files already."""
+        self._cache.renew(at_once=True)
         self._send(records.FINISHED_ROUND)
 
     def _name_thread(self, number: int, name: str) -> None:
@@ -81,9 +84,8 @@ class PerfPipe:
 
     def _map(self, elf: Elf, bias: int) -> None:
         self._mapped_at = self._now
-        self._send(
-            records.mmap(self._pid, self._now, (elf.start + bias) % 2**64, elf, store_elf(elf))
-        )
+        path = self._cache.store(elf)
+        self._send(records.mmap(self._pid, self._now, (elf.start + bias) % 2**64, elf, path))
 
     def _send(self, *parts: bytes) -> None:
         self._stream.write(b"".join(parts))
