@@ -13,6 +13,7 @@ from agent.capture.timer import TimerSource
 from agent.profile.figures import counted
 from agent.service.config.settings import ConfigError, Settings
 from agent.service.guest import Storage
+from agent.service.last_directories import LastDirectories
 from agent.service.pulls import NotProfiledError, Pulls
 from agent.service.store import Store
 from agent.service.systemd.notify import Notifier
@@ -37,8 +38,11 @@ _STUCK_SECONDS = 12
 class Daemon:
     """Call `turn` again and again, and then `close`."""
 
-    def __init__(self, host: Host, settings: Settings) -> None:
+    def __init__(
+        self, host: Host, settings: Settings, last_directories: LastDirectories | None = None
+    ) -> None:
         self.settings = settings
+        self._last_directories = last_directories
         self.totals = Totals()
         self.notifier = Notifier()
         self.web: WebServer | None = None
@@ -50,6 +54,8 @@ class Daemon:
         self.storage = Storage(Store(settings.directory), settings.window)
         self.watcher = DomainWatcher(host, settings, source, self.totals, self.storage)
         try:
+            for directory in last_directories.read() if last_directories else ():
+                self.storage.store.adopt_outbox(directory)
             self._apply(settings)
         except BaseException:
             self.close()
@@ -134,6 +140,8 @@ class Daemon:
         self.storage.store, self.storage.window = store, new.window
         store.pushing = bool(new.push)
         store.retention.restart_sweep()
+        if self._last_directories:
+            self._last_directories.write(store.outbox_directories())
 
     def _end_windows(self) -> None:
         for guest in self.watcher.guests:

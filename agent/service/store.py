@@ -33,13 +33,36 @@ class Store:
         self._open: dict[WindowPath, BinaryIO] = {}
         self.retention = Retention(directory, self._open)
         self.outbox = Outbox(directory, self.retention.timeline)
-        self.outbox.resume()
+        self.outbox.resume(directory)
 
     def take_over(self, old: "Store") -> None:
         """Carry on from a store that has no open window. Those still to be pushed come along."""
         self.outbox, self.retention.deleted = old.outbox, old.retention.deleted
         self.outbox.move_to(self.directory, self.retention.timeline)
         old.close()
+
+    def adopt_outbox(self, directory: Path) -> None:
+        """Bring over what waits in an earlier directory, which may have become read-only."""
+        if not os.path.isdir(directory):  # noqa: PTH112 (`Path.is_dir` can raise)
+            return
+        try:
+            lock = _lock(directory)
+        except BlockingIOError:
+            # Whoever uses it, this daemon included, has taken its outbox too.
+            return
+        except OSError as error:
+            log.warning("Cannot look for windows to push in %s: %s", directory, error.strerror)
+            return
+        try:
+            self.outbox.resume(directory)
+            self.outbox.move_to(self.directory, self.retention.timeline)
+        finally:
+            os.close(lock)
+
+    def outbox_directories(self) -> set[Path]:
+        """Where windows wait to be pushed, or are going to."""
+        waiting = {window.folder.parent for window in self.outbox.pending()}
+        return waiting | {self.directory} if self.pushing else waiting
 
     def holds_directory(self) -> bool:
         """False once the directory that was locked has been removed, renamed or replaced."""

@@ -44,11 +44,12 @@ def command(config: Path | None, check: bool, simulate: bool) -> None:
             say(f"The settings are valid. They name: {', '.join(read().domains) or 'no guest'}")
             return
         with Interrupts() as stopping:
+            from agent.service.last_directories import LastDirectories
             from agent.service.run import run_daemon
             from agent.service.systemd.journal import start_logging
 
             start_logging()
-            run_daemon(read, simulate, stopping)
+            run_daemon(read, LastDirectories(directory, config or DEFAULT_FILE), simulate, stopping)
     except ConfigError as error:
         say(f"unikprof-agent: {error}")
         # The unit does not restart after this status.

@@ -76,15 +76,16 @@ class Outbox:
     def __len__(self) -> int:
         return len(self._pending)
 
-    def resume(self) -> None:
-        """Queue the windows that an earlier daemon left in the folder."""
-        for path in sorted(self.folder.glob("*+*+*")):
+    def resume(self, directory: Path) -> None:
+        """Queue the windows that an earlier daemon left in this directory's outbox."""
+        folder = directory / _FOLDER
+        for path in sorted(folder.glob("*+*+*")):
             hour, file, sent = path.name.split("+", 2)
             if (info := window_paths.info_of(hour, file)) and sent.isdecimal():
                 window_path = WindowPath(hour, file)
-                original = self.folder.parent / hour / file
+                original = directory / hour / file
                 if window_path not in self._pending:
-                    self._queue(PendingWindow(self.folder, window_path, info, original, int(sent)))
+                    self._queue(PendingWindow(folder, window_path, info, original, int(sent)))
 
     def move_to(self, directory: Path, timeline: Timeline) -> None:
         """A window that does not fit in the new directory is sent from the old one."""
@@ -93,7 +94,7 @@ class Outbox:
             for window in self.pending():
                 if window.folder != self.folder:
                     _move(window, self.folder)
-        self.resume()
+        self.resume(directory)
 
     def reserve(self, window_path: WindowPath, file: Path) -> None:
         info = window_paths.info_of(*window_path)

@@ -10,6 +10,7 @@ from agent.base.units import SECOND
 from agent.profile.load import load_profile
 from agent.service.config.reader import read_settings
 from agent.service.daemon import Daemon
+from agent.service.last_directories import LastDirectories
 from agent.service.web.metrics import Metrics
 from agent.targets.xen.host import VirtualHost
 from sim.host import SimulatedHost
@@ -55,7 +56,9 @@ class Harness:
         host = VirtualHost(self.host)
         unix_time = host.runner.clock.unix_time
         host.runner.clock.unix_time = lambda moment: unix_time(moment) + self.clock_error
-        self.daemon = Daemon(host, self._read())
+        self.daemon = Daemon(
+            host, self._read(), LastDirectories(self.folder / "state", self.config)
+        )
         # The daemon leaves a guest alone until it has run.
         self.host.sleep_until(self.host.now() + SECOND // 100)
 

@@ -14,6 +14,7 @@ import pytest
 
 from agent.base.errors import AgentError
 from agent.base.units import SECOND
+from agent.profile.load import load_profile
 from agent.service.config.settings import PushSettings
 from agent.service.push import client, limits, parts, pusher
 from agent.service.push.outbox import MAX_AGE
@@ -45,6 +46,11 @@ def start(harness, server, more="", top=""):
 
 def drain(harness):
     wait_until(lambda: not harness.daemon.storage.store.outbox)
+
+
+def busy_windows(harness):
+    """The last of a guest's windows may be too short for a sample, and then it is not pushed."""
+    return sum(bool(parts.parts_of(load_profile([path]), {})) for path in harness.windows())
 
 
 def outbox_files(harness):
@@ -336,7 +342,7 @@ def test_windows_that_wait_through_a_step_of_the_clock_are_sent(harness, server,
     harness.run(2)
     harness.xl.destroy(domain_named(harness.host, "web"))
     harness.run(1)
-    waiting = outbox_files(harness)
+    waiting = busy_windows(harness)
     harness.clock_error = days * 24 * MAX_AGE
     harness.run(1)
     server.down = None
@@ -409,3 +415,51 @@ def test_a_connection_that_is_kept_alive_is_used_again(server, monkeypatch):
             assert sender.send(b"{}").result is client.Result.OK
             sockets.add(sender._connection.sock)
     assert len(sockets) == 1 and None not in sockets
+
+
+def leave_windows_waiting(harness, server):
+    """Returns how many, once the daemon has stopped and the server is back."""
+    web = harness.create("web")
+    server.down = 503
+    start(harness, server)
+    harness.run(2)
+    wait_until(lambda: harness.daemon._pusher.warning.message)
+    harness.stop()
+    harness.xl.destroy(web)
+    server.down = None
+    return outbox_files(harness)
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+def test_waiting_windows_follow_a_restart_into_a_new_directory(
+    harness, server, monkeypatch, read_only
+):
+    waiting, old = leave_windows_waiting(harness, server), harness.directory
+    busy = busy_windows(harness)
+
+    def unlink(path, real=os.unlink):
+        if read_only and path.is_relative_to(old):  # as under ProtectSystem=strict
+            raise OSError(errno.EROFS, "Read-only file system")
+        real(path)
+
+    harness.directory = harness.folder / "elsewhere"
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "unlink", unlink)
+        patch.setattr(os, "link", link_within_a_file_system)
+        for _ in range(2):
+            start(harness, server)
+            drain(harness)
+            harness.stop()
+    assert len({push.id for push in server.pushes}) == len(server.pushes) == busy >= 2
+    assert len(list(old.glob("outbox/*"))) == (waiting if read_only else 0)
+
+
+@pytest.mark.parametrize("owner", ["a running daemon", "another configuration"])
+def test_the_outbox_of_another_daemon_is_left_alone(harness, server, owner):
+    waiting, old = leave_windows_waiting(harness, server), harness.directory
+    harness.directory = harness.folder / "elsewhere"
+    if owner == "another configuration":
+        harness.config = harness.folder / "other.toml"
+    with closing(Store(old)) if owner == "a running daemon" else nullcontext():
+        start(harness, server)
+    assert (outbox_files(harness), len(list(old.glob("outbox/*")))) == (0, waiting)
