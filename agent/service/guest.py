@@ -1,20 +1,22 @@
 """The daemon's sink for one domain. It feeds windows, pulls and metrics, and sets the rate."""
 
+import errno
 import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
 from agent.base.errors import AgentError
 from agent.capture.source import Capture, Source
-from agent.profile.figures import counted, date, percent
+from agent.profile.figures import percent
 from agent.recording.facts import Batch, Tally
 from agent.recording.modules import Module
 from agent.recording.window_paths import WindowPath
 from agent.service.budget import Budget
 from agent.service.config.settings import GuestSettings
+from agent.service.losses import Loss
 from agent.service.pulls import Pull
 from agent.service.store import Store
-from agent.service.totals import GuestTotals, Loss
+from agent.service.totals import GuestTotals
 from agent.service.windows import Facts, Window, WindowStart, with_cache
 from agent.targets.xen.subject import DomainSubject
 from symbolize.errors import ImageError
@@ -167,29 +169,22 @@ class Guest:
         assert self.capture.origin is not None
         return self._unix_time(self.capture.origin + self._elapsed)
 
-    def _loss_notes(self) -> tuple[str, ...]:
-        if not (loss := self.totals.unreported_loss):
-            return ()
-        samples, when = counted(loss.samples, "sample"), f"{date(loss.start)} to {date(loss.end)}"
-        return (
-            f"{samples} of '{self.domain.name}', from {when}, could not be stored: {loss.reason}.",
-        )
-
     def _count_loss(self, batch: Batch, error: OSError) -> None:
         start = self._batch_start()
-        loss = self.totals.unreported_loss = self.totals.unreported_loss or Loss(start)
-        loss.end, loss.reason = start + batch.tally.duration, error.strerror or str(error)
-        loss.samples += len(batch.samples)
+        loss = Loss(
+            start, start + batch.tally.duration, len(batch.samples), error.errno or errno.EIO
+        )
+        self._storage.store.losses.add(self.domain.name, loss)
         self.totals.dropped_samples += len(batch.samples)
 
     def _store(self, batch: Batch, facts: Facts) -> None:
         try:
             if self._window is None:
-                start = self._window_start(self._loss_notes())
+                start = self._window_start(self._storage.store.losses.notes(self.domain.name))
                 self._path, stream = self._storage.store.create(start.header)
                 self._window = Window(stream, start, self._storage.window)
             self._window.add(batch, facts)
-            self.totals.unreported_loss = None
+            self._storage.store.losses.clear(self.domain.name)
         except OSError as error:
             self._count_failure(error)
             self._count_loss(batch, error)

@@ -14,6 +14,7 @@ from agent.recording import window_paths
 from agent.recording.facts import Header
 from agent.recording.window_paths import WindowPath
 from agent.service.config.settings import ConfigError
+from agent.service.losses import Losses
 from agent.service.push.outbox import Outbox
 from agent.service.retention import Retention
 from agent.service.systemd.journal import OngoingWarning
@@ -34,11 +35,13 @@ class Store:
         self.retention = Retention(directory, self._open)
         self.outbox = Outbox(directory, self.retention.timeline)
         self.outbox.resume(directory)
+        self.losses = Losses(directory)
 
     def take_over(self, old: "Store") -> None:
         """Carry on from a store that has no open window. Those still to be pushed come along."""
         self.outbox, self.retention.deleted = old.outbox, old.retention.deleted
         self.outbox.move_to(self.directory, self.retention.timeline)
+        self.losses.take_over(old.losses)
         old.close()
 
     def adopt_outbox(self, directory: Path) -> None:
@@ -110,10 +113,12 @@ class Store:
         except OSError as error:
             self.report_failure(error)
             return
-        if self.retention.timeline.observe(now, monotonic):
+        timeline = self.retention.timeline
+        if timeline.observe(now, monotonic):
             self.retention.restart_sweep()
         self.retention.enforce(now, keep, max_size)
         self.outbox.expire(now)
+        self.losses.expire(timeline, timeline.steady(now) - keep)
 
     def close(self) -> None:
         os.close(self._lock)
@@ -138,9 +143,9 @@ def _lock(directory: Path) -> int:
     descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError as error:
+    except BlockingIOError:
         os.close(descriptor)
-        raise BlockingIOError(error.errno, "another daemon is using it") from None
+        raise BlockingIOError(errno.EBUSY, "another daemon is using it") from None
     return descriptor
 
 

@@ -12,16 +12,6 @@ _KEEP_AFTER_EXIT = 600 * SECOND
 
 
 @dataclass
-class Loss:
-    """Samples that could not be stored, between two Unix times."""
-
-    start: int
-    end: int = 0
-    samples: int = 0
-    reason: str = ""
-
-
-@dataclass
 class GuestTotals:
     """Totals over all the domains that have had one name. Times are in nanoseconds."""
 
@@ -42,8 +32,6 @@ class GuestTotals:
     windows: int = 0
     write_errors: int = 0
     dropped_samples: int = 0
-    unreported_loss: Loss | None = None
-    """The next window that is stored tells of it."""
     ends: Counter[int] = field(default_factory=Counter)
     """Busy samples, by how their walks ended."""
     counters: Counter[tuple[str, str, str]] = field(default_factory=Counter)

@@ -192,20 +192,26 @@ def test_after_a_step_of_the_clock_the_truly_oldest_windows_go(harness, caplog, 
     assert caplog.text.count("The clock was set") == 1
 
 
-@pytest.mark.parametrize("reboot", [False, True])
-def test_reports_tell_of_the_samples_that_a_full_disk_lost(harness, reboot):
+@pytest.mark.parametrize("meanwhile", ["nothing", "a reboot", "a restart"])
+def test_reports_tell_of_the_samples_that_a_full_disk_lost(harness, meanwhile):
     web = harness.create("web")
     harness.start('window = "1s"')
     harness.run(1)
+    totals = harness.daemon.totals.of("web")
     with no_room():
         harness.run(2)
-        if reboot:
+        if meanwhile == "a reboot":
             harness.xl.destroy(web)
             harness.run(1)
-    if reboot:
+        elif meanwhile == "a restart":
+            harness.stop()
+    if meanwhile == "a reboot":
         harness.create("web")
+    elif meanwhile == "a restart":
+        harness.start('window = "1s"')
     harness.run(3)
-    lost = int(harness.metrics()("dropped_samples_total"))
+    lost = totals.dropped_samples
+    assert list(harness.directory.glob("lost*")) == []
     (note,) = [note for note in harness.profile().notes if "could not be stored" in note]
     assert lost > 150
     assert note.startswith(f"{lost} samples of 'web', from ") and note.endswith("File too large.")
