@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
-from urllib3.exceptions import HTTPError, InvalidHeader
+from urllib3.exceptions import HTTPError, InvalidHeader, LocationParseError
 
 from agent import __version__
 from agent.service.config.secrets import read_secret
@@ -54,7 +54,10 @@ class Outcome(NamedTuple):
 class Client:
     def __init__(self, settings: PushSettings) -> None:
         self._settings = settings
-        url = urllib3.util.parse_url(settings.url.removesuffix(PATH) + PATH)
+        try:
+            url = urllib3.util.parse_url(settings.url.removesuffix(PATH) + PATH)
+        except LocationParseError as error:
+            raise ConfigError("push.url: its host is not a valid name. Check it") from error
         self._path = url.request_uri
         try:
             secure = url.scheme == "https"

@@ -15,7 +15,7 @@ import pytest
 from agent.base.errors import AgentError
 from agent.base.units import SECOND
 from agent.profile.load import load_profile
-from agent.service.config.settings import PushSettings
+from agent.service.config.settings import ConfigError, PushSettings
 from agent.service.push import client, limits, parts, pusher
 from agent.service.push.outbox import MAX_AGE
 from agent.service.store import Store
@@ -463,3 +463,8 @@ def test_the_outbox_of_another_daemon_is_left_alone(harness, server, owner):
     with closing(Store(old)) if owner == "a running daemon" else nullcontext():
         start(harness, server)
     assert (outbox_files(harness), len(list(old.glob("outbox/*")))) == (0, waiting)
+
+
+def test_a_host_that_cannot_be_parsed_is_a_fault_in_the_configuration():
+    with pytest.raises(ConfigError, match="not a valid name"):
+        client.Client(PushSettings("http://\N{SNOWMAN}..invalid"))
