@@ -54,7 +54,7 @@ class _Commands(click.Group):
         offers = super().shell_complete(ctx, incomplete)
         default = self.get_command(ctx, DEFAULT_COMMAND)
         if default and incomplete.startswith("-"):
-            offers += default.shell_complete(click.Context(default), incomplete)
+            offers += default.shell_complete(click.Context(default, ctx), incomplete)
         return offers
 
 
