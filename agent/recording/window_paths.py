@@ -61,16 +61,23 @@ def hour_of(folder: str) -> int | None:
 def info_of(folder: str, file: str) -> WindowInfo | None:
     """None if the daemon did not write this file."""
     hour, match = hour_of(folder), _FILE.fullmatch(file)
-    if hour is None or not match or match[7] != _checksum(folder, match[1]):
+    if hour is None or not match:
         return None
-    started = hour + (int(match[4]) * 60 + int(match[5])) * SECOND + int(match[6]) * MILLISECOND
-    name = unquote(match[2]) if len(match[2]) < _LONGEST_NAME else None
-    return WindowInfo(name, int(match[3]), started)
+    stem, name, domain_id, minutes, seconds, milliseconds, checksum = match.groups()
+    if checksum != _checksum(folder, stem):
+        return None
+    started = hour + (int(minutes) * 60 + int(seconds)) * SECOND + int(milliseconds) * MILLISECOND
+    return WindowInfo(_name_of(name), int(domain_id), started)
 
 
 def info_at(path: str) -> WindowInfo | None:
-    *_, folder, file = "", *path.rsplit(os.sep, 2)
-    return info_of(folder, file)
+    parent, _, file = path.rpartition(os.sep)
+    return info_of(parent.rpartition(os.sep)[2], file)
+
+
+@lru_cache(maxsize=1024)
+def _name_of(quoted: str) -> str | None:
+    return unquote(quoted) if len(quoted) < _LONGEST_NAME else None
 
 
 def _checksum(folder: str, stem: str) -> str:
