@@ -46,7 +46,7 @@ def test_every_instruction_of_a_torture_round(name):
     assert counts["right"] / counts.total() >= 0.999, faults(verdicts, elf)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_proof_catches_plain_cfi():
     image = open_image(guests.build("ocaml4-torture"))
     inputs = read_inputs(image)

@@ -76,10 +76,13 @@ class Stacks:
 
     def seconds(self, *path):
         """The CPU time in stacks that hold these functions in this order."""
-        return sum(weight for stack, weight in self.busy.items() if holds(stack, path)) / 1e9
+        return self._weight(path) / 1e9
 
     def share(self, *path):
-        return self.seconds(*path) * 1e9 / self.busy.total()
+        return self._weight(path) / self.busy.total()
+
+    def _weight(self, path):
+        return sum(weight for stack, weight in self.busy.items() if holds(stack, path))
 
 
 def holds(stack, path):
