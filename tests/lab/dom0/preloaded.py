@@ -11,7 +11,6 @@ import shutil
 import sys
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["__main__", "tests.lab.dom0.imports"])
 
 
 def can_start(argv):
@@ -31,6 +30,7 @@ class Fork:
             _CONTEXT.Pipe(duplex=False) for _ in range(3)
         )
         streams = stdin, stdout, stderr
+        _CONTEXT.set_forkserver_preload(["__main__", "tests.lab.dom0.imports"])
         self._process = _CONTEXT.Process(target=_run, args=(argv, env, cwd, streams))
         self._process.start()
         self.pid = self._process.pid
