@@ -54,7 +54,7 @@ class _FileRecorder(Recorder):
     def add(self, batch: Batch) -> None:
         super().add(batch)
         # Empty batches also come while the sampler is still starting.
-        if batch.samples or batch.tally.ticks:
+        if batch.samples or batch.tally.duration:
             self._keep()
 
     def finish(self, lines: bool = True) -> None:
