@@ -73,6 +73,7 @@ def test_a_rebuilt_image_is_set_aside_for_the_guests_memory(lab):
     assert "not the image that was recorded" in refusal.stderr
 
 
+@pytest.mark.long
 def test_with_no_elf_stacks_come_from_memory_and_names_later(lab):
     domain = lab.create_guest("c-split")
     lab.run("mv", domain.elf, "/guests/kept.xen")

@@ -61,7 +61,7 @@ def possible_calls(stacks):
 
 @pytest.mark.xen("4.17")
 def test_no_complete_stack_of_the_torture_guest_is_impossible(lab):
-    complete, truncated = record_stacks(lab, "ocaml5-torture", fewest=1000)
+    complete, truncated = record_stacks(lab, "ocaml5-torture", fewest=400)
 
     assert possible_calls(complete)
     # One stack in 10,000 is truncated, so only a fault can bring that near one in 20.

@@ -36,7 +36,7 @@ def start(lab, domain, *options, output=RECORDING, **settings):
     return agent
 
 
-def wait_for(lab, agent, condition, path=RECORDING, step=0.3):
+def wait_for(lab, agent, condition, path=RECORDING, step=0.5):
     """Waits until the report of what the agent has recorded so far meets the condition."""
 
     def met():

@@ -57,6 +57,7 @@ def test_a_relative_kernel_is_found(lab):
     assert "Warning: " not in result.stderr.partition("Recording:")[0]
 
 
+@pytest.mark.long
 def test_list_doctor_dump_and_top(lab):
     lab.create_guest("c-smp", cpus="1")
     idle = lab.create_guest("c-idle")

@@ -13,6 +13,7 @@ from hypercall.xen import Xen
 from hypercall.xentrace import TraceOp, trace_op
 from sim.host import SimulatedHost
 from tests.agent.rows import rows_of
+from tests.agent.targets.xen import runs
 from tests.agent.targets.xen.counters.in_dom0 import hypercall_answers
 from tests.waiting import wait_until
 
@@ -103,10 +104,8 @@ def test_every_nmi_is_one_sample_even_straight_after_a_killed_run(lab):
 
     recording = lab.share / "cycles.unikprof"
     arguments = ("-D", "c-split", "--event", "cycles", "-o", "/share/cycles.unikprof")
-    agent, sizes = lab.start("unikprof-agent", *arguments), set()
-    wait_until(
-        lambda: recording.exists() and (sizes.add(recording.stat().st_size) or len(sizes) > 4)
-    )
+    agent = lab.start("unikprof-agent", *arguments)
+    runs.wait_for(lab, agent, lambda report: report["duration_ns"], "/share/cycles.unikprof")
     before, taken = nmis_taken(lab, guest), 0
     # With so many, the largest share cannot come second. A CPU may merge NMIs, so Xen counts them.
     while taken < 800:
