@@ -15,7 +15,7 @@ cdef class StackReader:
     cdef ProcessMemory _memory
     cdef Walker _walker
     cdef SignatureTable _signatures
-    cdef long long _refreshed, _next_refresh, _accept_truncated_until
+    cdef long long _next_routine_refresh, _next_refresh, _accept_truncated_until
     cdef int _depth
     cdef unsigned long long _frames[4096]
 

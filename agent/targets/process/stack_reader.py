@@ -93,15 +93,18 @@ class StackReader:
         return self.stale and self._clock.now() >= self._next_refresh
 
     def routine_refresh_is_due(self) -> bool:
-        return self._clock.now() - self._refreshed > _REFRESH_INTERVAL
+        return self._clock.now() > self._next_routine_refresh
 
     def refresh(self, threads: Iterable[int]) -> bool:
         """Reads the mappings again. Returns whether an image has changed."""
         start = self._clock.now()
         changed = self._tracker.refresh(threads)
         self._signatures = SignatureTable(self._tracker.address_space.modules)
-        self._refreshed = self._clock.now()
-        wasted = 0 if changed else self._refreshed - start
+        end = self._clock.now()
+        wasted = 0 if changed else end - start
+        # Mappings come in bursts, and no stack will ever point into a jitdump that came too late.
+        interval = _REFRESH_BACKOFF * wasted if changed or self.stale else _REFRESH_INTERVAL
+        self._next_routine_refresh = end + min(interval, _REFRESH_INTERVAL)
         self._next_refresh = start + _REFRESH_BACKOFF * wasted
         self._accept_truncated_until = start + _REFRESH_BACKOFF**2 * wasted
         self.stale = False

@@ -39,6 +39,7 @@ NOINLINE void threads(void)
 {
     pthread_t worker, helper;
     pthread_create(&worker, NULL, long_lived, NULL);
+    announce("working");
     for (int count = 0; count < seconds / 0.0004; count++) {
         pthread_create(&helper, NULL, short_lived, NULL);
         pthread_join(helper, NULL);
@@ -197,6 +198,8 @@ NOINLINE void jitdump(void)
 {
     char path[64];
     void *code = generate();
+    /* Long enough for the agent to find the code before there is a jitdump. */
+    FOR_CPU_SECONDS(0.01) ((void (*)(long))code)(1000);
     sprintf(path, "jit-%d.dump", getpid());
     FILE *dump = fopen(path, "w+");
     mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, fileno(dump), 0);
