@@ -31,7 +31,8 @@ TORTURE_CALLERS = {
 
 def record_stacks(lab, name, fewest):
     """Counts of the complete stacks and of the truncated ones, as symbols with the leaf first."""
-    runs.record(lab, lab.create_guest(name), "--freq", 999, until=runs.has_samples(fewest))
+    # At 999 Hz an emulated dom0 names samples more slowly than it takes them.
+    runs.record(lab, lab.create_guest(name), "--freq", 249, until=runs.has_samples(fewest))
     profile = load_profile([io.BytesIO(lab.read(runs.RECORDING))])
     locate = locator(open_image(guests.build(name)))
     symbols = [locate(location.address).name for location in profile.locations]

@@ -100,9 +100,14 @@ def test_a_stack_of_many_pages(tmp_path):
 
 
 @slow
-def test_a_thread_keeps_its_time_and_name_while_others_come_and_go(tmp_path):
-    stacks = record_workload(tmp_path, "threads", 0.2)
-    assert stacks.seconds("long_lived") == about(0.2)
+def test_a_thread_keeps_its_time_while_others_come_and_go(tmp_path):
+    assert record_workload(tmp_path, "threads", 0.2).seconds("long_lived") == about(0.2)
+
+
+@slow
+def test_a_thread_that_outlasts_its_first_batch_is_named(tmp_path):
+    with started(tmp_path, [builds.workloads(), "threads", 1000]) as process:
+        stacks = record(tmp_path, "--pid", process.pid, "--duration", 0.3)
     assert any("worker" in names.values() for names in stacks.profile.facts("threads"))
 
 
@@ -114,9 +119,6 @@ def test_threads_that_live_for_less_than_a_tick_get_their_time(tmp_path):
     # Its time must then still show, as unsampled.
     assert 0.1 < stacks.seconds("short_lived") < 0.6
     assert stacks.profile.tally.cpu_time / 1e9 > 0.9
-    assert "worker" in {
-        name for names in stacks.profile.facts("threads") for name in names.values()
-    }
 
 
 @slow

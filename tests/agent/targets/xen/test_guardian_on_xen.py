@@ -149,7 +149,7 @@ def test_a_full_disk_ends_the_run_and_keeps_what_fitted(lab):
 )
 def test_the_guests_end_saves_the_profile_and_leaves_no_zombie(lab, guest, words):
     domain = lab.create_guest(guest, paused=True)
-    agent = runs.start(lab, domain, "--freq", 999)
+    agent = runs.start(lab, domain, "--freq", 249)
     domain.unpause()
     if guest == "c-split":
         runs.wait_for(lab, agent, runs.has_samples(51))
