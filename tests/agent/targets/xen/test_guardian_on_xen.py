@@ -149,7 +149,8 @@ def test_a_full_disk_ends_the_run_and_keeps_what_fitted(lab):
 )
 def test_the_guests_end_saves_the_profile_and_leaves_no_zombie(lab, guest, words):
     domain = lab.create_guest(guest, paused=True)
-    agent = runs.start(lab, domain, "--freq", 249)
+    # The guests that end by themselves are brief, so they need the higher rate.
+    agent = runs.start(lab, domain, "--freq", 249 if guest == "c-split" else 999)
     domain.unpause()
     if guest == "c-split":
         runs.wait_for(lab, agent, runs.has_samples(51))
