@@ -23,7 +23,7 @@ def describe(comparison: Comparison) -> list[tuple[str, str]]:
     for (side, profile), weight in zip(_sides(comparison), comparison.wholes, strict=True):
         whole = amount(weight, comparison.event)
         facts.append((side.capitalize(), f"{summary.title(profile)}: {whole} in all"))
-        wanted = ("Sampling", "Filters", "Split", "Note")
+        wanted = ("Snapshot", "Sampling", "Filters", "Split", "Note")
         facts += [("", line) for label, line in summary.describe(profile) if label in wanted]
     return facts
 
@@ -36,12 +36,14 @@ def write_text(comparison: Comparison, stream: BinaryIO, options: Options) -> No
     shown, rest = limited(len(comparison.changes), options.limit)
     rows = [["Self before", "after", "change ", "Total before", "after", "change ", "Function"]]
     for frame, own, total in comparison.changes[:shown]:
-        rows.append([*_cells(own), *_cells(total), printable(frame.name)])
+        rows.append([*_cells(comparison, own), *_cells(comparison, total), printable(frame.name)])
     significant = any(
         change.self.significant or change.total.significant for change in comparison.changes
     )
     verdict = "* marks a change that exceeds" if significant else "No change exceeds"
     heading = printable(f"Figures are {comparison.legend}. {verdict} sampling noise.")
+    if comparison.exact:
+        heading, rows[0][-1] = f"Figures are {comparison.event}.", "Holder"
     facts = align(describe(comparison), "<<")
     write_lines(stream, [*facts, "", heading, *align(rows, ">>>>>><"), *rest])
 
@@ -66,7 +68,13 @@ def _object(delta: Delta) -> dict[str, Any]:
     return {"before": delta.before, "after": delta.after, "real": delta.significant}
 
 
-def _cells(delta: Delta) -> list[str]:
+def _cells(comparison: Comparison, delta: Delta) -> list[str]:
+    if comparison.exact:
+        before, after, change = (
+            amount(abs(fraction) * comparison.wholes[0], comparison.event)
+            for fraction in (delta.before, delta.after, delta.change)
+        )
+        return [before, after, f"{'-' if delta.change < 0 else '+'}{change} "]
     return [
         percent(delta.before),
         percent(delta.after),

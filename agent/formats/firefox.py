@@ -110,8 +110,9 @@ def _thread(view: View, track: Track, index: int) -> _Json:
 def _samples(profile: Profile, track: Track, stacks: list[int | None]) -> _Json:
     started, (times, weights, contexts, _) = profile.started, track.samples
     table = _table(stack=stacks, time=[(time - started) / MILLISECOND for time in times])
-    if not track.is_time:
-        return table | {"weightType": "samples", "weight": weights.tolist()}
+    if track.unit != "nanoseconds":
+        kind = "bytes" if track.unit == "bytes" else "samples"
+        return table | {"weightType": kind, "weight": weights.tolist()}
     busy = [not context.idle for context in profile.contexts]
     return table | {
         "weightType": "tracing-ms",

@@ -14,6 +14,7 @@ from agent.formats.options import Options
 from agent.profile import column_ops
 from agent.profile.model import Profile
 from agent.profile.view import View
+from agent.recording.facts import SNAPSHOT_EVENTS
 
 
 def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
@@ -45,7 +46,8 @@ def _encode(name: str) -> bytes:
 
 def _write_event(view: View, event: int, roots: bytes, stream: BinaryIO) -> None:
     tree, names = view.tree, [_encode(frame.name) for frame in view.frames]
-    counts, _ = view.own_totals(event)
+    samples, weights = view.own_totals(event)
+    counts = weights if view.profile.events[event] in SNAPSHOT_EVENTS else samples
     keys, depths = tree.keys, tree.depths
     # The line so far, and its length at each depth.
     line, lengths = bytearray(roots), [len(roots)] * (max(depths[: tree.size]) + 1)

@@ -6,11 +6,12 @@ from typing import Any, BinaryIO
 
 from agent.formats.options import Options
 from agent.profile import summary
+from agent.profile.figures import unit_of
 from agent.profile.model import Profile
 from agent.profile.patterns import matching
 from agent.profile.tables import Call, Entry, Table, ranked
 from agent.profile.view import View
-from agent.recording.facts import CPU_TIME
+from agent.recording.facts import SNAPSHOT_EVENTS
 
 SCHEMA_VERSION = 1
 
@@ -36,6 +37,7 @@ def describe(profile: Profile) -> dict[str, Any]:
     sums, tally = summary.totals(whole), whole.tally
     return {
         "simulated": profile.simulated,
+        "snapshot": profile.is_snapshot,
         "started_ns": profile.started,
         "duration_ns": tally.duration,
         "runs": [asdict(run.header) for run in profile.runs],
@@ -67,10 +69,10 @@ def _event(view: View, event: int, options: Options) -> dict[str, Any]:
     entries = ranked(table.entries(options.by), "total" if options.by == "task" else options.sort)
     report = {
         "event": table.event,
-        "unit": "nanoseconds" if table.event == CPU_TIME else "count",
+        "unit": unit_of(table.event),
         "samples": table.samples,
         "weight": table.weight,
-        "split": summary.split(view.profile, event),
+        "split": {} if table.event in SNAPSHOT_EVENTS else summary.split(view.profile, event),
         "by": options.by,
         "rows": [_row(entry) for entry in entries[: options.limit or None]],
     }

@@ -18,10 +18,14 @@ KINDS = {
     "unknown": Colour("no name", 30, 10),
     "marker": Colour("not code", 220, 10),
 }
-CHANGES = {
-    "more": Colour("more", 4, 85),
-    "less": Colour("less", 215, 85),
-    "noise": Colour("within sampling noise", 220, 8),
-}
 STRONGEST_CHANGE = 0.1
 """A change of this much of the whole has the deepest colour."""
+
+
+def change_colours(exact: bool) -> dict[str, Colour]:
+    """Snapshots are `exact`: they have no noise."""
+    return {
+        "more": Colour("more", 4, 85),
+        "less": Colour("less", 215, 85),
+        "noise": Colour("unchanged" if exact else "within sampling noise", 220, 8),
+    }

@@ -11,18 +11,21 @@ from agent.formats.options import Options
 from agent.formats.protobuf import nested, numbers, varint
 from agent.formats.titles import caveats
 from agent.profile.condense import cells
+from agent.profile.figures import unit_of
 from agent.profile.model import Context, Profile
 from agent.profile.numbering import Numbering
 from agent.profile.summary import title
 from agent.profile.view import root_names, shown_samples
 from agent.recording.code import Location, ModuleInfo
-from agent.recording.facts import CPU_TIME
+from agent.recording.facts import BLOCKS, BYTES, CPU_TIME
 
 # Fields of the Profile message.
 _SAMPLE_TYPE, _SAMPLE, _MAPPING, _LOCATION, _FUNCTION, _STRING = 1, 2, 3, 4, 5, 6
 _START_AND_DURATION, _PERIOD_TYPE, _PERIOD, _COMMENT, _DEFAULT_TYPE = 9, 11, 12, 13, 14
 # Fields of Sample and of Location.
 _STACK, _VALUES, _LABEL, _LINE = 1, 2, 3, 4
+# As Go calls them, which pprof has options for.
+_TYPE_NAMES = {CPU_TIME: "cpu", BYTES: "inuse_space", BLOCKS: "inuse_objects"}
 
 
 def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
@@ -59,7 +62,7 @@ class _Encoder:
 
     def _description(self) -> Iterator[bytes]:
         profile, strings = self._profile, self._strings
-        types = [("cpu", "nanoseconds") if e == CPU_TIME else (e, "count") for e in profile.events]
+        types = [(_TYPE_NAMES.get(event, event), unit_of(event)) for event in profile.events]
         for name, unit in [("samples", "count"), *types]:
             yield nested(_SAMPLE_TYPE, numbers(strings[name], strings[unit]))
         name, unit = types[0]

@@ -49,7 +49,7 @@ def _write_track(view: View, track: Track, stream: BinaryIO) -> None:
     fields = {
         "type": "sampled",
         "name": track.title,
-        "unit": "nanoseconds" if track.is_time else "none",
+        "unit": "none" if track.unit == "count" else track.unit,
         "startValue": 0,
         "endValue": sum(weights),
         "weights": weights.tolist(),

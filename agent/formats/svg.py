@@ -11,12 +11,13 @@ from typing import BinaryIO
 from agent.base.text import printable
 from agent.formats import diff
 from agent.formats.options import Options
-from agent.formats.palette import CHANGES, KINDS, STRONGEST_CHANGE, Colour
+from agent.formats.palette import KINDS, STRONGEST_CHANGE, Colour, change_colours
 from agent.profile import column_ops, summary
 from agent.profile.comparison import Comparison
-from agent.profile.figures import amount, counted, measure, percent
+from agent.profile.figures import amount_in_samples, measure, percent
 from agent.profile.model import Profile
 from agent.profile.view import Frame, View
+from agent.recording.facts import SNAPSHOT_EVENTS
 from agent.recording.tree import Column
 
 WIDTH, MARGIN, ROW = 1200, 12, 17
@@ -46,17 +47,19 @@ def write_comparison(comparison: Comparison, stream: BinaryIO, options: Options)
     events = [view.profile.events.index(comparison.event) for view in views]
     before, after = (_totals(view, event)[1] for view, event in zip(views, events, strict=True))
 
+    colours = change_colours(comparison.exact)
+
     def style(node: int, frame: Frame) -> tuple[str, str]:
         delta = comparison.test.delta(before[node], after[node])
         shares = f"; {percent(delta.before)} before, {percent(delta.after)} after"
         if not delta.significant:
-            return _rgb(CHANGES["noise"], 88), f"{shares}, within sampling noise"
+            return _rgb(colours["noise"], 88), f"{shares}, {colours['noise'].label}"
         strength = min(abs(delta.change) / STRONGEST_CHANGE, 1)
-        return _rgb(CHANGES["more" if delta.change > 0 else "less"], 86 - 20 * strength), shares
+        return _rgb(colours["more" if delta.change > 0 else "less"], 86 - 20 * strength), shares
 
     document = _Document(diff.title(comparison))
     document.add_facts([*diff.describe(comparison), ("Colours", f"changes in {comparison.legend}")])
-    document.add_legend(CHANGES.values())
+    document.add_legend(colours.values())
     for side, view, event in zip(("before", "after"), views, events, strict=True):
         document.add_graph(
             f"Widths are {measure(comparison.event, comparison.idle)} {side}", view, event, style
@@ -93,14 +96,16 @@ class _Document:
         counts, weights = _totals(view, event)
         event_name = view.profile.events[event]
         self._y += 26
-        whole = f"{amount(weights[0], event_name)} in {counted(counts[0], 'sample')}"
-        self._text(MARGIN, f"{heading}: {whole}. Callers are above.", 'font-weight="bold"')
+        whole = amount_in_samples(weights[0], counts[0], event_name)
+        above = "Holders" if event_name in SNAPSHOT_EVENTS else "Callers"
+        self._text(MARGIN, f"{heading}: {whole}. {above} are above.", 'font-weight="bold"')
         top = self._y = self._y + 8
         for node, x, width in _lay_out(view, weights):
             frame = view.frames[view.tree.keys[node]] if node else _ALL
             colour, suffix = style(node, frame)
             source = f" at {frame.file}:{frame.line}" if frame.file else ""
-            figures = f"{percent(weights[node] / weights[0])}, {counted(counts[node], 'sample')}"
+            quantity = amount_in_samples(weights[node], counts[node], event_name)
+            figures = f"{percent(weights[node] / weights[0])}, {quantity}"
             y = top + ROW * view.tree.depths[node]
             self._parts.append(
                 f"<g><title>{_escaped(f'{frame.name}{source}: {figures}{suffix}')}</title>"

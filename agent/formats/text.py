@@ -7,12 +7,12 @@ from agent.base.text import printable
 from agent.formats.options import Options
 from agent.formats.text_table import align, limited, write_lines
 from agent.profile import summary
-from agent.profile.figures import amount, counted, measure, percent, share
+from agent.profile.figures import amount, amount_in_samples, measure, percent, quantity, share
 from agent.profile.model import Profile
 from agent.profile.patterns import matching
 from agent.profile.tables import Entry, Table, ranked
 from agent.profile.view import Frame
-from agent.recording.facts import CPU_TIME
+from agent.recording.facts import SNAPSHOT_EVENTS
 
 
 def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
@@ -28,7 +28,7 @@ def _table_lines(profile: Profile, options: Options) -> list[str]:
     for event in view.events():
         table = Table.of_view(view, event)
         what = printable(measure(table.event, options.idle))
-        heading = f"{amount(table.weight, table.event)} in {counted(table.samples, 'sample')}"
+        heading = amount_in_samples(table.weight, table.samples, table.event)
         lines += ["", f"Shares of {what}: {heading}"]
         if not table.samples:
             lines[-1] = why_empty(profile)
@@ -53,13 +53,19 @@ def _entry_lines(table: Table, options: Options) -> list[str]:
     shown, rest = limited(len(entries), options.limit)
     several_modules = len({entry.frame.module for entry in entries} - {""}) > 1
     which = "total" if by_task or options.sort == "total" else "self"
-    quantity = f"{which.capitalize()} {'time' if table.event == CPU_TIME else 'count'}"
-    rows = [["Self", "Total", quantity, "Samples", options.by.capitalize()]]
+    what = quantity(table.event)
+    rows = [["Self", "Total", f"{which.capitalize()} {what}", "Samples", options.by.capitalize()]]
+    if exact := table.event in SNAPSHOT_EVENTS:
+        rows = [["Self", "Total", f"Self {what}", f"Total {what}", "Holder"]]
     for entry in entries[:shown]:
         weight, samples = getattr(entry, f"{which}_weight"), getattr(entry, f"{which}_samples")
-        shares = (percent(share(w, table.weight)) for w in (entry.self_weight, entry.total_weight))
-        label = _label(entry.frame, by_task, several_modules)
-        rows.append([*shares, amount(weight, table.event), f"{samples:,}", label])
+        weights = entry.self_weight, entry.total_weight
+        cells = [percent(share(each, table.weight)) for each in weights]
+        if exact:
+            cells += [amount(each, table.event) for each in weights]
+        else:
+            cells += [amount(weight, table.event), f"{samples:,}"]
+        rows.append([*cells, _label(entry.frame, by_task, several_modules)])
     return align(rows, ">>>><") + rest
 
 
@@ -99,10 +105,12 @@ def _neighbour_lines(
     table: Table, side: str, entry: Entry, found: list[tuple[Frame, int, int]], limit: int | None
 ) -> list[str]:
     shown, rest = limited(len(found), limit)
-    rows = [["Of it", "Of all", "Samples", side[:-1]]]
+    exact = table.event in SNAPSHOT_EVENTS
+    rows = [["Of it", "Of all", quantity(table.event).title() if exact else "Samples", side[:-1]]]
     for frame, samples, weight in sorted(found, key=lambda row: -row[2])[:shown]:
         shares = (percent(share(weight, whole)) for whole in (entry.total_weight, table.weight))
-        rows.append([*shares, f"{samples:,}", printable(frame.name)])
+        figure = amount(weight, table.event) if exact else f"{samples:,}"
+        rows.append([*shares, figure, printable(frame.name)])
     total = percent(share(entry.total_weight, table.weight))
     return [
         f"{side} of {printable(entry.frame.name)} ({total} in total)",

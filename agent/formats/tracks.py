@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from agent.formats.titles import thread_names, track_title
+from agent.profile.figures import unit_of
 from agent.profile.model import Samples, Thread
 from agent.profile.view import View
-from agent.recording.facts import CPU_TIME
 
 
 class Track(NamedTuple):
@@ -14,8 +14,8 @@ class Track(NamedTuple):
 
     title: str
     thread: Thread
-    is_time: bool
-    """Whether its weights are nanoseconds, and not counts of an event."""
+    unit: str
+    """Of its weights, as `unit_of` gives it."""
     samples: Samples
 
 
@@ -35,4 +35,4 @@ def tracks(view: View) -> Iterator[Track]:
     nothing = {(Thread(header.name, header.id, 0, header.kind), 0): Samples.empty()}
     for (thread, event), samples in sorted((used or nothing).items()):
         title = track_title(profile, names.get(thread, thread.name), thread, event)
-        yield Track(title, thread, profile.events[event] == CPU_TIME, samples)
+        yield Track(title, thread, unit_of(profile.events[event]), samples)

@@ -9,10 +9,12 @@ from agent.base.errors import AgentError
 from agent.profile import column_ops
 from agent.profile.figures import measure, share
 from agent.profile.model import Profile
+from agent.profile.roles import MARKER
 from agent.profile.significance import Delta, SignificanceTest
 from agent.profile.tables import Table
-from agent.profile.view import LWT_RESOLUTION, MARKER, Frame, View, build_view, samples_where
+from agent.profile.view import LWT_RESOLUTION, Frame, View, build_view, samples_where
 from agent.recording.code import Function, Location
+from agent.recording.facts import SNAPSHOT_EVENTS
 from agent.recording.tree import Tree, zeros
 
 FALSE_POSITIVE_RATE = 0.01
@@ -49,6 +51,11 @@ class Comparison:
     def simulated(self) -> bool:
         return self.before.simulated or self.after.simulated
 
+    @property
+    def exact(self) -> bool:
+        """Snapshots have no sampling noise, and are always compared absolutely."""
+        return self.event in SNAPSHOT_EVENTS
+
     def views(self, raw_frames: bool) -> list[View]:
         """Before and after, on one tree and with one list of frames."""
         sides = (self.before, self.after)
@@ -69,6 +76,7 @@ def compare(
     before: Profile, after: Profile, absolute: bool = False, idle: bool = False
 ) -> Comparison:
     event = _common_event(before, after)
+    absolute |= event in SNAPSHOT_EVENTS
     before, after = (_of_event(profile, event) for profile in _with_common_names(before, after))
     old, new = (_Side(build_view(p, idle, raw_frames=True), event) for p in (before, after))
     frames = list(new.entries | old.entries)
@@ -93,10 +101,9 @@ class _Side:
     """One profile's weights by function, and how heavy the samples behind each are."""
 
     def __init__(self, view: View, event: str) -> None:
-        self._heaviest = max(view.samples.weights)
-        squared = view.samples._replace(
-            weights=column_ops.squares(view.samples.weights, self._heaviest)
-        )
+        heaviest = max(view.samples.weights)
+        squared = view.samples._replace(weights=column_ops.squares(view.samples.weights, heaviest))
+        self._heaviest = 0 if event in SNAPSHOT_EVENTS else heaviest
         index = view.profile.events.index(event)
         tables = Table.of_view(view, index), Table.of_view(replace(view, samples=squared), index)
         self.entries, self._squares = ({e.frame: e for e in t.entries("name")} for t in tables)

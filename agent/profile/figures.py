@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from agent.base.units import MICROSECOND, MILLISECOND, SECOND
-from agent.recording.facts import CPU_TIME
+from agent.recording.facts import BYTES, CPU_TIME, SNAPSHOT_EVENTS
 
 
 def share(part: float, whole: float) -> float:
@@ -18,14 +18,43 @@ def percent(fraction: float) -> str:
 
 
 def length_of_time(nanoseconds: float) -> str:
-    for unit, size in (("s", SECOND), ("ms", MILLISECOND), ("µs", MICROSECOND)):
-        if (value := nanoseconds / size) >= 1:
-            return f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f} {unit}"
+    for unit, length in (("s", SECOND), ("ms", MILLISECOND), ("µs", MICROSECOND)):
+        if (value := nanoseconds / length) >= 1:
+            return f"{_three_digits(value)} {unit}"
     return f"{nanoseconds:.0f} ns" if nanoseconds else "0 s"
 
 
-def amount(weight: int, event: str) -> str:
-    return length_of_time(weight) if event == CPU_TIME else f"{weight:,}"
+def size(count: float) -> str:
+    for unit, length in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if (value := count / length) >= 1:
+            return f"{_three_digits(value)} {unit}"
+    return f"{count:,.0f} B"
+
+
+def _three_digits(value: float) -> str:
+    return f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f}"
+
+
+def unit_of(event: str) -> str:
+    """Of its weights: nanoseconds, bytes or count."""
+    return {CPU_TIME: "nanoseconds", BYTES: "bytes"}.get(event, "count")
+
+
+def quantity(event: str) -> str:
+    """What a column of its weights is called."""
+    return {CPU_TIME: "time", BYTES: "size"}.get(event, "count")
+
+
+def amount(weight: float, event: str) -> str:
+    if event == CPU_TIME:
+        return length_of_time(weight)
+    return size(weight) if event == BYTES else f"{weight:,.0f}"
+
+
+def amount_in_samples(weight: int, samples: int, event: str) -> str:
+    """A snapshot's rows are not samples, so their number says nothing."""
+    whole = amount(weight, event)
+    return whole if event in SNAPSHOT_EVENTS else f"{whole} in {counted(samples, 'sample')}"
 
 
 def measure(event: str, idle: bool = False) -> str:

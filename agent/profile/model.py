@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from agent.profile import column_ops
 from agent.recording import columns
 from agent.recording.code import Location, ModuleInfo
-from agent.recording.facts import Header, Tally
+from agent.recording.facts import SNAPSHOT_EVENTS, Header, Tally
 from agent.recording.payloads import TALLY_FIGURES
 from agent.recording.tree import Column, Tree
 
@@ -131,6 +131,10 @@ class Profile:
     @property
     def simulated(self) -> bool:
         return any(run.header.simulated for run in self.runs)
+
+    @property
+    def is_snapshot(self) -> bool:
+        return all(event in SNAPSHOT_EVENTS for event in self.events)
 
     @property
     def names(self) -> list[str]:

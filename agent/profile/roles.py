@@ -4,8 +4,11 @@ import re
 from enum import IntEnum
 from functools import lru_cache
 
+from agent.profile.patterns import is_marker
 from agent.recording.code import Location
 from symbolize.ocaml.roles import role_of
+
+MARKER = "marker"
 
 
 class Activity(IntEnum):
@@ -38,7 +41,10 @@ def _activity_in(name: str, language: str) -> Activity:
 
 
 def kind_of(location: Location) -> str:
-    """The colour of a frame: ocaml, native, gc, lwt, xen or unknown."""
+    """The colour of a frame: ocaml, native, gc, lwt, xen, unknown, or marker if it is not code."""
+    function = location.function
+    if function and not (function.symbol or function.language) and is_marker(function.name):
+        return MARKER
     return _KINDS.get(activity_of(location)) or ("native" if location.function else "unknown")
 
 

@@ -11,7 +11,7 @@ from agent.profile.figures import counted, date, length_of_time, measure, percen
 from agent.profile.model import Profile
 from agent.profile.roles import Activity, activity_of
 from agent.profile.view import samples_where
-from agent.recording.facts import CPU_TIME
+from agent.recording.facts import CPU_TIME, SNAPSHOT_EVENTS
 from symbolize.unwind.end import End
 
 SIMULATED = "simulated: no real guest was measured"
@@ -165,18 +165,22 @@ def title(profile: Profile) -> str:
 def describe(profile: Profile) -> list[tuple[str, str]]:
     """The run's facts as labelled sentences, safe to print."""
     whole = profile.unfiltered or profile
-    facts = [("Target", _target(profile)), ("Run", _run(profile))]
-    facts.append(("Sampling", sampling_line(profile)))
+    facts = [("Target", _target(profile))]
+    if profile.is_snapshot:
+        facts.append(("Snapshot", _snapshot(profile)))
+    else:
+        facts += [("Run", _run(profile)), ("Sampling", sampling_line(profile))]
     if CPU_TIME in whole.events:
         facts.append(("CPU time", _cpu_time(whole)))
     if profile.applied_filters:
         text = ", ".join(profile.applied_filters)
-        if whole is not profile:
+        if whole is not profile and not profile.is_snapshot:
             kept, recorded = totals(profile).samples, totals(whole).samples
             text += f"; kept {kept:,} of {counted(recorded, 'sample')}"
         facts.append(("Filters", text))
     busy = {context.event for context, _, _ in profile.by_context() if not context.idle}
-    facts += [("Split", split_line(profile, event)) for event in sorted(busy)]
+    sampled = (event for event in sorted(busy) if profile.events[event] not in SNAPSHOT_EVENTS)
+    facts += [("Split", split_line(profile, event)) for event in sampled]
     notes = profile.notes
     facts += [("Note", note) for note in notes[:_MAX_NOTES]]
     if len(notes) > _MAX_NOTES:
@@ -202,6 +206,15 @@ def _target(profile: Profile) -> str:
 def _run(profile: Profile) -> str:
     text = f"{length_of_time(profile.tally.duration)} from {date(profile.started)}"
     return f"{text}, in {len(profile.runs):,} recordings" if len(profile.runs) > 1 else text
+
+
+def _snapshot(profile: Profile) -> str:
+    text = f"taken at {date(profile.started)}"
+    if len(profile.runs) > 1:
+        text = f"the sum of {len(profile.runs):,}, the first {text}"
+    if paused := profile.tally.paused_time:
+        text += f"; the target was paused for {length_of_time(paused)}"
+    return text
 
 
 def _cpu_time(profile: Profile) -> str:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from agent.profile import column_ops
 from agent.profile.numbering import Numbering
-from agent.profile.view import IDLE, MARKER, NO_STACK, TRUNCATED, Frame, View
+from agent.profile.roles import MARKER
+from agent.profile.view import IDLE, NO_STACK, TRUNCATED, Frame, View
 from agent.recording.code import XEN
 from agent.recording.tree import Column, Tree
 from symbolize.ocaml.roles import is_lwt_callback

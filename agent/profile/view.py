@@ -9,6 +9,7 @@ from typing import NamedTuple
 from agent.profile import column_ops, roles
 from agent.profile.model import Context, Profile, Samples
 from agent.profile.numbering import Numbering
+from agent.profile.roles import MARKER
 from agent.recording.code import XEN, Function, Line, Location
 from agent.recording.tree import Column, Tree
 from symbolize.ocaml.roles import is_lwt_resolution
@@ -17,7 +18,6 @@ from symbolize.unwind.end import End
 IDLE = "[idle]"
 NO_STACK = "[no stack]"
 TRUNCATED = "[truncated: "
-MARKER = "marker"
 
 
 class Frame(NamedTuple):
@@ -28,7 +28,7 @@ class Frame(NamedTuple):
     file: str = ""
     line: int = 0
     kind: str = MARKER
-    """One of `roles.kind_of`, or `marker` for a frame that is not code."""
+    """One of `roles.kind_of`."""
 
 
 LWT_RESOLUTION = Frame("[Lwt resolution]", "[Lwt resolution]", kind="lwt")

@@ -13,7 +13,7 @@ class App {
       isMatch: (frame) => this.matches && Boolean(this.matches[frame.index]),
       describe: (box) => this.describe(box),
     });
-    this.timeline = this.comparison ? null : new Timeline(model, () => this.recount());
+    this.timeline = this.comparison || this.facts.snapshot ? null : new Timeline(model, () => this.recount());
     this.table = new FunctionTable();
     this.showFacts();
     this.fillChoices();
@@ -104,13 +104,12 @@ class App {
       const chosen = Number(byId("thread").value);
       const wanted = Uint8Array.from(this.facts.contexts, ([thread, event]) =>
         event === this.event.index && (chosen < 0 || thread === chosen));
-      this.sums = model.sum(0, wanted, this.timeline.range);
+      this.sums = model.sum(0, wanted, this.timeline?.range);
       this.rows = model.byFunction(this.sums);
-      this.timeline.show(wanted, this.event);
+      this.timeline?.show(wanted, this.event);
     }
-    const whole = amount(this.sums.weight[0], this.event);
-    byId("whole").textContent =
-      `Widths are ${this.event.measure}: ${whole} in ${counted(this.sums.count[0], "sample")}`;
+    const whole = amountInSamples(this.sums.weight[0], this.sums.count[0], this.event);
+    byId("whole").textContent = `Widths are ${this.event.measure}: ${whole}`;
     this.showGraph(true);
     this.search();
   }
@@ -141,8 +140,8 @@ class App {
         weight += inside[node] * sums.ownWeight[node];
         count += inside[node] * sums.ownCount[node];
       }
-      byId("matched").textContent =
-        `Matched ${percent(weight / sums.weight[0])} of ${this.event.measure}, ${counted(count, "sample")}`;
+      const found = this.event.exact ? amount(weight, this.event) : counted(count, "sample");
+      byId("matched").textContent = `Matched ${percent(weight / sums.weight[0])} of ${this.event.measure}, ${found}`;
     }
     this.graph.draw();
     this.showTable(this.rows.filter((row) => !text || accepts(row.frame.name)));
@@ -155,10 +154,12 @@ class App {
       byId("graph").focus();
     };
     const { comparison, event } = this;
-    byId("table-caption").textContent = comparison
-      ? `Figures are ${comparison.legend}. * marks a change that exceeds sampling noise.`
-      : `Shares of ${event.measure}. Self is in the function itself; total includes what it calls.`;
-    const columns = comparison ? comparisonColumns(pick) : profileColumns(this.sums.weight[0], event, pick);
+    const [noise, parts] = event.exact
+      ? ["", "Self is the holder itself; total includes what it holds."]
+      : [" * marks a change that exceeds sampling noise.", "Self is in the function itself; total includes what it calls."];
+    byId("table-caption").textContent =
+      comparison ? `Figures are ${comparison.legend}.${noise}` : `Shares of ${event.measure}. ${parts}`;
+    const columns = comparison ? comparisonColumns(event, pick) : profileColumns(this.sums.weight[0], event, pick);
     this.table.show(columns, rows);
   }
 
@@ -183,17 +184,16 @@ class App {
 
   describe(box) {
     const { event } = this;
-    const figures = (weight) =>
-      `${percent(weight / this.sums.weight[0])} of ${event.measure}, ${amount(weight, event)}`;
+    const shareOf = (weight) => `${percent(weight / this.sums.weight[0])} of ${event.measure}`;
     const lines = [box.frame.name, sourceOf(box.frame)];
-    lines.push(`${figures(box.weight)} in ${counted(box.count, "sample")}`);
-    if (box.own) lines.push(`In itself: ${figures(box.own)}`);
+    lines.push(`${shareOf(box.weight)}, ${amountInSamples(box.weight, box.count, event)}`);
+    if (box.own) lines.push(`In itself: ${shareOf(box.own)}, ${amount(box.own, event)}`);
     if (box.depth > 1) lines.push(`${percent(box.weight / box.parent.weight)} of the frame above`);
     if (this.comparison) {
       const [before, after, significant] = this.deltaOf(box);
       lines.push(`${this.comparison.legend}:`);
-      lines.push(`${percent(before)} before, ${percent(after)} after: ${points(after - before)} points, ` +
-        `${significant ? "beyond" : "within"} sampling noise`);
+      const noise = event.exact ? "" : `, ${significant ? "beyond" : "within"} sampling noise`;
+      lines.push(`${percent(before)} before, ${percent(after)} after: ${points(after - before)} points${noise}`);
     }
     return lines;
   }

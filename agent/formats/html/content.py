@@ -3,15 +3,15 @@
 from typing import TYPE_CHECKING, Any
 
 from agent.base.text import printable
-from agent.formats.palette import CHANGES, KINDS, STRONGEST_CHANGE
+from agent.formats.palette import KINDS, STRONGEST_CHANGE, change_colours
 from agent.formats.titles import thread_names
 from agent.profile import summary
 from agent.profile.condense import cells
-from agent.profile.figures import measure
+from agent.profile.figures import measure, quantity
 from agent.profile.model import Profile
 from agent.profile.view import View
 from agent.recording import columns
-from agent.recording.facts import CPU_TIME
+from agent.recording.facts import SNAPSHOT_EVENTS
 from agent.recording.tree import Column
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ def of_view(view: View, idle: bool) -> Content:
         "events": [_event(profile, event, idle) for event in view.events()],
         "threads": _thread_labels(profile),
         "contexts": [context[:2] for context in profile.contexts],
+        "snapshot": profile.is_snapshot,
         "sliceLength": step,
         "slices": profile.duration // step + 1,
     }
@@ -59,7 +60,7 @@ def of_comparison(comparison: "Comparison", raw_frames: bool) -> Content:
             "legend": printable(comparison.legend),
             "wholes": (test.whole_before, test.whole_after),
             "significant": significant_weights(test, after.tree, own_weights),
-            "colours": CHANGES,
+            "colours": change_colours(comparison.exact),
             "strongest": STRONGEST_CHANGE,
             "changes": [(printable(c.frame.name), c.self, c.total) for c in comparison.changes],
         },
@@ -74,7 +75,8 @@ def _event(profile: Profile, event: int, idle: bool) -> dict[str, Any]:
         "index": event,
         "name": printable(name),
         "measure": printable(measure(name, idle)),
-        "isTime": name == CPU_TIME,
+        "quantity": quantity(name),
+        "exact": name in SNAPSHOT_EVENTS,
     }
 
 

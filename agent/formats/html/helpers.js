@@ -20,16 +20,22 @@ function percent(fraction) {
   return `${(100 * (fraction || 0)).toFixed(1)}%`;
 }
 
-function lengthOfTime(nanoseconds) {
-  for (const [unit, size] of [["s", 1e9], ["ms", 1e6], ["µs", 1e3]]) {
-    const value = nanoseconds / size;
+function inLargestUnit(number, units) {
+  for (const [unit, size] of Object.entries(units)) {
+    const value = number / size;
     const maximumFractionDigits = value < 10 ? 2 : value < 100 ? 1 : 0;
     if (value >= 1) return `${value.toLocaleString("en-US", { maximumFractionDigits })} ${unit}`;
   }
-  return nanoseconds ? `${grouped(nanoseconds)} ns` : "0 s";
+  return null;
 }
 
-const amount = (weight, event) => (event.isTime ? lengthOfTime(weight) : grouped(weight));
+const lengthOfTime = (time) => inLargestUnit(time, { s: 1e9, ms: 1e6, µs: 1e3, ns: 1 }) ?? "0 s";
+const size = (bytes) => inLargestUnit(bytes, { GiB: 2 ** 30, MiB: 2 ** 20, KiB: 2 ** 10, B: 1 }) ?? "0 B";
+const amount = (weight, event) => ({ time: lengthOfTime, size, count: grouped })[event.quantity](weight);
+
+// A snapshot's rows are not samples, so their number says nothing.
+const amountInSamples = (weight, count, event) =>
+  amount(weight, event) + (event.exact ? "" : ` in ${counted(count, "sample")}`);
 
 function sourceOf(frame) {
   const line = frame.file && (frame.line ? `${frame.file}:${frame.line}` : frame.file);

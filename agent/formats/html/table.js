@@ -59,35 +59,36 @@ function shareColumn(heading, value) {
   return { heading, value, cell };
 }
 
-function nameColumn(onPick) {
+function nameColumn(onPick, event) {
   const cell = ({ frame }) => {
     const button = element("button", frame.name);
     button.title = "Find it in the graph";
     button.addEventListener("click", () => onPick(frame.name));
     return element("td", button);
   };
-  return { heading: "Function", isText: true, value: ({ frame }) => frame.name, cell };
+  return { heading: event.exact ? "Holder" : "Function", isText: true, value: ({ frame }) => frame.name, cell };
 }
 
 function profileColumns(whole, event, onPick) {
-  const quantity = event.isTime ? "time" : "count";
+  const amountColumn = (label, value) =>
+    numberColumn(`${label} ${event.quantity}`, value, (weight) => amount(weight, event));
   const source = ({ frame }) => sourceOf({ ...frame, file: frame.file.split("/").at(-1) });
   return [
     shareColumn("Self", (row) => row.self / whole),
     shareColumn("Total", (row) => row.total / whole),
-    numberColumn(`Self ${quantity}`, (row) => row.self, (weight) => amount(weight, event)),
-    numberColumn("Self samples", (row) => row.selfCount, grouped),
-    nameColumn(onPick),
+    amountColumn("Self", (row) => row.self),
+    event.exact ? amountColumn("Total", (row) => row.total) : numberColumn("Self samples", (row) => row.selfCount, grouped),
+    nameColumn(onPick, event),
     { heading: "Source", isText: true, value: source, cell: (row) => element("td", source(row), "source") },
   ];
 }
 
-function comparisonColumns(onPick) {
+function comparisonColumns(event, onPick) {
   const group = (label, key) => {
     const change = (row) => row[key][1] - row[key][0];
     const cell = (row) => {
       const verdict = !row[key][2] ? "noise" : change(row) > 0 ? "more" : "less";
-      return element("td", points(change(row)) + (row[key][2] ? " *" : ""), `number ${verdict}`);
+      return element("td", points(change(row)) + (row[key][2] && !event.exact ? " *" : ""), `number ${verdict}`);
     };
     return [
       { heading: `${label} change`, value: (row) => Math.abs(change(row)), cell },
@@ -95,5 +96,5 @@ function comparisonColumns(onPick) {
       numberColumn("after", (row) => row[key][1], percent),
     ];
   };
-  return [...group("Self", "self"), ...group("Total", "total"), nameColumn(onPick)];
+  return [...group("Self", "self"), ...group("Total", "total"), nameColumn(onPick, event)];
 }
