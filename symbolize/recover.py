@@ -9,16 +9,14 @@ with populate-on-demand memory. Only a page of zeros can be such a page, so only
 
 import re
 import struct
-from collections.abc import Callable
 
 from symbolize.dwarf.frame_section import FrameSection
 from symbolize.elf.writer import Section, write_elf
 from symbolize.image import GUEST_MEMORY, Image, parse_image
 from symbolize.runtimes import HoldsTables, tables_test_for
+from symbolize.words import PAGE_SIZE as PAGE_SIZE
+from symbolize.words import ReadMemory as ReadMemory
 
-ReadMemory = Callable[[int, int], bytes | None]
-
-PAGE_SIZE = 4096
 MAX_IMAGE_SIZE = 32 << 20
 _MAX_BLANK_RUN = 16  # pages
 _MAX_BLANK_PAGES = 256

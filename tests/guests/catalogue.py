@@ -82,4 +82,10 @@ GUESTS = {
     "ocaml5-split": _ocaml(5, "split.ml", split=OCAML_SPLIT),
     "ocaml4-torture": _ocaml(4, "torture_stubs.c", "ocaml4/fibers.ml", "torture.ml"),
     "ocaml5-torture": _ocaml(5, "torture_stubs.c", "ocaml5/fibers.ml", "torture.ml"),
+    "ocaml4-leak": _ocaml(4, "slowly/pace.ml", "leak.ml"),
+    "ocaml5-leak": _ocaml(5, "slowly/pace.ml", "leak.ml"),
+    "ocaml4-exhaust": _ocaml(4, "quickly/pace.ml", "leak.ml"),
+    "ocaml5-exhaust": _ocaml(5, "quickly/pace.ml", "leak.ml"),
+    "ocaml4-holders": _ocaml(4, "holders_stubs.c", "ocaml4/parked.ml", "holders.ml"),
+    "ocaml5-holders": _ocaml(5, "holders_stubs.c", "ocaml5/parked.ml", "holders.ml"),
 }

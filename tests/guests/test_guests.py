@@ -24,4 +24,4 @@ def test_each_guest_has_only_its_own_kind_of_cfi(name, sections):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, guest in GUESTS.items() if guest.ocaml])
 def test_ocaml_guests_also_run_on_linux(name):
-    assert subprocess.run([build(name), "100"], timeout=60, check=False).returncode == 0
+    assert subprocess.run([build(name), "100"], input=b"", timeout=60, check=False).returncode == 0

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -67,7 +68,9 @@ def test_a_halted_guest_stands_after_its_hlt():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in GUESTS if name.startswith("ocaml")])
+@pytest.mark.parametrize(
+    "name", [name for name in GUESTS if re.match("ocaml.-(split|torture)", name)]
+)
 def test_ocaml_guests_are_past_their_start_up_and_keep_running(name):
     host = sim.open_host(elf=build(name))
     host.sleep_until(500_000_000)

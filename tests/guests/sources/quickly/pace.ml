@@ -1,0 +1,2 @@
+(* Memory ends within seconds. *)
+let work = 0

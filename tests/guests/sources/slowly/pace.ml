@@ -1,0 +1,2 @@
+(* Memory lasts for minutes under emulation. *)
+let work = 400_000
