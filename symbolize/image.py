@@ -11,7 +11,7 @@ from pathlib import Path
 
 from symbolize.dwarf.bounds import Bounds
 from symbolize.dwarf.frame_section import function_bounds
-from symbolize.elf.debug_file import find_debug_file
+from symbolize.elf.debug_file import embedded_symbols, find_debug_file
 from symbolize.elf.file import ElfFile
 from symbolize.elf.headers import ProgramHeader, SectionData
 from symbolize.elf.source import BufferSource, ByteSource, open_source
@@ -127,6 +127,12 @@ class Image:
         return SymbolTable.of(owner) if owner else SymbolTable.of(self.elf, dynamic=True)
 
     @cached_property
+    def embedded_symbols(self) -> SymbolTable:
+        """What a stripped file keeps in .gnu_debugdata, to go with its dynamic symbols."""
+        table = embedded_symbols(self.elf) if self.stripped else SymbolTable()
+        return table if table and self.bounds.agree_with(table) else SymbolTable()
+
+    @cached_property
     def text_hash(self) -> str:
         """The same for a file, its stripped copy and, mostly, what a guest's memory yields."""
         functions = self._loaded_functions()
@@ -152,7 +158,7 @@ def open_image(path: Path, debug_dirs: Sequence[Path] = ()) -> Image:
         fits = Bounds(image.section, image.text_end).agree_with
         image.debug_file, image.rejected_debug_files = find_debug_file(image.elf, debug_dirs, fits)
     if not image.position_independent and sum(s.file_size for s in image.segments) <= _COPY_LIMIT:
-        _ = image.symbols, [segment.data for segment in image.segments]
+        _ = image.symbols, image.embedded_symbols, [segment.data for segment in image.segments]
         if image.has_section(".debug_frame"):  # which is in no segment
             _ = image.bounds.starts
     return image

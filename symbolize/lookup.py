@@ -91,6 +91,8 @@ class Names:
             return None
         if image is None or image.from_memory:
             return "to name every function, give the image with --elf, or a list with --symbols"
+        if image.embedded_symbols:
+            return None
         language = self._naming.named_when_stripped
         lack = f"only its {language} functions have" if language else "few of its functions have"
         wanted = expected_name(image.elf)
@@ -104,9 +106,10 @@ class Names:
     @cached_property
     def _sources(self) -> list[FunctionSource]:
         image, naming = self._image, self._naming
-        tables = self._listed + ([image.symbols, plt_symbols(image)] if image else [])
+        own = [image.symbols, image.embedded_symbols, plt_symbols(image)] if image else []
         sources: list[FunctionSource] = [
-            SymbolFunctions(Extents(table, self._bounds), naming) for table in tables if table
+            SymbolFunctions(Extents(table, self._bounds), naming)
+            for table in filter(None, self._listed + own)
         ]
         return [*sources, FrameFunctions(image, naming)] if image else sources
 

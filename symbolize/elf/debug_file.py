@@ -3,12 +3,13 @@
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
 from symbolize.elf.file import ElfFile
-from symbolize.elf.source import open_source
+from symbolize.elf.source import BufferSource, FileSource, open_source, unpacked
 from symbolize.elf.symbols import SymbolTable
 from symbolize.errors import ImageError
 
@@ -16,6 +17,8 @@ SYSTEM_DEBUG_DIR = Path("/usr/lib/debug")
 _ENDINGS = (".debug", ".dbg", "-debug")
 _PACKED = ("", ".gz", ".xz")
 _MAX_LISTED = 64
+_MAX_NEIGHBOURS = 4096
+_IDENTITY_SIZE = 32  # of an ELF header: up to and including the entry point
 _CHUNK = 1 << 20
 
 FitsCode = Callable[[SymbolTable], bool]  # whether these symbols fall where the functions are
@@ -29,7 +32,8 @@ class DebugFileSearch(NamedTuple):
 def find_debug_file(image: ElfFile, debug_dirs: Sequence[Path], fits: FitsCode) -> DebugFileSearch:
     rejected = []
     named = dict.fromkeys(_named_candidates(image, debug_dirs))
-    for path in named | dict.fromkeys(_listed_candidates(image, debug_dirs)):
+    listed = (path for path in _listed_candidates(image, debug_dirs) if path not in named)
+    for path in chain(named, listed):
         with suppress(ImageError):
             candidate = ElfFile(open_source(path))
             if not _adds_to(image, candidate):
@@ -39,6 +43,15 @@ def find_debug_file(image: ElfFile, debug_dirs: Sequence[Path], fits: FitsCode) 
             if path in named:
                 rejected.append(path)
     return DebugFileSearch(None, tuple(rejected))
+
+
+def embedded_symbols(image: ElfFile) -> SymbolTable:
+    """The functions that .dynsym lacks, which Fedora packs into a stripped file as a small ELF."""
+    if section := image.section(".gnu_debugdata"):
+        with suppress(ImageError):
+            packed = BufferSource(image.path, image.content(section))
+            return SymbolTable.of(ElfFile(unpacked(packed)))
+    return SymbolTable()
 
 
 def expected_name(image: ElfFile) -> str:
@@ -78,6 +91,21 @@ def _listed_candidates(image: ElfFile, debug_dirs: Sequence[Path]) -> Iterator[P
         with suppress(OSError):
             listed = (path for path in folder.iterdir() if path.name.endswith(endings))
             yield from sorted(islice(listed, _MAX_LISTED))
+    if not image.section(".symtab"):
+        for folder in dict.fromkeys((*debug_dirs, *beside)):
+            with suppress(OSError):
+                others = sorted(islice(folder.iterdir(), _MAX_NEIGHBOURS))
+                yield from islice(filter(partial(_may_be_unstripped, image), others), _MAX_LISTED)
+
+
+def _may_be_unstripped(image: ElfFile, path: Path) -> bool:
+    """Cheaply, whether this is a larger ELF file of the same type and with the same entry point."""
+    try:
+        other = FileSource(path)
+        own, found = (source.read(0, _IDENTITY_SIZE, "header") for source in (image.source, other))
+    except (OSError, ImageError):
+        return False
+    return other.size > image.source.size and found == own
 
 
 def _adds_to(image: ElfFile, candidate: ElfFile) -> bool:

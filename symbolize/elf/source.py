@@ -95,9 +95,13 @@ def open_source(path: Path, in_proc: bool = False) -> ByteSource:
                 source = BufferSource(path, stream.read(MAX_INFLATED_SIZE))
     except OSError as error:
         raise ImageError(f"cannot open {path}: {error.strerror}") from error
+    return unpacked(source)
+
+
+def unpacked(source: ByteSource) -> ByteSource:
     magic = source.read(0, min(source.size, len(_XZ)), "header")
     if magic.startswith((_GZIP, _XZ)):
-        return BufferSource(path, _inflate(source, magic))
+        return BufferSource(source.path, _inflate(source, magic))
     return source
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from tests.cache import cached, run_tool
 
 MODULES, DEFINITIONS, ADDRESSES, RUNS = 50, 200, 5000, 5
+BARE = "apart/bare.xen"  # beside the unstripped build, it would get its symbols from that
 DEFINITION = """
 let[@inline never] f{n} table key items =
   let found = Hashtbl.find_opt table (key + {n}) in
@@ -35,9 +36,10 @@ def large_image():
             (folder / file).write_text(source)
         link = ("-ccopt", "-no-pie", "-ccopt", "-Wl,--no-export-dynamic,--build-id=none")
         run_tool("ocamlopt", "-g", *link, *files, "-o", "large.xen", cwd=folder)
-        run_tool("strip", "large.xen", "-o", "bare.xen", cwd=folder)
+        (folder / BARE).parent.mkdir()
+        run_tool("strip", "large.xen", "-o", BARE, cwd=folder)
 
-    return cached("names/large", [source, MODULES], fill) / "large.xen"
+    return cached("names/large", [source, MODULES, BARE], fill) / "large.xen"
 
 
 def start_up(path):
@@ -114,7 +116,7 @@ def main():
     path = large_image()
     image = open_image(path)
     print(f"{path.stat().st_size / 1e6:.1f} MB, {len(image.bounds.starts)} functions")
-    for target in (path, path.with_name("bare.xen")):
+    for target in (path, path.parent / BARE):
         for step in STEPS:
             command = [sys.executable, "-m", __spec__.name, step, target]
             runs = [json.loads(subprocess.check_output(command)) for _ in range(RUNS)]

@@ -150,6 +150,30 @@ def test_the_text_hash_sees_one_changed_byte():
     assert not open_image(kernel("-DSTEP=2")).has_text_hash(open_image(kernel()).text_hash)
 
 
+def with_debugdata(packed, tmp_path):
+    (tmp_path / "mini.xz").write_bytes(packed)
+    section = f"--add-section=.gnu_debugdata={tmp_path / 'mini.xz'}"
+    return open_image(strip(library(), tmp_path / "lib/lib.so", "--strip-all", section))
+
+
+def test_gnu_debugdata_adds_to_the_dynamic_symbols(tmp_path):
+    """As Fedora makes it, with only the functions that are not exported."""
+    debug = strip(library(), tmp_path / "debug", "--only-keep-debug")
+    mini = strip(debug, tmp_path / "mini", "--strip-all", "--keep-symbol=helper")
+    names = Names(with_debugdata(lzma.compress(mini.read_bytes()), tmp_path))
+    assert {"work", "other", "helper", "helper #2"} <= {f.name for f in names.functions()}
+    assert names.advice is None
+
+
+@pytest.mark.parametrize(
+    "packed", [lzma.compress(b"no ELF"), lzma.compress(bytes(999))[:30]], ids=["no ELF", "cut"]
+)
+def test_damaged_gnu_debugdata_costs_only_its_own_names(packed, tmp_path):
+    names = Names(with_debugdata(packed, tmp_path))
+    assert "work" in {function.name for function in names.functions()}
+    assert "is stripped" in names.advice
+
+
 class TestDebugFile:
     @pytest.mark.parametrize(
         "name", ["k.xen.debug", "k.xen.dbg", "k.debug", "k.xen-debug", ".debug/k.xen.debug"]
@@ -162,6 +186,15 @@ class TestDebugFile:
         assert image.section(".debug_line") == open_image(kernel()).section(".debug_line")
         assert Names(image).function_at(0).name == "_start"
         assert Names(image).advice is None
+
+    def test_is_the_unstripped_build_under_any_name(self, tmp_path):
+        path = strip(kernel(), tmp_path / "base.stripped.xen")
+        shutil.copy(kernel("-DSTEP=2"), tmp_path / "an-older-build.xen")
+        os.mkfifo(tmp_path / "a-pipe")
+        assert open_image(path).stripped
+        full = shutil.copy(kernel(), tmp_path / "base.xen")
+        assert open_image(path).debug_file.path == full
+        assert Names(open_image(path)).advice is None
 
     def test_is_found_by_debuglink(self, tmp_path):
         debug = strip(kernel(), tmp_path / "odd-name", "--only-keep-debug")
