@@ -30,8 +30,14 @@ class Domctl(IntEnum):
     GETDOMAININFO = 5
     GETVCPUCONTEXT = 13
     GETVCPUINFO = 14
+    SCHEDULER_OP = 16
     GET_ADDRESS_SIZE = 36
     GETHVMCONTEXT_PARTIAL = 55
+
+
+class SchedulerId(IntEnum):
+    CREDIT = 5
+    CREDIT2 = 6
 
 
 class Sysctl(IntEnum):
@@ -134,6 +140,10 @@ VCPU_CONTEXT_REQUEST = Layout(
     "struct xen_domctl_vcpucontext", 16, vcpu=(0, Int32ul), ctxt=(8, Int64ul)
 )
 ADDRESS_SIZE = Layout("struct xen_domctl_address_size", 4, size=(0, Int32ul))
+SCHEDULER_REQUEST = Layout(
+    "struct xen_domctl_scheduler_op", 24, sched_id=(0, Int32ul), cmd=(4, Int32ul)
+)
+SCHEDOP_GETINFO = 1
 HVM_CONTEXT_REQUEST = Layout(
     "struct xen_domctl_hvmcontext_partial",
     24,

@@ -9,7 +9,7 @@ from typing import Any
 from hypercall import layouts
 from hypercall.c_struct import Layout
 from hypercall.errors import XenError
-from hypercall.layouts import Domctl, MemoryOp, Op, Sysctl, XenVersion
+from hypercall.layouts import Domctl, MemoryOp, Op, SchedulerId, Sysctl, XenVersion
 from hypercall.transport import SharedRegion, Transport
 
 
@@ -116,6 +116,17 @@ class Xen:
     def address_size(self, domain_id: int) -> int:
         """32 or 64, for a PV domain."""
         return layouts.ADDRESS_SIZE.parse(self.domctl(Domctl.GET_ADDRESS_SIZE, domain_id)).size
+
+    def is_scheduled_by(self, domain_id: int, scheduler: SchedulerId) -> bool:
+        """Each CPU pool has its own scheduler, and Xen refuses to answer for another."""
+        request = layouts.SCHEDULER_REQUEST.build(sched_id=scheduler, cmd=layouts.SCHEDOP_GETINFO)
+        try:
+            self.domctl(Domctl.SCHEDULER_OP, domain_id, request)
+        except HypercallError as error:
+            if error.errno != errno.EINVAL:
+                raise
+            return False
+        return True
 
     def pod_target(self, domain_id: int) -> Any:
         """How much of an HVM or PVH domain's memory is populated on demand."""

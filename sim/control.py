@@ -40,6 +40,7 @@ class Control:
             Domctl.GETDOMAININFO: self._domain_info,
             Domctl.GETVCPUCONTEXT: self._vcpu_context,
             Domctl.GETVCPUINFO: self._vcpu_info,
+            Domctl.SCHEDULER_OP: self._scheduler_op,
             Domctl.GET_ADDRESS_SIZE: self._address_size,
             Domctl.GETHVMCONTEXT_PARTIAL: self._hvm_context,
             DOMCTL_GETVCPUAFFINITY: self._vcpu_affinity,
@@ -155,6 +156,10 @@ class Control:
         for name, value in zip(_USER_REGS, processor.registers(), strict=True):
             setattr(context, name, value)
         context.ctrlreg[0], context.ctrlreg[3], context.ctrlreg[4] = processor.control_registers()
+
+    def _scheduler_op(self, _domain: SimulatedDomain, body: int) -> None:
+        if struct_at(layouts.SCHEDULER_REQUEST, body).sched_id != self._scheduler.policy.id:
+            raise Refusal(errno.EINVAL)
 
     def _address_size(self, domain: SimulatedDomain, body: int) -> None:
         if domain.hvm:

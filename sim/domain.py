@@ -26,6 +26,8 @@ class GuestConfig:
     """Instructions per virtual microsecond, about a thousandth of a real CPU's."""
     head_start: int = 0
     """Instructions that it runs before its time starts, to skip its boot."""
+    wake_time: int = 0
+    """The CPU time that Xen takes to wake it, before its next instruction."""
     on_demand_pages: int = 0
     """Frames above its memory that are populated when first mapped."""
     on_demand_cache: int = 0
@@ -48,8 +50,6 @@ class Vcpu:
     """When it entered `state`."""
     times: list[int] = field(default_factory=lambda: [0] * len(Runstate))
     """Nanoseconds in each state, up to `since`."""
-    load: float = 0.0
-    """Recent running time, up to `since`. Older time counts for less."""
     emulated: int = 0
     """The part of its CPU time whose instructions have been executed."""
     hypercall_ends_at: int = 0

@@ -13,6 +13,7 @@ from sim.counters.pmu import Pmu
 from sim.counters.xenoprof import Xenoprof
 from sim.counters.xenpmu import Vpmu
 from sim.counters.xentrace import TraceBuffers
+from sim.credit import Credit2, Policy
 from sim.domain import SimulatedDomain
 from sim.errors import Refusal
 from sim.pages import Pages, SharedHeap, allocate_buffer, map_pages
@@ -36,9 +37,10 @@ class SimulatedHost(Transport):
         cpus: int = 4,
         version: tuple[int, int] = (4, 17),
         xentrace: bool = True,
+        policy: type[Policy] = Credit2,
     ) -> None:
         """Like Debian's builds, it has xenoprof up to 4.17. Qubes builds Xen without xentrace."""
-        self.xl = Toolstack(cpus, Random(seed))
+        self.xl = Toolstack(cpus, policy(), Random(seed))
         self.scheduler = self.xl.scheduler
         self.mappings = 0
         """How many regions from `map_frames` are open."""

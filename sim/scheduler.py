@@ -1,4 +1,4 @@
-"""Virtual time, and which vCPU runs on which physical CPU. Preemptive and roughly fair."""
+"""Virtual time, and which vCPU runs on which physical CPU."""
 
 import heapq
 import itertools
@@ -7,13 +7,13 @@ from random import Random
 
 from hypercall.layouts import DOMID_IDLE
 from hypercall.xentrace_records import Runstate
+from sim.credit import RATE_LIMIT, Policy
 from sim.domain import SimulatedDomain, Vcpu
 from sim.machine.requests import Request, SlowHypercall
 
 DOM0_CPU = 0
-_SLICE = (2_000_000, 6_000_000)
-_MIN_RUN = 1_000_000  # Xen's sched_ratelimit_us
-_LOAD_HALF_LIFE = 100e6
+# A timer may fire this late.
+_TIMER_SLOP = 50_000
 # Varying the speed keeps a steady sampler from falling into step with a guest's loop.
 _SPEED_SPREAD = 0.2
 
@@ -25,9 +25,10 @@ class Scheduler:
     """dom0 has CPU 0 to itself. Guests share the others through one queue."""
 
     def __init__(
-        self, cpus: int, random: Random, on_request: Callable[[Vcpu, Request], None]
+        self, cpus: int, policy: Policy, random: Random, on_request: Callable[[Vcpu, Request], None]
     ) -> None:
         self.now = 0
+        self.policy = policy
         self.listeners: list[Listener] = []
         self.idle = SimulatedDomain(DOMID_IDLE, "idle")
         self.dom0 = SimulatedDomain(0, "Domain-0")
@@ -42,6 +43,7 @@ class Scheduler:
         self._on_request = on_request
         self._slice_ends: dict[int, int] = {}
         """By CPU, for those that run a guest."""
+        self._charged_until = 0
         self._queue: list[Vcpu] = []
         self._timers: list[tuple[int, int, Callable[[], object]]] = []
         self._order = itertools.count()
@@ -79,11 +81,12 @@ class Scheduler:
         if vcpu.state is not wanted:
             self._enter(vcpu, wanted)
         if wanted is Runstate.RUNNABLE:
+            self.policy.wake(vcpu)
             self._enqueue(vcpu)
 
     def interrupt(self, vcpu: Vcpu) -> None:
-        """Take a running vCPU off its CPU for a moment, as Xen does to read or to move it."""
-        if vcpu.state is Runstate.RUNNING:
+        """Pause a vCPU for a moment, as Xen does to read or to move it."""
+        if vcpu.state in (Runstate.RUNNING, Runstate.RUNNABLE):
             for online in (False, True):
                 vcpu.online = online
                 self.update(vcpu)
@@ -114,27 +117,40 @@ class Scheduler:
                 vcpu.request = request
 
     def _enqueue(self, vcpu: Vcpu) -> None:
-        """Queue a runnable vCPU, and find it an idle CPU or one whose guest has had more."""
+        """Queue a runnable vCPU, and find it an idle CPU or one whose guest ranks lower."""
         self._queue.append(vcpu)
         allowed = sorted(vcpu.affinity)
         if idle := [cpu for cpu in allowed if cpu not in self._slice_ends]:
             self._reschedule(vcpu.cpu if vcpu.cpu in idle else self._random.choice(idle))
             return
-        victim = max((self.current[cpu] for cpu in allowed), key=self._load)
-        if self._load(victim) > self._load(vcpu):
-            earliest = max(self.now, victim.since + _MIN_RUN)
+        self._charge()
+        guests = [self.current[cpu] for cpu in allowed]
+        if not self.policy.remembers_wakes:
+            guests = [guest for guest in guests if self.now - guest.since >= RATE_LIMIT]
+        victim = min(guests, key=self.policy.rank, default=vcpu)
+        if self.policy.rank(victim) < self.policy.rank(vcpu):
+            earliest = max(self.now, victim.since + RATE_LIMIT)
             self._slice_ends[victim.cpu] = min(self._slice_ends[victim.cpu], earliest)
 
+    def _charge(self) -> None:
+        for cpu in self._slice_ends:
+            self.policy.charge(self.current[cpu], self._charged_until, self.now)
+        self._charged_until = self.now
+
     def _reschedule(self, cpu: int) -> None:
+        self._charge()
         previous, idle = self.current[cpu], self.idle.vcpus[cpu]
         next_state = _state_off_cpu(previous)
         runnable = previous is not idle and next_state is Runstate.RUNNABLE
-        candidates = [*self._queue, previous] if runnable else self._queue
-        chosen = min((v for v in candidates if cpu in v.affinity), key=self._load, default=idle)
+        candidates = [vcpu for vcpu in self._queue if cpu in vcpu.affinity]
+        if runnable and cpu in previous.affinity:
+            candidates.insert(0 if self.policy.wins_ties else len(candidates), previous)
+        chosen = max(candidates, key=self.policy.rank, default=idle)
         if chosen is idle:
             self._slice_ends.pop(cpu, None)
         else:
-            self._slice_ends[cpu] = self.now + self._random.randrange(*_SLICE)
+            turn = self.policy.turn(chosen, [vcpu for vcpu in self._queue if vcpu is not chosen])
+            self._slice_ends[cpu] = self.now + turn + self._random.randrange(_TIMER_SLOP)
         if chosen is previous:
             self._notify(previous, Runstate.RUNNING)
             return
@@ -148,7 +164,6 @@ class Scheduler:
 
     def _enter(self, vcpu: Vcpu, state: Runstate) -> None:
         old = vcpu.state
-        vcpu.load = self._load(vcpu)
         vcpu.times[old] += self.now - vcpu.since
         vcpu.state, vcpu.since = state, self.now
         self._notify(vcpu, old)
@@ -156,10 +171,6 @@ class Scheduler:
     def _notify(self, vcpu: Vcpu, old: Runstate) -> None:
         for listener in self.listeners:
             listener(vcpu, old, vcpu.state)
-
-    def _load(self, vcpu: Vcpu) -> float:
-        kept = 0.5 ** ((self.now - vcpu.since) / _LOAD_HALF_LIFE)
-        return vcpu.load * kept + (1 - kept if vcpu.state is Runstate.RUNNING else 0)
 
 
 def _state_off_cpu(vcpu: Vcpu) -> Runstate:

@@ -9,6 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from hypercall.layouts import DOMID_SELF
+from sim.credit import Policy
 from sim.domain import GuestConfig, SimulatedDomain, Vcpu
 from sim.errors import Refusal, SimulationError
 from sim.machine.image import cannot_run
@@ -31,8 +32,8 @@ _MAX_VCPUS = 32
 class Toolstack:
     """Each method acts at the present virtual time; `at` schedules one for later."""
 
-    def __init__(self, cpus: int, random: Random) -> None:
-        self.scheduler = Scheduler(cpus, random, self._handle_request)
+    def __init__(self, cpus: int, policy: Policy, random: Random) -> None:
+        self.scheduler = Scheduler(cpus, policy, random, self._handle_request)
         self.at = self.scheduler.at
         self.store = Xenstore()
         self.domains = {0: self.scheduler.dom0}
@@ -167,6 +168,8 @@ class Toolstack:
     def _set_blocked(self, vcpu: Vcpu, blocked: bool) -> None:
         vcpu.blocked = blocked
         vcpu.emulated = vcpu.cpu_time(self.scheduler.now)
+        if not blocked and vcpu.domain.config:
+            vcpu.emulated += vcpu.domain.config.wake_time
         self.scheduler.update(vcpu)
 
 

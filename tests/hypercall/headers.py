@@ -39,6 +39,9 @@ def claims(version):
     yield f"HVM_SAVE_CODE(CPU) == {layouts.HVM_SAVE_CODE_CPU}"
     for name in "DOMID_SELF", "DOMID_XEN", "DOMID_IDLE":
         yield f"{name} == {getattr(layouts, name)}"
+    yield f"XEN_DOMCTL_SCHEDOP_getinfo == {layouts.SCHEDOP_GETINFO}"
+    for scheduler in layouts.SchedulerId:
+        yield f"XEN_SCHEDULER_{scheduler.name} == {scheduler.value}"
     for number, reason in enumerate(layouts.SHUTDOWN_REASONS):
         yield f"SHUTDOWN_{reason} == {number}"
     for constants, prefix in _PREFIXES.items():
