@@ -1,11 +1,13 @@
-"""System calls that `os` lacks in a Python built against an old C library, as conda-forge's is."""
+"""System calls that `os` lacks, some only if built against an old C library as conda-forge's is."""
 
 import ctypes
 import os
 
+_SYS_PERF_EVENT_OPEN = 298
 _SYS_MEMFD_CREATE = 319
 _SYS_PIDFD_OPEN = 434
 _MFD_CLOEXEC = 1
+_PERF_FLAG_FD_CLOEXEC = 8
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -18,7 +20,13 @@ def pidfd_open(pid: int) -> int:
     return _call(_SYS_PIDFD_OPEN, pid, 0)
 
 
-def _call(number: int, *arguments: int | bytes) -> int:
+def perf_event_open(attributes: bytes, thread: int, cpu: int) -> int:
+    # The kernel may write to the attributes.
+    buffer = ctypes.create_string_buffer(attributes)
+    return _call(_SYS_PERF_EVENT_OPEN, buffer, thread, cpu, -1, _PERF_FLAG_FD_CLOEXEC)
+
+
+def _call(number: int, *arguments: object) -> int:
     result: int = _libc.syscall(number, *arguments)
     if result < 0:
         error = ctypes.get_errno()

@@ -10,6 +10,11 @@ cdef extern from "<sys/ptrace.h>" nogil:
         PTRACE_GETREGS
         PTRACE_POKEUSER
         PTRACE_DETACH
+        PTRACE_SETREGS
+        PTRACE_SYSCALL
+        PTRACE_LISTEN
+        PTRACE_GETSIGMASK
+        PTRACE_SETSIGMASK
     long ptrace(int request, pid_t thread, unsigned long address, unsigned long data)
 
 cdef extern from "<sys/user.h>":

@@ -1,6 +1,19 @@
 """Reads what /proc says of a process or a thread."""
 
+import os
+import signal
 from pathlib import Path
+from typing import NamedTuple
+
+_IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
+
+
+class Usage(NamedTuple):
+    """It stays the same for as long as the thread has no CPU. Times are in nanoseconds."""
+
+    cpu_time: int
+    queued_time: int
+    runs: int
 
 
 def read_status(pid: int) -> dict[str, str]:
@@ -19,3 +32,25 @@ def thread_name(thread: int) -> str | None:
     except OSError:
         return None
     return name.removesuffix(b"\n").decode(errors="backslashreplace")
+
+
+def threads_of(pid: int) -> list[int]:
+    try:
+        return [int(entry.name) for entry in os.scandir(f"/proc/{pid}/task")]
+    except OSError:
+        return []
+
+
+def read_usage(thread: int) -> Usage | None:
+    """None if the thread is gone."""
+    try:
+        with open(f"/proc/{thread}/schedstat", "rb", buffering=0) as file:  # noqa: PTH123 (speed)
+            return Usage(*map(int, file.read(80).split()))
+    except OSError:
+        return None
+
+
+def ignored_signals(status: dict[str, str]) -> int:
+    """Those that the kernel drops unless the process is traced, as a mask."""
+    caught, ignored = (int(status.get(field, "0"), 16) for field in ("SigCgt", "SigIgn"))
+    return ignored | sum(1 << number - 1 for number in _IGNORED_BY_DEFAULT) & ~caught

@@ -2,11 +2,16 @@
 #include "work.h"
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
+#include <sys/random.h>
+#include <sys/socket.h>
 #include <sys/timerfd.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
 
 static double seconds;
 static atomic_long received;
@@ -63,6 +68,49 @@ void timeout(void)
     double start = seconds_on(CLOCK_MONOTONIC);
     int result = epoll_wait(epoll_create1(0), &(struct epoll_event){0}, 1, seconds * 1000);
     printf("%d %f\n", result, seconds_on(CLOCK_MONOTONIC) - start - seconds);
+}
+
+static char data[1 << 20];
+
+/* Our end of a pipe or a socket, at whose other end a child reads or writes for ever. */
+static int connect_child(int is_socket, int child_writes)
+{
+    int ends[2];
+    if (is_socket ? socketpair(AF_UNIX, SOCK_STREAM, 0, ends) : pipe(ends))
+        abort();
+    if (!fork()) {
+        closefrom(ends[1]);
+        for (int other = 0; other < ends[0]; other++)
+            close(other);
+        while ((child_writes ? write(ends[0], data, 65536) : read(ends[0], data, 65536)) > 0)
+            ;
+        _exit(0);
+    }
+    close(ends[0]);
+    return ends[1];
+}
+
+/* Large transfers of each kind, for SECONDS or until SIGTERM. Prints how many came back short. */
+void transfers(void)
+{
+    long failures = 0, size = sizeof data;
+    int to_pipe = connect_child(0, 0), to_socket = connect_child(1, 0);
+    int from_socket = connect_child(1, 1), device = open("/dev/urandom", O_RDONLY);
+    struct iovec halves[] = {{data, size / 2}, {data, size / 2}};
+    handle(SIGTERM, finish);
+    announce("ready");
+    FOR_CPU_SECONDS(seconds) {
+        int short_counts = (write(to_pipe, data, size) != size) + (writev(to_pipe, halves, 2) != size) +
+                           (send(to_socket, data, size, 0) != size) +
+                           (recv(from_socket, data, size, MSG_WAITALL) != size) +
+                           (read(device, data, size / 4) != size / 4) +
+                           (getrandom(data, size / 4, 0) != size / 4);
+        if (finishing)
+            break;
+        failures += short_counts;
+        spin(100000);
+    }
+    printf("%ld\n", failures);
 }
 
 static void *signal_itself(void *unused)
