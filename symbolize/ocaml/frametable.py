@@ -33,7 +33,8 @@ class FrameTable:
     def __init__(self, data: bytes, base: int, scanner: Scanner, tables: list[int]) -> None:
         self._data = data
         self._texts = lru_cache(maxsize=256)(self._read_texts)
-        self._tables = sorted({table - base for table in tables})
+        self.table_addresses = sorted(set(tables))
+        self._tables = [table - base for table in self.table_addresses]
         self.return_addresses, self.frame_sizes, self._offsets = scanner.index(tables)
 
     def __len__(self) -> int:
@@ -49,6 +50,14 @@ class FrameTable:
         """CFA - rsp while the callee runs, or RETURN_TO_C."""
         index = self._index(return_address)
         return None if index is None else self.frame_sizes[index]
+
+    def live_slots(self, return_address: int) -> tuple[int, ...]:
+        """Where the frame keeps values: an offset from rsp, or a register's number * 2 + 1."""
+        index = self._index(return_address)
+        if index is None:
+            return ()
+        first, end = self._offsets[index] + 12, self._after_live_slots(self._offsets[index])
+        return struct.unpack_from(f"<{(end - first) // 2}H", self._data, first)
 
     def places(self, return_address: int) -> tuple[Place, ...]:
         """Where the call is written: innermost inlined function first, the real one last."""

@@ -79,6 +79,13 @@ class Walker:
         depth: cython.int = self.walk_into(memory, values, frames, MAX_DEPTH)
         return [frames[index] for index in range(depth)], End(self.end)
 
+    def stack_pointer(self, memory: Memory, registers: Sequence[int], depth: int) -> int:
+        """What rsp is in the frame that has this index in the result of `walk`."""
+        values = cython.declare(cython.ulonglong[17], list(registers))
+        frames = cython.declare(cython.ulonglong[4096])
+        self.walk_into(memory, values, frames, min(depth, MAX_DEPTH))
+        return self.values[RSP] if depth else values[RSP]
+
     def walk_into(
         self,
         memory: Memory,
