@@ -44,6 +44,11 @@ class Domain:
         return bool(self.flags & (DomainFlag.DYING | DomainFlag.SHUTDOWN))
 
     @property
+    def preserved(self) -> bool:
+        """Whether it has ended, and still has its memory and registers."""
+        return self.ended and not self.flags & DomainFlag.DYING
+
+    @property
     def state(self) -> str:
         if self.ended:
             return describe_end(self.flags)
@@ -91,14 +96,27 @@ def get_domain(xen: Xen, domain_id: int) -> Domain | None:
     return _domain(xen, info) if info.domain == domain_id else None
 
 
-def find_domain(xen: Xen, wanted: str) -> Domain:
-    """The live guest with this id or, failing that, this name. The toolstack reads it so too."""
-    domains = [domain for domain in list_domains(xen) if not domain.ended]
-    matches = [domain for domain in domains if str(domain.id) == wanted] or [
+def find_domain(xen: Xen, wanted: str, preserved_too: bool = False) -> Domain:
+    """The guest with this id or, failing that, this name. The toolstack reads it so too.
+
+    A live guest goes before a preserved one of the same name.
+    """
+    domains = [domain for domain in list_domains(xen) if domain.preserved or not domain.ended]
+    named = [domain for domain in domains if str(domain.id) == wanted] or [
         domain for domain in domains if domain.name == wanted
     ]
+    matches = [domain for domain in named if not domain.ended] or named
+    if matches and matches[0].ended and not preserved_too:
+        raise NoSuchDomainError(
+            f"'{wanted}' has {matches[0].state}, so there is nothing to sample. "
+            f"To see why, run: unikprof-agent dump --domain {matches[0].id}"
+        )
     if not matches:
-        guests = ", ".join(f"{domain.name} ({domain.id})" for domain in domains if domain.id)
+        guests = ", ".join(
+            f"{domain.name} ({domain.id}{f', {domain.state}' if domain.ended else ''})"
+            for domain in domains
+            if domain.id
+        )
         there = f"The guests here are: {guests}" if guests else "No guest is running"
         raise NoSuchDomainError(f"there is no domain '{wanted}'. {there}")
     if len(matches) > 1:

@@ -86,18 +86,31 @@ class GuestMemory:
         frame: cython.longlong = self._translate(address)
         return self._frame(frame) if frame >= 0 else cython.NULL
 
+    @property
+    def rationed(self) -> bool:
+        """Whether mapping a page that the guest has never touched could do it harm."""
+        return self._lifetime_budget is not None
+
+    def frames(self, address: int, size: int) -> list[int]:
+        """The frame of each page of a range, or -1 where there is none. Maps only page tables."""
+        first: cython.ulonglong = address >> 12
+        count: cython.ulonglong = (address % PAGE_SIZE + size + PAGE_SIZE - 1) >> 12
+        index: cython.ulonglong
+        if self.is_full():
+            self.unmap()
+        frames = []
+        for index in range(count):
+            self.renew_budget()
+            frames.append(self._translate((first + index) << 12))
+        return frames
+
     def read(self, address: int, size: int) -> bytes | None:
         """A copy of any range, or None if part of it is not there. Too slow for a pause."""
         if address < 0 or address + size > 1 << 64:
             return None
         start = address % PAGE_SIZE
-        frames = []
-        for page_address in range(address - start, address + size, PAGE_SIZE):
-            self.renew_budget()
-            frames.append(self._translate(page_address))
-            if frames[len(frames) - 1] < 0:
-                return None
-        if not self._can_afford(frames):
+        frames = self.frames(address, size)
+        if -1 in frames or not self._can_afford(frames):
             return None
         try:
             region = self._transport.map_frames(self._domain_id, frames)

@@ -32,6 +32,8 @@ class GuestConfig:
     """Frames above its memory that are populated when first mapped."""
     on_demand_cache: int = 0
     """How many of those can be populated before Xen crashes the guest."""
+    preserve: bool = False
+    """Keep the domain once it has ended, as `on_crash` and `on_poweroff` can."""
     events_per_cycle: tuple[tuple[str, float], ...] = ()
     """Average rates of hardware events, where they differ from those in `sim.counters.pmu`."""
 

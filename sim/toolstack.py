@@ -80,7 +80,8 @@ class Toolstack:
             domain.shutdown = reason
             self._update(domain)
             self.store.fire("@releaseDomain")
-            self.at(self.scheduler.now + CLEAN_UP_TIME, lambda: self._clean_up(domain))
+            if not (domain.config and domain.config.preserve):
+                self.at(self.scheduler.now + CLEAN_UP_TIME, lambda: self._clean_up(domain))
 
     def crash(self, domain: SimulatedDomain) -> None:
         self.shut_down(domain, "crash")

@@ -3,3 +3,11 @@
 
 class ImageError(Exception):
     """A file cannot be used. The message names the file, the cause and what to try."""
+
+
+class CopyTooLargeError(ImageError):
+    def __init__(self, capacity: int) -> None:
+        super().__init__(
+            f"the target's data refers to more than the {capacity >> 20} MiB that it has. Either "
+            "it is damaged, or it grew as it was read; try again"
+        )

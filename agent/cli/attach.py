@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -24,6 +25,9 @@ from agent.targets.xen.recovery import recover
 from agent.targets.xen.subject import DomainSubject, wait_for_domain
 from hypercall.domains import Domain, find_domain, get_domain
 from hypercall.xen import Xen
+
+if TYPE_CHECKING:
+    from agent.targets.process.subject import ProcessSubject
 
 
 class Session:
@@ -50,7 +54,7 @@ class Session:
 
 @dataclass
 class Attached:
-    subjects: Sequence[Subject]
+    subjects: Sequence["DomainSubject | ProcessSubject"]
     host: Host | None = None
 
     def timer(self, frequency: int, duration: int | None) -> Session:
@@ -83,6 +87,7 @@ def attach(
     every_thread: bool = False,
     rival: bool = False,
     paced: bool = False,
+    preserved_too: bool = False,
 ) -> Iterator[Attached]:
     """`idle` walks a process's sleeping threads too, and `every_thread` a domain's as well.
 
@@ -98,7 +103,10 @@ def attach(
         say_outcomes(recover(host))
         # Before any wait, so that a bad file is refused at once and a boot is not missed.
         images.load()
-        domains = [_domain(host.xen, name, target.wait, interrupts) for name in _names(target)]
+        domains = [
+            _domain(host.xen, name, target.wait, interrupts, preserved_too)
+            for name in _names(target)
+        ]
         distinct = {domain.id: domain for domain in domains}.values()
         subjects = [DomainSubject(host, domain, images, every_thread) for domain in distinct]
         if target.wait:
@@ -134,9 +142,9 @@ def _names(target: TargetOptions) -> Sequence[str]:
     return [sim.DEFAULT_DOMAIN]
 
 
-def _domain(xen: Xen, name: str, wait: bool, interrupts: Interrupts) -> Domain:
+def _domain(xen: Xen, name: str, wait: bool, interrupts: Interrupts, preserved_too: bool) -> Domain:
     if not wait:
-        return find_domain(xen, name)
+        return find_domain(xen, name, preserved_too)
     say(f"Waiting for '{name}' to appear.")
     domain = wait_for_domain(xen, name, interrupts)
     if domain is None:

@@ -32,11 +32,13 @@ _MALFORMED = (ELFError, ConstructError)  # pyelftools has its own copy of constr
 
 
 class ElfParser:
-    """Raises ImageError unless the source is a linked x86-64 program."""
+    """Raises ImageError unless the source is x86-64 and, without `core`, a linked program."""
 
-    def __init__(self, source: ByteSource) -> None:
+    def __init__(self, source: ByteSource, core: bool = False) -> None:
         self._source = source
         self._elf = _parse_file_header(source)
+        if not core and self._elf["e_type"] not in ("ET_EXEC", "ET_DYN"):
+            raise ImageError(f"{source.path} is an object or core file; name the linked image")
         self.position_independent: bool = self._elf["e_type"] == "ET_DYN"
         self.entry: int = self._elf["e_entry"]
 
@@ -123,8 +125,6 @@ def _parse_file_header(source: ByteSource) -> ELFFile:
     if elf["e_machine"] != "EM_X86_64" or not elf.little_endian:
         machine = ENUM_E_MACHINE.get(elf["e_machine"], elf["e_machine"])
         raise ImageError(f"{path} is for ELF machine {machine}; only x86-64 is supported")
-    if elf["e_type"] not in ("ET_EXEC", "ET_DYN"):
-        raise ImageError(f"{path} is an object or core file; name the linked image")
     return elf
 
 

@@ -48,13 +48,13 @@ class BufferSource(ByteSource):
 class FileSource(ByteSource):
     """Holds the file open, so deleting or replacing it is harmless; writing into it is noticed."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, max_size: int = MAX_FILE_SIZE) -> None:
         self._descriptor = _open_regular(path)
         weakref.finalize(self, os.close, self._descriptor)
         self._opened = os.fstat(self._descriptor)
         super().__init__(path, self._opened.st_size)
-        if self.size > MAX_FILE_SIZE:
-            raise ImageError(f"{path} is larger than the limit of {MAX_FILE_SIZE >> 30} GiB")
+        if self.size > max_size:
+            raise ImageError(f"{path} is larger than the limit of {max_size >> 30} GiB")
 
     def _fetch(self, offset: int, size: int) -> bytes:
         try:

@@ -64,10 +64,13 @@ class MappingTracker:
             return False
         self._mappings = new
         self._forget_old_tables()
-        return self.address_space.set_modules(
+        return self.address_space.set_modules(self.loaded_modules(new))
+
+    def loaded_modules(self, mappings: Iterable[ResolvedMapping]) -> list[LoadedModule]:
+        return [
             LoadedModule(start, end, self._images[file] if file else None, bias)
-            for start, end, _, file, bias in new
-        )
+            for start, end, _, file, bias in mappings
+        ]
 
     def _forget_old_tables(self) -> None:
         in_use = {resolved.file for resolved in self._mappings}

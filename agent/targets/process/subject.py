@@ -28,9 +28,10 @@ from agent.targets.process.module_catalog import ModuleCatalog
 from agent.targets.process.permission import why_untraceable
 from agent.targets.process.process import EXITED, Process
 from agent.targets.process.signal_forwarder import SignalForwarder
+from agent.targets.process.snapshot import ProcessSource
 from agent.targets.process.status import read_status, thread_name
 from agent.targets.process.target import ProcessTarget
-from agent.targets.process.updates import UpdateChannel
+from agent.targets.process.updates import MappingUpdate, UpdateChannel
 
 _ROWS_PER_FACT = 200
 _ELF_32 = b"\x7fELF\x01"
@@ -69,6 +70,14 @@ class ProcessSubject:
 
     def open_target(self) -> Target:
         return ProcessTarget(self._process, self._tracker, self._idle)
+
+    def open_source(self) -> ProcessSource:
+        """For snapshots, with the code that the process has now."""
+        mappings = self._tracker.prepare(self._process.pid)
+        self._read_updates()
+        modules = self._catalog.load(MappingUpdate(0, mappings, {}))
+        loaded = self._tracker.loaded_modules(mappings)
+        return ProcessSource(self._process, self.header(0), modules, loaded)
 
     def forward_signal(self, number: int) -> None:
         if self.forwarder:

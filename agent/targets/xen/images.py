@@ -11,7 +11,7 @@ from hypercall.xen import Xen
 from symbolize.errors import ImageError
 from symbolize.image import Image, open_image
 from symbolize.match import mismatch
-from symbolize.recover import image_from_memory
+from symbolize.recover import ReadMemory, image_from_memory
 
 
 class Choice(NamedTuple):
@@ -25,12 +25,7 @@ def choose_image(xen: Xen, domain: Domain, options: ImageOptions) -> Choice:
     memory = open_memory(xen, domain)
     memory.use_page_tables(context.ctrlreg[0], context.ctrlreg[3], context.ctrlreg[4])
     try:
-        if image := options.load():
-            if difference := mismatch(image, memory.read):
-                raise AgentError(
-                    f"'{domain.name}' is not running this image: {difference}. Give the file "
-                    "that it was booted from, or leave out --elf"
-                )
+        if image := given_image(domain.name, memory.read, options):
             return Choice(image)
         kernel = toolstack.configured_kernel(xen, domain)
         trouble = f"{kernel} was not found" if kernel else "The toolstack names no kernel file"
@@ -50,6 +45,16 @@ def choose_image(xen: Xen, domain: Domain, options: ImageOptions) -> Choice:
         return _without_file(trouble, image_from_memory(memory.read, context.user_regs__rip))
     finally:
         memory.unmap()
+
+
+def given_image(name: str, read: ReadMemory, options: ImageOptions) -> Image | None:
+    image = options.load()
+    if image and (difference := mismatch(image, read)):
+        raise AgentError(
+            f"'{name}' is not running this image: {difference}. Give the file that it was booted "
+            "from, or leave out --elf"
+        )
+    return image
 
 
 def _without_file(trouble: str, image: Image | None) -> Choice:

@@ -6,20 +6,17 @@ from collections.abc import Callable
 from agent.base.errors import AgentError
 from agent.base.units import MILLISECOND, SECOND
 from agent.recording.facts import Batch, Header
-from agent.recording.modules import Module
 from agent.recording.sink import Sink
 from agent.sampling.subject import new_header
 from agent.sampling.target import Target
 from agent.targets.image_options import ImageOptions
 from agent.targets.xen.host import Host
-from agent.targets.xen.idling import idle_addresses
 from agent.targets.xen.images import choose_image
+from agent.targets.xen.kernel import Kernel
+from agent.targets.xen.snapshot import DomainSource
 from agent.targets.xen.target import DomainTarget
 from hypercall.domains import Domain, NoSuchDomainError, find_domain, get_domain
 from hypercall.xen import HypercallError, Xen
-from symbolize.address_space import LoadedModule, PreparedImage
-from symbolize.image import Image
-from symbolize.lookup import Names
 
 _POLL = 5 * MILLISECOND
 _EFER_LONG_MODE_ACTIVE = 1 << 10
@@ -38,13 +35,8 @@ class DomainSubject:
         self._every_vcpu = every_vcpu
         require_64_bits(host.xen, domain)
         self.image, self.notes = choose_image(host.xen, domain, options)
-        names = Names(self.image, options.symbol_files)
-        start, end = _extent(self.image)
-        self._kernel = LoadedModule(
-            start, end, PreparedImage.of(self.image) if self.image else None
-        )
-        path = self.image.path if self.image else domain.name
-        self.module = Module(path, start, end, 0, names, self.image)
+        self.kernel = Kernel(self.image, domain.name, domain.hvm, options)
+        self.module = self.kernel.module
 
     def header(self, frequency: int) -> Header:
         return new_header(
@@ -61,8 +53,11 @@ class DomainSubject:
         )
 
     def open_target(self) -> Target:
-        halts = idle_addresses(self.image, self.domain.hvm) if self.image else ()
-        return DomainTarget(self._host, self.domain, [self._kernel], halts, self._every_vcpu)
+        loaded, halts = [self.kernel.loaded], self.kernel.idle_addresses
+        return DomainTarget(self._host, self.domain, loaded, halts, self._every_vcpu)
+
+    def open_source(self) -> DomainSource:
+        return DomainSource(self._host, self.domain, self.kernel, self.header(0))
 
     def add_modules(self, sink: Sink) -> None:
         sink.add_module(self.module)
@@ -115,9 +110,3 @@ def _reaches_long_mode(xen: Xen, domain: Domain) -> bool:
             return False
         xen.transport.sleep_until(xen.transport.now() + _POLL)
     return True
-
-
-def _extent(image: Image | None) -> tuple[int, int]:
-    if image is None:
-        return 0, 2**64 - 1
-    return min(start for start, _ in image.text_ranges), max(end for _, end in image.text_ranges)

@@ -1,0 +1,1 @@
+"""The file that `xl dump-core` writes, as a target."""
