@@ -2,6 +2,8 @@
 # mypy: disable-error-code="attr-defined, has-type"
 """Reads another process's memory. The kernel refuses what is unmapped or belongs to a device."""
 
+import ctypes
+
 import cython
 from cython.cimports.agent.targets.process.linux import process_vm_readv
 from cython.cimports.agent.targets.process.memory import SLOTS, Slot
@@ -71,3 +73,9 @@ def read_memory(thread: int, address: int, size: int) -> bytes | None:
     content = bytearray(size)
     copied = copy_from(thread, address % 2**64, cython.cast(cython.p_char, content), size)
     return bytes(content) if copied == size else None
+
+
+def copy_into(thread: int, address: int, room: memoryview) -> int:
+    """As `copy_from`, but with 0 for none."""
+    into: cython.size_t = ctypes.addressof(ctypes.c_char.from_buffer(room))
+    return max(copy_from(thread, address, cython.cast(cython.p_void, into), len(room)), 0)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -13,10 +14,10 @@ from agent.recording.facts import Header
 from agent.recording.modules import Module
 from agent.supervise.runner import ForkingRunner
 from agent.targets.live_copy import Piece, take_live
-from agent.targets.process.memory import read_memory
+from agent.targets.process.memory import copy_into, read_memory
 from agent.targets.process.process import Process
 from agent.targets.process.status import read_status
-from agent.targets.process.still import StillProcess, copy_into
+from agent.targets.process.stop import Stop, stop_threads
 from agent.targets.snapshot import Snapshot, walk
 from symbolize.address_space import AddressSpace, LoadedModule
 from symbolize.copied_memory import CopiedMemory
@@ -73,7 +74,9 @@ class _LiveProcess:
         self._process = process
         self._pid = process.pid
         self._walker = walker
-        self._still = StillProcess(process.threads_folder)
+        self._stop: Stop | None = None
+        self._release = ExitStack()
+        self._woken: set[int] = set()
 
     def mappings(self) -> list[tuple[int, int, bool]]:
         """The private, writable ones, and whether each is of a file."""
@@ -118,22 +121,22 @@ class _LiveProcess:
         return read_status(self._pid).get("State", "").startswith("T")
 
     def pause(self) -> list[Thread] | None:
-        stopped = self._still.stop()
+        self._stop = stop = self._release.enter_context(stop_threads(self._pid, self._woken))
         if self._process.has_ended():
             raise self._ended()
-        if not stopped:
-            return None
         return [
-            walk(self._walker, self.read, thread, registers, slept)
-            for thread, (registers, slept) in sorted(stopped.items())
+            walk(self._walker, self.read, thread, registers, thread in stop.asleep)
+            for thread, registers in sorted(stop.registers.items())
         ]
 
     def resume(self) -> bool:
-        self._still.release()
-        return not self._process.has_ended()
+        with self._release:
+            woken = self._stop.woken() if self._stop else set()
+        self._woken |= woken
+        return not woken and not self._process.has_ended()
 
     def end(self) -> None:
-        self._still.release()
+        self._release.close()
         self._process.end_sampling()
 
     def rescue(self) -> None:

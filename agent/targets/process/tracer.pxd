@@ -16,5 +16,4 @@ cdef class Tracer:
     cdef int spin_for_stop(self, Clock clock) except -1
     cdef bint read_registers(self, int thread, unsigned long long* registers) noexcept
     cdef void detach(self, int thread) except *
-    cdef bint is_stopped(self, int thread) except -1
-    cdef int _stopped_thread(self, int only=*) except -1
+    cdef int _stopped_thread(self) except -1

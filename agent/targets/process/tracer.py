@@ -114,19 +114,14 @@ class Tracer:
         else:
             self.awaited.discard(thread)
 
-    def is_stopped(self, thread: cython.int) -> cython.bint:
-        """For holding several threads at once. If True, `detach` may be called for it next."""
-        return self._stopped_thread(thread) != 0
-
-    def _stopped_thread(self, only: cython.int = 0) -> cython.int:
+    def _stopped_thread(self) -> cython.int:
         event = cython.declare(siginfo_t)
         always: cython.int = WEXITED | WNOHANG | EVERY_THREAD
         while True:
             event.si_pid = 0
             # Consuming a stop would erase the signal that caused it, if we were killed next.
-            which = P_PID if only else P_ALL
-            if waitid(which, only, cython.address(event), always | WSTOPPED | WNOWAIT):
-                self.awaited -= {only} if only else self.awaited
+            if waitid(P_ALL, 0, cython.address(event), always | WSTOPPED | WNOWAIT):
+                self.awaited.clear()
                 return 0
             if not event.si_pid or event.si_code == CLD_TRAPPED:
                 # Our own interruption and job control come with an event in the higher bits.

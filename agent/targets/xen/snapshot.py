@@ -29,7 +29,7 @@ from symbolize.allocators.statics import variables
 from symbolize.snapshot import IsReady, Range, Thread
 
 _PIECE = 4 << 20
-_GIGABYTE = 1 << 30
+_MEGABYTE, _GIGABYTE = 1 << 20, 1 << 30
 _RSP, _RED_ZONE = 7, 128
 
 
@@ -112,7 +112,8 @@ class _LiveDomain:
             return
         base = min(segment.address for segment in image.segments) // _GIGABYTE * _GIGABYTE
         start = min((start for start, _ in variables(image)), default=base)
-        end = base + self._domain.memory
+        # A few frames of a PVH guest's memory are not its own, and Xen does not count those.
+        end = base + self._domain.memory + -self._domain.memory % _MEGABYTE
         heap, top = self._heap, self._heap.end(self.read) if self._heap else None
         if heap is None or top is None or not start < top <= heap.memory_end <= end:
             yield start, end
