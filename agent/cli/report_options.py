@@ -24,6 +24,7 @@ shared_options = together(
     ),
     click.option("--idle", is_flag=True, help="Include idle time, under the frame [idle]."),
     click.option("--raw-frames", is_flag=True, help="Do not fold Lwt's resolution frames."),
+    click.option("-v", "--verbose", is_flag=True, help="Give every figure about sampling."),
     click.option(
         "--since", type=_TIME, help="Start at this time: 10s (into the run), 03:00 or '5m ago'."
     ),

@@ -18,13 +18,15 @@ def title(comparison: Comparison) -> str:
     return f"{after}, before and after" if before == after else f"From {before} to {after}"
 
 
-def describe(comparison: Comparison) -> list[tuple[str, str]]:
+def describe(comparison: Comparison, verbose: bool = False) -> list[tuple[str, str]]:
     facts = []
     for (side, profile), weight in zip(_sides(comparison), comparison.wholes, strict=True):
         whole = amount(weight, comparison.event)
         facts.append((side.capitalize(), f"{summary.title(profile)}: {whole} in all"))
         wanted = ("Snapshot", "Sampling", "Filters", "Split", "Note")
-        facts += [("", line) for label, line in summary.describe(profile) if label in wanted]
+        facts += [
+            ("", line) for label, line in summary.describe(profile, verbose) if label in wanted
+        ]
     return facts
 
 
@@ -44,7 +46,7 @@ def write_text(comparison: Comparison, stream: BinaryIO, options: Options) -> No
     heading = printable(f"Figures are {comparison.legend}. {verdict} sampling noise.")
     if comparison.exact:
         heading, rows[0][-1] = f"Figures are {comparison.event}.", "Holder"
-    facts = align(describe(comparison), "<<")
+    facts = align(describe(comparison, options.verbose), "<<")
     write_lines(stream, [*facts, "", heading, *align(rows, ">>>>>><"), *rest])
 
 

@@ -1,4 +1,6 @@
-"""One line for each distinct stack, `root;caller;leaf COUNT`, as flamegraph.pl reads them.
+"""One line for each distinct stack, `root;caller;leaf WEIGHT`, as flamegraph.pl reads them.
+
+A weight is in its event's own unit, so nothing is rounded: nanoseconds, bytes or a count.
 
 The format has no comments, so a simulated run says so in a root frame. So does each event, if
 there are several.
@@ -14,7 +16,6 @@ from agent.formats.options import Options
 from agent.profile import column_ops
 from agent.profile.model import Profile
 from agent.profile.view import View
-from agent.recording.facts import SNAPSHOT_EVENTS
 
 
 def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
@@ -46,8 +47,7 @@ def _encode(name: str) -> bytes:
 
 def _write_event(view: View, event: int, roots: bytes, stream: BinaryIO) -> None:
     tree, names = view.tree, [_encode(frame.name) for frame in view.frames]
-    samples, weights = view.own_totals(event)
-    counts = weights if view.profile.events[event] in SNAPSHOT_EVENTS else samples
+    _, weights = view.own_totals(event)
     keys, depths = tree.keys, tree.depths
     # The line so far, and its length at each depth.
     line, lengths = bytearray(roots), [len(roots)] * (max(depths[: tree.size]) + 1)
@@ -55,5 +55,5 @@ def _write_event(view: View, event: int, roots: bytes, stream: BinaryIO) -> None
         depth = depths[node]
         line[lengths[depth - 1] :] = names[keys[node]]
         lengths[depth] = len(line)
-        if count := counts[node]:
-            stream.write(b"%s %d\n" % (line[:-1], count))
+        if weight := weights[node]:
+            stream.write(b"%s %d\n" % (line[:-1], weight))

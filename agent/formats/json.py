@@ -6,9 +6,11 @@ from typing import Any, BinaryIO
 
 from agent.formats.options import Options
 from agent.profile import summary
+from agent.profile.counters import counters
 from agent.profile.figures import unit_of
 from agent.profile.model import Profile
 from agent.profile.patterns import matching
+from agent.profile.split import split
 from agent.profile.tables import Call, Entry, Table, ranked
 from agent.profile.view import View
 from agent.recording.facts import SNAPSHOT_EVENTS
@@ -19,10 +21,9 @@ SCHEMA_VERSION = 1
 def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
     view = options.table_view(profile)
     events = [_event(view, event, options) for event in view.events()]
-    counters = [figure._asdict() for figure in summary.counters(profile)]
     report = {
         "samples": sum(event["samples"] for event in events),
-        "counters": counters,
+        "counters": [figure._asdict() for figure in counters(profile)],
         "events": events,
     }
     dump(describe(profile) | report, stream)
@@ -39,7 +40,7 @@ def describe(profile: Profile) -> dict[str, Any]:
         "simulated": profile.simulated,
         "snapshot": profile.is_snapshot,
         "started_ns": profile.started,
-        "duration_ns": tally.duration,
+        "duration_ns": profile.recorded_time,
         "runs": [asdict(run.header) for run in profile.runs],
         "modules": [module._asdict() for module in profile.modules],
         "filters": profile.applied_filters,
@@ -72,7 +73,7 @@ def _event(view: View, event: int, options: Options) -> dict[str, Any]:
         "unit": unit_of(table.event),
         "samples": table.samples,
         "weight": table.weight,
-        "split": {} if table.event in SNAPSHOT_EVENTS else summary.split(view.profile, event),
+        "split": {} if table.event in SNAPSHOT_EVENTS else split(view.profile, event),
         "by": options.by,
         "rows": [_row(entry) for entry in entries[: options.limit or None]],
     }

@@ -18,6 +18,8 @@ class Options:
     """Give each source line and inlined call a frame of its own."""
     raw_frames: bool = False
     """Keep Lwt's resolution frames apart."""
+    verbose: bool = False
+    """Give every figure about sampling, and not only those that need attention."""
     # The rest shape the tables of `text` and `json`.
     by: str = "function"
     sort: str = "self"

@@ -14,6 +14,7 @@ from agent.formats.options import Options
 from agent.formats.palette import KINDS, STRONGEST_CHANGE, Colour, change_colours
 from agent.profile import column_ops, summary
 from agent.profile.comparison import Comparison
+from agent.profile.counters import counter_rows
 from agent.profile.figures import amount_in_samples, measure, percent
 from agent.profile.model import Profile
 from agent.profile.view import Frame, View
@@ -32,8 +33,8 @@ Style = Callable[[int, Frame], tuple[str, str]]
 
 def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
     view, document = options.view(profile), _Document(summary.title(profile))
-    document.add_facts(summary.describe(profile))
-    document.add_facts(("Counter", " ".join(row)) for row in summary.counter_rows(profile))
+    document.add_facts(summary.describe(profile, options.verbose))
+    document.add_facts(("Counter", " ".join(row)) for row in counter_rows(profile))
     document.add_legend(KINDS.values())
     for event in view.events():
         heading = f"Widths are {measure(profile.events[event], options.idle)}"

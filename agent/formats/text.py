@@ -7,6 +7,7 @@ from agent.base.text import printable
 from agent.formats.options import Options
 from agent.formats.text_table import align, limited, write_lines
 from agent.profile import summary
+from agent.profile.counters import counter_rows
 from agent.profile.figures import amount, amount_in_samples, measure, percent, quantity, share
 from agent.profile.model import Profile
 from agent.profile.patterns import matching
@@ -16,8 +17,8 @@ from agent.recording.facts import SNAPSHOT_EVENTS
 
 
 def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
-    lines = align(summary.describe(profile), "<<")
-    if rows := summary.counter_rows(profile):
+    lines = align(summary.describe(profile, options.verbose), "<<")
+    if rows := counter_rows(profile):
         lines += ["", *align([["Of", "Counter", "Value", "Known as"], *rows], "<<><")]
     write_lines(stream, [*lines, *_table_lines(profile, options)])
 

@@ -9,18 +9,16 @@ from agent.base.errors import AgentError
 from agent.profile import column_ops
 from agent.profile.figures import measure, share
 from agent.profile.model import Profile
-from agent.profile.roles import MARKER
+from agent.profile.roles import MARKER, UNNAMED_CODE
 from agent.profile.significance import Delta, SignificanceTest
 from agent.profile.tables import Table
 from agent.profile.view import LWT_RESOLUTION, Frame, View, build_view, samples_where
-from agent.recording.code import Function, Location
+from agent.recording.code import Location
 from agent.recording.facts import SNAPSHOT_EVENTS
 from agent.recording.tree import Tree, zeros
 
 FALSE_POSITIVE_RATE = 0.01
 """The chance that two runs of the same work show any change as significant."""
-
-_UNNAMED = Function("[unnamed code]")
 
 
 class Change(NamedTuple):
@@ -156,7 +154,7 @@ def _with_common_names(*profiles: Profile) -> list[Profile]:
             function = function._replace(name=names[function.key or function.name])
         elif builds[0] != builds[1]:
             # An address means nothing in another build.
-            function = _UNNAMED
+            function = UNNAMED_CODE
         return location._replace(function=function)
 
     return [replace(p, locations=list(map(renamed, p.locations))) for p in profiles]

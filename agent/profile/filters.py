@@ -2,9 +2,11 @@
 
 from array import array
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from fractions import Fraction
 
 from agent.base.errors import AgentError
 from agent.profile import column_ops
@@ -13,6 +15,8 @@ from agent.profile.model import Interval, Profile, Run, Samples
 from agent.profile.patterns import is_marker, matching
 from agent.profile.time_range import TimeSpec, resolve_range
 from agent.profile.view import samples_where, subset
+from agent.recording.facts import CPU_TIME, Header
+from agent.recording.payloads import TALLY_FIGURES
 
 
 @dataclass(frozen=True)
@@ -109,7 +113,7 @@ def _by_function(profile: Profile, patterns: Sequence[str], keep: bool) -> Profi
 
 def _by_time(profile: Profile, start: int, end: int) -> Profile:
     first, last = (bisect_left(profile.samples.times, time) for time in (start, end))
-    runs = [_clip_run(run, start, end) for run in profile.runs]
+    runs = [_clip_run(run, start, end, profile) for run in profile.runs]
     if any(run.intervals for run in runs):
         runs = [run for run in runs if run.intervals]
     elif first == last:
@@ -119,14 +123,13 @@ def _by_time(profile: Profile, start: int, end: int) -> Profile:
         )
     samples = Samples(*(column[first:last] for column in profile.samples))
     clipped = replace(profile, runs=runs, samples=samples)
-    description = f"{length_of_time(clipped.duration)} from {date(clipped.started)}"
+    description = f"{length_of_time(clipped.recorded_time)} from {date(clipped.started)}"
     return _filtered(clipped, samples, description)
 
 
-def _clip_run(run: Run, start: int, end: int) -> Run:
-    inside = [
-        _clip(each, start, end) for each in run.intervals if each.start < end and each.end > start
-    ]
+def _clip_run(run: Run, start: int, end: int, profile: Profile) -> Run:
+    touched = (each for each in run.intervals if each.start < end and each.end > start)
+    inside = [_clip(each, start, end, profile, run.header) for each in touched]
     if inside == run.intervals:
         return run
     facts = run.facts
@@ -135,11 +138,26 @@ def _clip_run(run: Run, start: int, end: int) -> Run:
     return replace(run, intervals=inside, facts=facts)
 
 
-def _clip(interval: Interval, start: int, end: int) -> Interval:
-    """A batch's tally is taken to be spread evenly over its time."""
+def _clip(interval: Interval, start: int, end: int, profile: Profile, header: Header) -> Interval:
+    """A batch's ticks, pauses and sampled time go with its samples. The rest is spread evenly."""
     if start <= interval.start and interval.end <= end:
         return interval
-    start = max(start, interval.start)
-    inside, length = min(end, interval.end) - start, interval.end - interval.start
-    figures = array("Q", [(figure * inside + length // 2) // length for figure in interval.figures])
-    return interval._replace(start=start, figures=figures)
+    times, weights, contexts, _ = profile.samples
+    rows, sampled = Counter[bool](), Counter[bool]()
+    for row in range(bisect_left(times, interval.start), bisect_left(times, interval.end)):
+        context = profile.contexts[contexts[row]]
+        if profile.threads[context.thread][:2] == (header.name, header.id):
+            kept = start <= times[row] < end
+            rows[kept] += 1
+            if not context.idle and profile.events[context.event] == CPU_TIME:
+                sampled[kept] += weights[row]
+    start, end = max(start, interval.start), min(end, interval.end)
+    by_time = Fraction(end - start, interval.end - interval.start)
+    by_rows = Fraction(rows[True], rows.total()) if rows else by_time
+    figures = {
+        name: round(figure * (by_rows if name in ("ticks", "paused_time") else by_time))
+        for name, figure in zip(TALLY_FIGURES, interval.figures, strict=False)
+    }
+    if CPU_TIME in header.events:
+        figures["cpu_time"] = min(sampled[True] + figures["unsampled_time"], 2**64 - 1)
+    return interval._replace(start=start, figures=array("Q", figures.values()))

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO
 
@@ -123,19 +124,26 @@ class _Merger:
             raise ValueError("the first block is not a header")
         reader = _RunReader(self, payloads.read_header(payload))
         self.runs.append(reader.run)
-        for kind, payload in content:
-            reader.read(kind, payload)
-            if self.condenser:
-                self._condense(self.condenser, reader.run)
-                # No later block names a node from before these, and a recorder resets often.
-                if kind in (BlockKind.RESET, BlockKind.END):
-                    self._bound_stacks()
-            self._check_size()
+        try:
+            for kind, payload in content:
+                reader.read(kind, payload)
+                if self.condenser:
+                    self._condense(self.condenser, reader.run)
+                    # No later block names a node from before these, and a recorder resets often.
+                    if kind in (BlockKind.RESET, BlockKind.END):
+                        self._bound_stacks()
+                self._check_size()
+        finally:
+            reader.align_intervals()
 
     def _condense(self, condenser: Condenser, run: Run) -> None:
         self.samples = condenser.shrink(self.samples, self.contexts, self.runs[0].header.started)
         if len(run.intervals) > _MAX_INTERVALS:
-            run.intervals[:] = [merge_intervals(run.intervals)]
+            # A power of two, so that earlier groups merge whole.
+            span = run.intervals[-1].end - run.intervals[0].start
+            bits = (2 * span // _MAX_INTERVALS).bit_length()
+            groups = groupby(run.intervals, lambda interval: interval.start >> bits)
+            run.intervals[:] = [merge_intervals(list(group)) for _, group in groups]
 
     def _bound_stacks(self) -> None:
         if self.stacks.size <= MAX_CONDENSED_NODES:
@@ -194,6 +202,7 @@ class _RunReader:
         self.run = Run(header)
         self._merger = merger
         self._clock = header.started
+        self._lag = 0
         self._events = [merger.events[event] for event in header.events]
         self._code = merger.code
         self._modules = array("I", [0])
@@ -204,6 +213,12 @@ class _RunReader:
         """Kinds that a later release added are skipped."""
         if reader := _READERS.get(kind):
             reader(self, payload)
+
+    def align_intervals(self) -> None:
+        """Tallies count from the first tick, which comes a while after the header's start."""
+        if self._lag and self._clock + self._lag < 2**63:
+            intervals = self.run.intervals
+            intervals[:] = [each._replace(start=each.start + self._lag) for each in intervals]
 
     def _reset(self, payload: bytes) -> None:
         self._functions = array("I", [0])
@@ -251,6 +266,8 @@ class _RunReader:
                 raise ValueError("it lasts for centuries")
             self.run.intervals.append(interval)
             self._clock = interval.end
+            if (times := samples[0]) and interval.figures[0]:
+                self._lag = max(self._lag, times[-1] + 1 - interval.end)
 
     def _read_addresses(self, block: payloads.SampleColumns) -> None:
         self._locations += self._code.number_locations(

@@ -154,6 +154,18 @@ class Profile:
         return max([self.started, *ends, *self.samples.times[-1:]]) - self.started
 
     @cached_property
+    def recorded_time(self) -> int:
+        """The time in which anything was being recorded. Runs side by side count once."""
+        spans = (
+            (run.intervals[0].start, run.intervals[-1].end) for run in self.runs if run.intervals
+        )
+        time = reached = 0
+        for start, end in sorted(spans):
+            time += max(end - max(start, reached), 0)
+            reached = max(reached, end)
+        return time
+
+    @cached_property
     def tally(self) -> Tally:
         whole = merge_intervals([interval for run in self.runs for interval in run.intervals])
         lengths = columns.from_steps(whole.pause_length_steps, 0)

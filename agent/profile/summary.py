@@ -1,28 +1,20 @@
 """What every report says about the run itself, and how far its profile can be trusted."""
 
-from array import array
-from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from agent.base.text import printable
-from agent.profile import column_ops
-from agent.profile.figures import counted, date, length_of_time, measure, percent, share
+from agent.profile.figures import counted, date, length_of_time, percent, share
 from agent.profile.model import Profile
-from agent.profile.roles import Activity, activity_of
-from agent.profile.view import samples_where
-from agent.recording.facts import CPU_TIME, SNAPSHOT_EVENTS
+from agent.profile.split import split_line
+from agent.recording.facts import CPU_TIME, SNAPSHOT_EVENTS, Tally
 from symbolize.unwind.end import End
 
 SIMULATED = "simulated: no real guest was measured"
 
-_ACTIVITY_NAMES = {
-    Activity.PROGRAM: "program",
-    Activity.MINOR_GC: "minor GC",
-    Activity.MAJOR_GC: "major GC",
-    Activity.LWT: "Lwt",
-    Activity.HYPERCALL: "hypercalls",
-}
+# Past these, a figure is shown to those who did not ask for it.
+_NOTABLE_MISSED = _NOTABLE_UNSAMPLED = 0.05
+_NOTABLE_INCOMPLETE = 0.01
+_NOTABLE_PAUSED = 0.1
 _MAX_NOTES = 12
 _MAX_TITLE_NAMES = 4
 
@@ -37,15 +29,6 @@ class Totals:
     sampled_time: int = 0
     idle_samples: int = 0
     idle_time: int = 0
-
-
-class CounterFigure(NamedTuple):
-    subject: str
-    name: str
-    unit: str
-    label: str
-    """How the value is known, such as measured or estimated."""
-    value: int | float
 
 
 def totals(profile: Profile) -> Totals:
@@ -72,86 +55,38 @@ def idle_share(profile: Profile) -> float:
     return share(sums.idle_time, sums.idle_time + sums.sampled_time + whole.tally.unsampled_time)
 
 
-def sampling_line(profile: Profile) -> str:
-    """How well the run was sampled, and what that cost the target."""
+def sampling_line(profile: Profile, verbose: bool = False) -> str:
+    """How many samples there are and what they cost, and then whatever went wrong."""
     whole = profile.unfiltered or profile
     sums, tally = totals(whole), whole.tally
     parts = [counted(sums.samples, "sample")]
-    if sums.idle_samples:
+    if sums.idle_samples and (verbose or not sums.samples):
         parts[0] += f" and {sums.idle_samples:,} idle"
     if tally.ticks or tally.missed_ticks:
         parts[0] += f" at {tally.rate:.{0 if tally.rate >= 10 else 1}f} Hz"
+    parts.append(_pauses(tally, verbose))
+    missed = share(tally.missed_ticks, tally.ticks + tally.missed_ticks)
+    if verbose and (tally.ticks or missed):
         parts.append(f"{counted(tally.missed_ticks, 'tick')} missed")
-    if CPU_TIME in whole.events:
-        parts.append(f"{percent(idle_share(whole))} idle")
-    if walked := sums.samples - sums.stackless:
+    elif missed > _NOTABLE_MISSED:
+        parts.append(f"{percent(missed)} of ticks missed")
+    walked = sums.samples - sums.stackless
+    if walked and (verbose or walked - sums.complete > _NOTABLE_INCOMPLETE * walked):
         parts.append(f"{percent(sums.complete / walked)} of stacks complete")
     if sums.stackless:
         parts.append(f"{sums.stackless:,} with no stack" if walked else "none with a stack")
-    if tally.pauses:
-        p99, longest = (length_of_time(tally.pause_percentile(p)) for p in (99, 100))
-        parts.append(f"paused {percent(tally.paused_share)} (p99 {p99}, longest {longest})")
-    else:
-        parts.append("never paused")
     line = ", ".join(parts)
     return f"simulated: {line}" if whole.simulated else line
 
 
-def split(profile: Profile, event: int) -> dict[str, int | None]:
-    """The weight of each activity, idle left out. None is an activity that cannot be seen."""
-    by_location = array("I", map(activity_of, profile.locations))
-    samples = samples_where(profile, profile.samples, lambda c: c.event == event and not c.idle)
-    activities = column_ops.take(column_ops.inherit(profile.stacks, by_location), samples.stacks)
-    weights = column_ops.sum_by(activities, samples.weights, len(Activity))
-    weights[Activity.PROGRAM] += weights[Activity.AS_CALLER]
-    found: dict[str, int | None] = {name: weights[a] for a, name in _ACTIVITY_NAMES.items()}
-    functions = {place.function for place in profile.locations if not place.in_xen}
-    named = [function for function in functions if function and function.language]
-    if any(function.language == "ocaml" and not function.symbol for function in named):
-        # A stripped image still shows the way into the collector, but nothing inside it.
-        collecting = weights[Activity.MINOR_GC] + weights[Activity.MAJOR_GC]
-        found = {"program": found["program"], "GC": collecting} | found
-        return found | {
-            "minor GC": None,
-            "major GC": None,
-            "hypercalls": found["hypercalls"] or None,
-        }
-    if functions and not any(function and function.symbol for function in functions):
-        return {name: weight or None for name, weight in found.items()}
-    return found
-
-
-def split_line(profile: Profile, event: int) -> str:
-    weights = split(profile, event)
-    whole = sum(weight or 0 for weight in weights.values())
-    known = [f"{name} {percent(share(w, whole))}" for name, w in weights.items() if w is not None]
-    line = f"{', '.join(known) or 'none'} of {measure(profile.events[event])}"
-    if unknown := [name for name, weight in weights.items() if weight is None]:
-        line += f" (without symbols, {', '.join(unknown)} cannot be told apart)"
-    if profile.events[event] == CPU_TIME:
-        line += f"; idle {percent(idle_share(profile))} of the run"
-    return line
-
-
-def counters(profile: Profile) -> list[CounterFigure]:
-    """The rows of all "counters" facts, added up. Malformed rows are left out."""
-    sums: Counter[tuple[str, ...]] = Counter()
-    for table in profile.facts("counters"):
-        for row in table if isinstance(table, list) else ():
-            value = row.get("value") if isinstance(row, dict) else None
-            if isinstance(value, int | float) and abs(value) < 2**80:
-                key = tuple(str(row.get(name, "")) for name in CounterFigure._fields[:-1])
-                sums[key] += value  # type: ignore[assignment]
-    return [CounterFigure._make((*key, value)) for key, value in sums.items()]
-
-
-def counter_rows(profile: Profile) -> list[list[str]]:
-    """Subject, name, value and label, ready to show."""
-    rows = []
-    for subject, name, unit, label, value in counters(profile):
-        shown = length_of_time(value) if unit == "ns" else f"{round(value, 3):,} {unit}".strip()
-        rows.append([printable(text) for text in (subject, name, shown, label)])
-    return rows
+def _pauses(tally: Tally, verbose: bool) -> str:
+    if not tally.pauses:
+        return "never paused"
+    text = f"paused {percent(tally.paused_share)} of the time"
+    if verbose or tally.paused_share > _NOTABLE_PAUSED:
+        p99, longest = (length_of_time(tally.pause_percentile(p)) for p in (99, 100))
+        text += f" (p99 {p99}, longest {longest})"
+    return text
 
 
 def title(profile: Profile) -> str:
@@ -162,16 +97,16 @@ def title(profile: Profile) -> str:
     return f"{shown} (simulated)" if profile.simulated else shown
 
 
-def describe(profile: Profile) -> list[tuple[str, str]]:
+def describe(profile: Profile, verbose: bool = False) -> list[tuple[str, str]]:
     """The run's facts as labelled sentences, safe to print."""
     whole = profile.unfiltered or profile
     facts = [("Target", _target(profile))]
     if profile.is_snapshot:
         facts.append(("Snapshot", _snapshot(profile)))
     else:
-        facts += [("Run", _run(profile)), ("Sampling", sampling_line(profile))]
+        facts += [("Run", _run(profile)), ("Sampling", sampling_line(profile, verbose))]
     if CPU_TIME in whole.events:
-        facts.append(("CPU time", _cpu_time(whole)))
+        facts.append(("CPU time", _cpu_time(whole, verbose)))
     if profile.applied_filters:
         text = ", ".join(profile.applied_filters)
         if whole is not profile and not profile.is_snapshot:
@@ -204,7 +139,7 @@ def _target(profile: Profile) -> str:
 
 
 def _run(profile: Profile) -> str:
-    text = f"{length_of_time(profile.tally.duration)} from {date(profile.started)}"
+    text = f"{length_of_time(profile.recorded_time)} from {date(profile.started)}"
     return f"{text}, in {len(profile.runs):,} recordings" if len(profile.runs) > 1 else text
 
 
@@ -217,12 +152,14 @@ def _snapshot(profile: Profile) -> str:
     return text
 
 
-def _cpu_time(profile: Profile) -> str:
-    tally = profile.tally
-    sampled, unsampled, counted_by_host = map(
-        length_of_time, (totals(profile).sampled_time, tally.unsampled_time, tally.cpu_time)
-    )
+def _cpu_time(profile: Profile, verbose: bool) -> str:
+    sampled, unsampled = totals(profile).sampled_time, profile.tally.unsampled_time
+    whole = profile.tally.cpu_time
     host = "Xen" if profile.header.kind == "domain" else "Linux"
-    line = f"{sampled} sampled and {unsampled} unsampled; {host} counted {counted_by_host}"
+    line = f"{length_of_time(whole)} by {host}'s count"
     has_event_runs = any(CPU_TIME not in run.header.events for run in profile.runs)
-    return f"{line}, the rest of it in recordings of events" if has_event_runs else line
+    if verbose or has_event_runs or unsampled > _NOTABLE_UNSAMPLED * whole:
+        line += f": {length_of_time(sampled)} sampled and {length_of_time(unsampled)} unsampled"
+    if has_event_runs:
+        line += ", the rest of it in recordings of events"
+    return f"{line}; idle {percent(idle_share(profile))} of the run"

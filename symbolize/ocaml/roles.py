@@ -6,16 +6,20 @@ from enum import Enum, auto
 
 class Role(Enum):
     PROGRAM = auto()
+    ENTERING_GC = auto()
+    """On the way to either collector."""
     MINOR_GC = auto()
     MAJOR_GC = auto()
     LWT = auto()
 
 
 # The names are those of the runtimes of OCaml 4.13 to 5.3. A compiler may add `.part.0` and such.
+_ENTERING_GC = re.compile(
+    r"caml_(call_gc\d?|garbage_collection|alloc_small_dispatch|gc_dispatch|check_urgent_gc"
+    r"|handle_gc_interrupt|poll_gc_work)\b"
+)
 _MINOR_GC = re.compile(
-    r"(caml_(call_gc\d?|garbage_collection|alloc_small_dispatch|gc_dispatch|check_urgent_gc"
-    r"|handle_gc_interrupt|poll_gc_work|minor_collection|gc_minor|\w*empty_minor_heap\w*"
-    r"|oldify_\w+)|oldify_\w+)\b"
+    r"(caml_(minor_collection|gc_minor|\w*empty_minor_heap\w*|oldify_\w+)|oldify_\w+)\b"
 )
 _MAJOR_GC = re.compile(
     r"(caml_(\w*major_collection_slice|finish_(major_cycle|marking|sweeping)|sweep|compact_heap\w*"
@@ -25,10 +29,15 @@ _MAJOR_GC = re.compile(
 )
 _GLUE = re.compile(r"caml_(apply|curry|tuplify|send)\d")
 _LWT = re.compile(
-    r"Lwt(_(condition|engine|list|main|mutex|mvar|pool|seq|sequence|stream|switch))?\."
+    r"Lwt(_(condition|direct|engine|list|main|mutex|mvar|pool|pqueue|result|rte|runtime_events"
+    r"|seq|sequence|stream|switch))?\."
 )
 # Symbols give `Lwt.callback`; the frame table adds the enclosing modules and functions.
-_LWT_CALLBACK = re.compile(r"Lwt\.([\w.']+\.)?callback(_\d+)?(?![\w.])")
+# Lwt 6's direct style runs its tasks from a queue of its own, each in a fiber.
+_LWT_CALLBACK = re.compile(
+    r"(Lwt\.([\w.']+\.)?callback|Lwt_direct\.(\w+\.)?(run_all_tasks|run_f|run_f_and_set_res))"
+    r"(_\d+)?(?![\w.])"
+)
 _LWT_RESOLUTION = re.compile(
     r"Lwt\.([\w.']+\.)?(callback|resolve|iter_callback_list|iter_list|run_\w*callbacks\w*"
     r"|(run_in|leave)_resolution_loop|wakeup_(later_)?general)(_\d+)?\b"
@@ -40,6 +49,7 @@ def role_of(name: str, language: str) -> Role | None:
     for pattern, role in (
         (_MAJOR_GC, Role.MAJOR_GC),
         (_MINOR_GC, Role.MINOR_GC),
+        (_ENTERING_GC, Role.ENTERING_GC),
         (_LWT, Role.LWT),
         (_GLUE, None),
     ):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 class Row(NamedTuple):
     time: int
-    """Nanoseconds since the profile started."""
+    """Nanoseconds since the first recording started."""
     thread: int
     weight: int
     event: int
@@ -16,7 +16,7 @@ class Row(NamedTuple):
 
 def rows_of(profile, idle=False):
     """In time order. Idle samples are included only on request."""
-    started, contexts = profile.started, profile.contexts
+    started, contexts = profile.header.started, profile.contexts
     for time, weight, context, stack in zip(*profile.samples, strict=True):
         thread, event, is_idle, end = contexts[context]
         if idle or not is_idle:

@@ -128,4 +128,4 @@ def test_endlessly_new_stacks_all_reach_a_stream_of_folded_stacks(agent, record_
     (recording,) = Path().iterdir()
     assert f"Recording: {recording}" in result.errors
     assert counts_of(result.data) == counts_of(agent("report", recording, "-f", "folded").data)
-    assert counts_of(result.data).total() > 190
+    assert counts_of(result.data).total() > 0.95 * SECOND

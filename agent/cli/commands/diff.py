@@ -51,6 +51,7 @@ def command(
     limit: int | None,
     idle: bool,
     raw_frames: bool,
+    verbose: bool,
     **filter_options: Any,
 ) -> None:
     """Compare two recordings, also of different builds.
@@ -75,7 +76,7 @@ def command(
     old, new = (apply_filters(*load_paths([path], filters)) for path in (before, after))
     comparison = compare(old, new, absolute, idle)
     with open_output(output, [before, after]) as stream:
-        write(comparison, stream, Options(limit=limit, raw_frames=raw_frames))
+        write(comparison, stream, Options(limit=limit, raw_frames=raw_frames, verbose=verbose))
     if fail_above is not None:
         _fail_on_regressions(comparison, fail_above)
 

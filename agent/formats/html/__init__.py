@@ -23,7 +23,7 @@ _SCRIPTS = ("helpers.js", "model.js", "graph.js", "timeline.js", "table.js", "ap
 
 
 def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
-    _write_page(*content.of_view(options.view(profile), options.idle), stream)
+    _write_page(*content.of_view(options.view(profile), options), stream)
 
 
 def write_comparison(comparison: "Comparison", stream: BinaryIO, options: Options) -> None:

@@ -3,12 +3,15 @@
 from typing import TYPE_CHECKING, Any
 
 from agent.base.text import printable
+from agent.formats.options import Options
 from agent.formats.palette import KINDS, STRONGEST_CHANGE, change_colours
 from agent.formats.titles import thread_names
 from agent.profile import summary
 from agent.profile.condense import cells
+from agent.profile.counters import counter_rows
 from agent.profile.figures import measure, quantity
 from agent.profile.model import Profile
+from agent.profile.unsampled import unsampled_by_slice
 from agent.profile.view import View
 from agent.recording import columns
 from agent.recording.facts import SNAPSHOT_EVENTS
@@ -23,19 +26,21 @@ _SAMPLES_PER_SLICE = 20
 Content = tuple[dict[str, Any], list[Column]]
 
 
-def of_view(view: View, idle: bool) -> Content:
+def of_view(view: View, options: Options) -> Content:
     profile = view.profile
     step = _slice_length(profile)
     facts = {
         "title": summary.title(profile),
-        "facts": summary.describe(profile),
-        "counters": summary.counter_rows(profile),
-        "events": [_event(profile, event, idle) for event in view.events()],
+        "facts": summary.describe(profile, options.verbose),
+        "counters": counter_rows(profile),
+        "events": [_event(profile, event, options.idle) for event in view.events()],
         "threads": _thread_labels(profile),
         "contexts": [context[:2] for context in profile.contexts],
         "snapshot": profile.is_snapshot,
         "sliceLength": step,
         "slices": profile.duration // step + 1,
+        "unsampled": unsampled_by_slice(profile, step),
+        "filtered": profile.unfiltered is not None,
     }
     return facts | _frames(view), [*_tree(view), *_cells(view, step)]
 

@@ -1,6 +1,7 @@
 // Weight against time, stacked by what was running. Dragging or the arrows select a range.
 
-const LAYERS = ["native", "ocaml", "lwt", "gc", "xen", "marker"];
+const LAYERS = ["native", "ocaml", "lwt", "gc", "xen", "unknown", "marker"];
+const UNSAMPLED_LAYER = LAYERS.indexOf("unknown");
 const IDLE_LAYER = LAYERS.indexOf("marker");
 const AXIS = 16;
 
@@ -14,7 +15,7 @@ class Timeline {
     this.range = undefined;
     this.cursor = this.anchor = 0;
     // Native code takes the colour of whatever called it. Idle time has its own.
-    const layerOf = ({ kind }) => (kind === "marker" ? 0 : Math.max(LAYERS.indexOf(kind), 0));
+    const layerOf = ({ kind }) => (kind === "marker" || kind === "unknown" ? 0 : LAYERS.indexOf(kind));
     this.layerOfNode = model.inherit(Uint8Array.from(model.frames, layerOf));
     this.isIdle = model.inherit(Uint8Array.from(model.frames, ({ name }) => name === "[idle]"));
     this.listen();
@@ -30,7 +31,9 @@ class Timeline {
     canvas.addEventListener("pointermove", (event) => {
       const slice = this.sliceAt(event);
       const whole = amount(this.heights[slice].reduce((a, b) => a + b), this.event);
-      showTooltip(event, [this.describeRange([slice, slice]), `${whole} of ${this.event.measure}`]);
+      const unsampled = this.heights[slice][UNSAMPLED_LAYER];
+      const lines = [this.describeRange([slice, slice]), `${whole} of ${this.event.measure}`];
+      showTooltip(event, unsampled ? [...lines, `${lengthOfTime(unsampled)} of it unsampled`] : lines);
       if (canvas.hasPointerCapture(event.pointerId)) this.extendTo(slice);
     });
     canvas.addEventListener("pointerup", (event) => {
@@ -94,11 +97,22 @@ class Timeline {
       const layer = this.isIdle[nodes[i]] ? IDLE_LAYER : this.layerOfNode[nodes[i]];
       if (wantedContexts[contexts[i]]) this.heights[slices[i]][layer] += weights[i];
     }
+    const withUnsampled = this.addUnsampled(wantedContexts);
     this.peak = Math.max(...this.heights.map((layers) => layers.reduce((a, b) => a + b)));
     byId("timeline-caption").textContent =
       `${event.measure} in each ${lengthOfTime(this.length)}; ` +
-      `the tallest bar is ${amount(this.peak, event)}`;
+      `the tallest bar is ${amount(this.peak, event)}${withUnsampled ? "; grey was not sampled" : ""}`;
     this.draw();
+  }
+
+  // Tops the bars up to the CPU time that the host counted, and tells whether that shows.
+  // It is not known for a part of the run, such as one vCPU.
+  addUnsampled(wantedContexts) {
+    const { contexts, unsampled, filtered } = this.model.facts;
+    const isPart = contexts.some(([, event], index) => event === this.event.index && !wantedContexts[index]);
+    if (filtered || isPart || this.event.quantity !== "time") return false;
+    this.heights.forEach((layers, slice) => (layers[UNSAMPLED_LAYER] = unsampled[slice]));
+    return unsampled.some((time) => time > this.length / 50);
   }
 
   draw() {

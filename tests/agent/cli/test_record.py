@@ -30,7 +30,7 @@ def test_it_leaves_a_private_recording_and_flame_graph(agent):
     assert result.status == 0
     assert files() == ["mirage-web.html", "mirage-web.unikprof"]
     assert {stat.S_IMODE(Path(name).stat().st_mode) for name in files()} == {0o600}
-    assert re.search(r"simulated: \d+ samples.* 0 ticks missed, .* paused", result.output)
+    assert re.search(r"simulated: \d+ samples at \d+ Hz, paused \S+ of the time\n", result.output)
     assert "Template.escape_html" in result.output
     assert "simulated" in Path("mirage-web.html").read_text()
 

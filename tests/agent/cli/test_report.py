@@ -20,7 +20,7 @@ from symbolize.image import open_image
 from symbolize.unwind.end import End
 from tests import guests
 from tests.agent.profile.importers import traces
-from tests.agent.recordings import STARTED, Stack, make_recording
+from tests.agent.recordings import PERIOD, STARTED, Stack, make_recording
 
 HOUR = 3600 * SECOND
 
@@ -52,8 +52,9 @@ def run(*arguments, status=0, stdin=None):
 
 
 def folded(*arguments):
+    """In milliseconds, which is one for each sample."""
     lines = run("report", "--format", "folded", *arguments).stdout.splitlines()
-    return {line.rsplit(" ", 1)[0]: int(line.split()[-1]) for line in lines}
+    return {line.rsplit(" ", 1)[0]: int(line.split()[-1]) / PERIOD for line in lines}
 
 
 def report(*arguments):
@@ -135,7 +136,7 @@ def test_a_directory_is_searched_by_domain_and_time_of_day(save, tmp_path):
 
 def test_standard_input_and_a_cut_recording(save, tmp_path):
     result = run("report", "-", "-f", "folded", stdin=(tmp_path / "a.unikprof").read_bytes()[:-25])
-    assert result.stdout == "m;parse;copy 100\nm;reply;copy 150\n"
+    assert result.stdout == "m;parse;copy 100000000\nm;reply;copy 150000000\n"
     assert "cut short" in result.stderr
 
 
@@ -210,7 +211,7 @@ def test_a_named_pipe_gets_the_format_of_its_ending(save):
     os.mkfifo("pipe.folded")
     with os.fdopen(os.open("pipe.folded", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
         run("report", "a.unikprof", "--vcpu", 0, "-o", "pipe.folded")
-        assert pipe.read() == "m;parse;copy 100\n"
+        assert pipe.read() == "m;parse;copy 100000000\n"
 
 
 @pytest.mark.parametrize(
@@ -363,4 +364,4 @@ def test_each_recording_in_a_joined_file_counts_in_a_directory(agent, options, c
     middle = make_recording([Stack("a", 5)], started=STARTED + 60 * 10**9)
     Path("joined/one.unikprof").write_bytes(middle)
     folded = agent("report", "joined", "-f", "folded", *options.split()).output
-    assert sum(int(line.split()[-1]) for line in folded.splitlines()) == count
+    assert sum(int(line.split()[-1]) for line in folded.splitlines()) == count * PERIOD

@@ -214,3 +214,19 @@ def test_an_inverted_comparison_judges_the_sum_over_all_callers(show, tmp_path):
     assert point_at(page, 0.41, 3)[-1].endswith("+1.0 points, within sampling noise")
     press(page, "g", "ArrowDown", "Enter")
     assert point_at(page, 0.9, 2)[-1].endswith("+40.0 points, beyond sampling noise")
+
+
+def test_the_timeline_is_as_high_as_the_time_that_was_counted(show):
+    profile = make_profile([Stack("a", 500, weight=250_000)])
+    figures = profile.runs[0].intervals[1].figures
+    figures[3], figures[4] = 250_000_000, 187_500_000
+    page = show(render(profile, "html"))
+    assert page.text_content("#timeline-caption") == (
+        "CPU time in each 20 ms; the tallest bar is 20 ms; grey was not sampled"
+    )
+
+
+def test_a_snapshot_has_sizes_and_no_timeline(show):
+    page = show(render(make_profile([Stack("Web.cache", weight=3072)], events=("bytes",)), "html"))
+    assert page.text_content("#whole") == "Widths are bytes: 3 KiB"
+    assert page.is_hidden("#timeline") and "ample" not in page.inner_text("body")

@@ -34,25 +34,25 @@ def through_flamegraph(folded):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("idle", "total"), [(False, 70), (True, 100)])
-def test_every_view_has_the_same_total(idle, total):
+@pytest.mark.parametrize(("idle", "total", "time"), [(False, 70, 150), (True, 100, 180)])
+def test_every_view_has_the_same_total(idle, total, time):
     profile = make_profile(MIXED, simulated=True)
     text, report, folded, svg = (render(profile, name, idle=idle) for name in VIEWS[:4])
     assert f"in {total} samples".encode() in text
     assert json.loads(report)["samples"] == total
     assert sum(row["self_samples"] for row in json.loads(report)["events"][0]["rows"]) == total
-    assert f"all: 100.0%, {total} samples" in tooltips(svg)
-    assert f"all ({total} samples, 100%)" in through_flamegraph(folded)
+    assert f"all: 100.0%, {time} ms in {total} samples" in tooltips(svg)
+    assert f"all ({time},000,000 samples, 100%)" in through_flamegraph(folded)
 
 
-def test_folded_counts_samples_under_their_roots():
+def test_folded_gives_nanoseconds_under_their_roots():
     assert sorted(render(make_profile(MIXED), "folded", idle=True).decode().splitlines()) == [
-        "[idle] 25",
-        "[idle];main;halt 5",
-        "[truncated: unreadable stack];Web.serve 7",
-        "[xen];do_softirq 3",
-        "main;Web.serve 20",
-        "main;Web.serve;memcpy 40",
+        "[idle] 25000000",
+        "[idle];main;halt 5000000",
+        "[truncated: unreadable stack];Web.serve 7000000",
+        "[xen];do_softirq 3000000",
+        "main;Web.serve 20000000",
+        "main;Web.serve;memcpy 120000000",
     ]
 
 
@@ -70,7 +70,7 @@ def test_events_are_never_added_to_each_other():
     )
     events = json.loads(render(profile, "json"))["events"]
     assert [(e["event"], e["weight"]) for e in events] == [("cpu-time", 2_000_000), ("cycles", 150)]
-    assert render(profile, "folded") == b"[cpu-time];a 2\n[cycles];b 3\n"
+    assert render(profile, "folded") == b"[cpu-time];a 2000000\n[cycles];b 150\n"
     assert b"Shares of cycles: 150 in 3 samples" in render(profile, "text")
 
 
@@ -85,7 +85,7 @@ def test_a_simulated_run_says_so(name):
 def test_reports_repeat_the_notes_and_the_split(name):
     profile = make_profile(MIXED, notes=("image rebuilt",), facts=[("note", "rate lowered")])
     output = render(profile, name)
-    assert all(words in output for words in (b"image rebuilt", b"rate lowered", b"minor GC"))
+    assert all(words in output for words in (b"image rebuilt", b"rate lowered", b"program"))
 
 
 @pytest.mark.parametrize("name", VIEWS)
@@ -113,13 +113,13 @@ def test_names_stay_text(hostile):
     folded = render(profile, "folded")
     assert folded.count(b";") == folded.count(b"\n") == 1
     drawn = through_flamegraph(folded)
-    assert len(drawn) == 3 and all("(2 samples, 100" in tooltip for tooltip in drawn)
+    assert len(drawn) == 3 and all("(2,000,000 samples, 100" in tooltip for tooltip in drawn)
 
 
 def test_a_stack_of_2000_frames_comes_out_whole():
     frames = [f"f{number}" for number in range(2000)]
     profile = make_profile([Stack(frames)])
-    assert render(profile, "folded").decode() == ";".join(frames) + " 1\n"
+    assert render(profile, "folded").decode() == ";".join(frames) + " 1000000\n"
     assert [tip.split()[0] for tip in tooltips(render(profile, "svg"))[1:]] == frames
     assert len(json.loads(render(profile, "json"))["events"][0]["rows"]) == 2000
     assert len(re.findall(rb" f\d+\n", render(profile, "text", limit=0))) == 2000

@@ -14,6 +14,7 @@ from agent.recording import recorder
 from agent.recording.facts import Sample
 from symbolize.unwind.end import End
 from tests.agent.recordings import (
+    PERIOD,
     Stack,
     counts_of,
     make_batch,
@@ -44,7 +45,9 @@ def folded(data, condensed=False):
 
 
 def leaves(counts):
-    return Counter(stack.rsplit(";", 1)[-1] for stack in counts.elements())
+    return Counter(
+        s.rsplit(";", 1)[-1] for s, time in counts.items() for _ in range(time // PERIOD)
+    )
 
 
 @pytest.mark.parametrize(("depth", "names"), [(30, "lr"), (2, "abcdefghijklmnopqrstuvwxyz")])
@@ -55,7 +58,7 @@ def test_rare_stacks_keep_their_leaves_and_common_ones_stay_whole(depth, names):
     profile, counts = folded(data, condensed=True)
     assert profile.stacks.size <= LIMIT
     assert leaves(counts) == {"copy": 100, "early": 300, "late": 300}
-    assert counts[common.frames] == 100
+    assert counts[common.frames] == 100 * PERIOD
     real = folded(data)[1]
     assert all(stack.count("[rare calls]") == (stack not in real) for stack in counts)
     assert "Every sample counts" in profile.notes[0]

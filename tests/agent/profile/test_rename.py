@@ -20,8 +20,8 @@ def test_late_names_apply_from_their_time_on_and_to_their_own_process(condensed,
     other = make_recording([Stack("live", 1000)], name="b", kind="process")
     profile = load_profile([io.BytesIO(jitted), io.BytesIO(other)], condensed)
     assert sorted(render(profile, "folded").decode().splitlines()) == [
-        "[process a];first 598",
-        "[process a];live 103",
-        "[process a];second 299",
-        "[process b];live 1000",
+        "[process a];first 598000000",
+        "[process a];live 103000000",
+        "[process a];second 299000000",
+        "[process b];live 1000000000",
     ]

@@ -2,6 +2,7 @@ import io
 import random
 
 from agent.profile import condense, summary
+from agent.profile.counters import counter_rows
 from agent.profile.live import LiveTotals
 from agent.profile.load import load_profile
 from agent.recording.facts import Batch, Sample, Tally
@@ -21,7 +22,7 @@ from tests.agent.recordings import (
 )
 
 
-def test_the_sampling_line_has_every_figure():
+def test_the_sampling_line_has_what_went_wrong_and_every_figure_on_request():
     tally = Tally(10**9, 990, 10, cpu_time=800 * PERIOD, unsampled_time=100 * PERIOD)
     for length in [16_000] * 99 + [2_000_000]:
         tally.add_pause(length)
@@ -33,46 +34,34 @@ def test_the_sampling_line_has_every_figure():
     stream = io.BytesIO()
     Recorder(stream, make_header()).add(Batch(samples, tally))
     profile = load_profile([io.BytesIO(stream.getvalue())])
-    assert summary.sampling_line(profile) == (
-        "100 samples and 1 idle at 990 Hz, 10 ticks missed, 20.0% idle, 99.0% of stacks complete, "
-        "paused 0.4% (p99 16.1 µs, longest 2.03 ms)"
+    assert summary.sampling_line(profile) == "100 samples at 990 Hz, paused 0.4% of the time"
+    assert summary.sampling_line(profile, verbose=True) == (
+        "100 samples and 1 idle at 990 Hz, paused 0.4% of the time (p99 16.1 µs, longest 2.03 ms), "
+        "10 ticks missed, 99.0% of stacks complete"
     )
     facts = dict(summary.describe(profile))
-    assert facts["CPU time"] == "700 ms sampled and 100 ms unsampled; Xen counted 800 ms"
+    assert facts["CPU time"] == (
+        "800 ms by Xen's count: 700 ms sampled and 100 ms unsampled; idle 20.0% of the run"
+    )
+    broken = make_profile([Stack("a", 9), Stack("a", end=End.NO_RULE)])
+    assert summary.sampling_line(broken).endswith(", 90.0% of stacks complete")
 
 
 def test_cpu_time_in_recordings_of_events_is_not_left_unexplained():
     timed, counted = make_recording([Stack("a", 5)]), make_recording([], events=("cycles",))
     profile = load_profile([io.BytesIO(timed), io.BytesIO(counted)])
-    assert dict(summary.describe(profile))["CPU time"].endswith("in recordings of events")
+    assert "in recordings of events" in dict(summary.describe(profile))["CPU time"]
 
 
 def test_one_broken_stack_is_never_rounded_away():
     profile = make_profile([Stack("a", 4000), Stack("a", end=End.UNREADABLE)])
-    assert ">99.9% of stacks complete" in summary.sampling_line(profile)
+    assert ">99.9% of stacks complete" in summary.sampling_line(profile, verbose=True)
 
 
 def test_samples_without_a_stack_are_said_to_have_none():
     profile = make_profile([Stack("a", 2, end=End.LEAF_ONLY)])
     assert "none with a stack" in summary.sampling_line(profile)
-    assert render(profile, "folded") == b"[no stack];a 2\n"
-
-
-def test_the_innermost_frame_with_a_role_decides_the_split():
-    task = "main;Lwt.Resolution_loop.resolve;Lwt.bind.callback (lwt.ml:9)"
-    stacks = [
-        Stack(f"{task};Server.handle;memcpy", 1),
-        Stack(f"{task};Server.handle;caml_call_gc;caml_final_do_calls;Server.finalise", 2),
-        Stack(f"{task};Server.handle;caml_call_gc;caml_empty_minor_heap;memmove", 4),
-        Stack(f"{task};caml_call_gc;major_collection_slice.part.0;memset", 8),
-        Stack(f"{task};caml_apply2", 16),
-        Stack(f"{task};caml_modify", 32),
-        Stack("main;Netif.write;HYPERCALL_grant_table_op", 64),
-        Stack("xen:do_softirq", 128, end=End.LEAF_ONLY),
-        Stack("main;caml_call_gc", 256, idle=True),
-    ]
-    found = {name: w // PERIOD for name, w in summary.split(make_profile(stacks), 0).items()}
-    assert found == {"program": 3, "minor GC": 4, "major GC": 8, "Lwt": 48, "hypercalls": 192}
+    assert render(profile, "folded") == b"[no stack];a 2000000\n"
 
 
 def test_counters_add_up_and_keep_their_labels_apart():
@@ -83,12 +72,19 @@ def test_counters_add_up_and_keep_their_labels_apart():
         ("counters", 7),
     ]
     profile = make_profile(["a"], facts=facts)
-    assert summary.counter_rows(profile) == [
+    assert counter_rows(profile) == [
         ["vCPU 0", "cycles", "3,000", "measured"],
         ["vCPU 0", "cycles", "1,500", "estimated"],
     ]
     for name in ("text", "json", "svg", "html"):
         assert b"estimated" in render(profile, name)
+
+
+def test_the_counters_of_merged_guests_stay_apart():
+    facts = [("counters", [{"subject": "vCPU 0", "name": "cycles", "value": 5}])]
+    data = b"".join(make_recording(["a"], facts, name=name) for name in ("web", "dns", "web"))
+    rows = counter_rows(load_profile([io.BytesIO(data)]))
+    assert [(row[0], row[2]) for row in rows] == [("web, vCPU 0", "10"), ("dns, vCPU 0", "5")]
 
 
 def test_a_condensed_profile_is_small_and_has_the_same_figures(monkeypatch):

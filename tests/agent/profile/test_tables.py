@@ -60,7 +60,7 @@ def test_a_task_is_the_first_frame_of_the_program_below_the_innermost_callback()
 
 def test_promise_chains_of_any_length_fold_into_one_frame():
     profile = make_profile([f"main;{';'.join([LINK] * n)};Web.reply" for n in (1, 2, 300)])
-    assert render(profile, "folded") == b"main;[Lwt resolution];Web.reply 3\n"
+    assert render(profile, "folded") == b"main;[Lwt resolution];Web.reply 3000000\n"
     raw = render(profile, "folded", raw_frames=True).splitlines()
     assert sorted(line.count(b";") for line in raw) == [5, 9, 1201]
     assert b"Lwt.resolve" in render(profile, "text")

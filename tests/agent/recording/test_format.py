@@ -17,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.base.errors import AgentError
-from agent.profile import summary
+from agent.profile.counters import counters
 from agent.profile.load import load_profile
 from agent.recording import blocks, columns, joined
 from agent.recording.blocks import BlockKind, BlockWriter
@@ -61,12 +61,13 @@ def assemble(content):
 def test_a_version_1_recording_still_opens():
     profile = load_profile([VERSION_1])
     assert sorted(render(profile, "folded", idle=True, lines=True).decode().splitlines()) == [
-        "[simulated];[cpu-time];[idle] 6",
-        "[simulated];[cpu-time];[truncated: no unwind information];Server.handle (main.ml:21) 4",
-        "[simulated];[cpu-time];main (main.c:11);0xdeadbeef000 2",
+        "[simulated];[cpu-time];[idle] 6000048",
+        "[simulated];[cpu-time];[truncated: no unwind information];"
+        "Server.handle (main.ml:21) 4000022",
+        "[simulated];[cpu-time];main (main.c:11);0xdeadbeef000 2000022",
         "[simulated];[cpu-time];main (main.c:11);Server.handle (main.ml:21);checksum (main.c:33);"
-        "inlined_helper (helper.h:7, inlined) 10",
-        "[simulated];[cycles];[xen];do_softirq (main.c:11) 2",
+        "inlined_helper (helper.h:7, inlined) 10000020",
+        "[simulated];[cycles];[xen];do_softirq (main.c:11) 2000020",
     ]
     assert [row.time for row in rows_of(profile, idle=True)] == [n * PERIOD for n in range(24)]
     assert [row.weight - PERIOD for row in rows_of(profile, idle=True)] == [*range(12)] * 2
@@ -76,7 +77,7 @@ def test_a_version_1_recording_still_opens():
         {20479: 16},
     )
     assert profile.notes == ["a note in the header"]
-    assert summary.counters(profile) == [("vCPU 0", "cycles", "", "simulated", 1234)]
+    assert counters(profile) == [("vCPU 0", "cycles", "", "simulated", 1234)]
     assert outlines(VERSION_1) == [("mirage-web", 7, STARTED, STARTED + 24 * PERIOD)]
 
 
@@ -154,7 +155,11 @@ def test_what_later_releases_add_is_skipped():
             payload = columns.pack([tally + array("Q", [5]), *rest, array("Q", [1, 2])])
         content += [(kind, payload), (ord("z"), b"later")]
     profile = load(assemble(content[:-1]))
-    assert (render(profile, "folded"), profile.notes, profile.tally.ticks) == (b"a;b 3\n", [], 3)
+    assert (render(profile, "folded"), profile.notes, profile.tally.ticks) == (
+        b"a;b 3000000\n",
+        [],
+        3,
+    )
 
 
 def test_recordings_joined_end_to_end_are_read_from_a_pipe():
@@ -169,7 +174,7 @@ def test_recordings_joined_end_to_end_are_read_from_a_pipe():
     writer = threading.Thread(target=trickle)
     writer.start()
     with open(read_end, "rb") as pipe:  # noqa: PTH123
-        assert render(load_profile([pipe]), "folded") == b"a 3\n"
+        assert render(load_profile([pipe]), "folded") == b"a 3000000\n"
     writer.join()
 
 

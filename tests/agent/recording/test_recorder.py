@@ -80,7 +80,7 @@ def test_a_huge_batch_is_split_and_its_tally_counted_once():
 
 def test_a_stack_past_the_limit_keeps_its_leaf_end():
     folded = render(make_profile([Stack(["root"] + ["f"] * 9000 + ["leaf"])]), "folded")
-    assert folded == b"[truncated: too deep];" + b"f;" * 8191 + b"leaf 1\n"
+    assert folded == b"[truncated: too deep];" + b"f;" * 8191 + b"leaf 1000000\n"
 
 
 def fail():

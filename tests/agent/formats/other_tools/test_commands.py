@@ -33,8 +33,10 @@ def test_every_format_has_the_same_total(tmp_path):
         perf.stacks().total(),
         sum(len(profile["samples"]) for profile in speedscope["profiles"]),
         sum(thread["samples"]["length"] for thread in firefox["threads"]),
-        sum(map(int, re.findall(r"(\d+)\n", (tmp_path / "run.folded").read_text()))),
     } == {total}
+    folded = map(int, re.findall(r"(\d+)\n", (tmp_path / "run.folded").read_text()))
+    time = sum(sum(profile["weights"]) for profile in speedscope["profiles"])
+    assert sum(folded) == time
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from agent.base.errors import AgentError
 from agent.cli.commands import vpmu as vpmu_command
 from agent.cli.main import cli
-from agent.profile import summary
+from agent.profile.counters import counters
 from agent.profile.load import load_profile
 from agent.targets.xen.counters.events import parse_events
 from hypercall.xen import Xen
@@ -50,7 +50,7 @@ def test_a_recording_has_the_samples_the_figures_and_xens_names(tmp_path):
     events = ("-e", "cycles,branch-misses", "--period", 300_000, "--xen-syms", symbols)
     run("record", "--simulate", "-d", "400ms", *events, "-o", recording)
     profile = load_profile([recording])
-    figures = {figure.name: figure.value for figure in summary.counters(profile)}
+    figures = {figure.name: figure.value for figure in counters(profile)}
     assert sum(row.weight for row in rows_of(profile) if row.event == 0) == figures["cycles"]
     assert figures["waiting"] > 0
     assert "[xen];do_grant_table_op" in run("report", recording, "--format", "folded")
