@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import click
 
@@ -13,6 +13,7 @@ from agent.base.files import is_stream, replacing
 from agent.cli.destination import STANDARD_OUTPUT
 from agent.cli.messages import say
 from agent.cli.params import Parsed, split_lists, together
+from agent.formats import Options
 from agent.profile.time_range import parse_time
 
 SOURCE = click.Path(exists=True, allow_dash=True, path_type=Path)
@@ -23,7 +24,15 @@ shared_options = together(
         "-n", "--limit", type=click.IntRange(0), metavar="N", help="Rows in a table; 0 is all."
     ),
     click.option("--idle", is_flag=True, help="Include idle time, under the frame [idle]."),
-    click.option("--raw-frames", is_flag=True, help="Do not fold Lwt's resolution frames."),
+    click.option(
+        "--raw-frames", is_flag=True, help="Show the runtime's glue and all of Lwt's frames."
+    ),
+    click.option(
+        "-c",
+        "--charge-callers",
+        is_flag=True,
+        help="Count C, Stdlib and Lwt as the OCaml function that called them.",
+    ),
     click.option("-v", "--verbose", is_flag=True, help="Give every figure about sampling."),
     click.option(
         "--since", type=_TIME, help="Start at this time: 10s (into the run), 03:00 or '5m ago'."
@@ -65,6 +74,25 @@ shared_options = together(
         "--ignore", multiple=True, metavar="PATTERN", help="Drop stacks with a matching function."
     ),
 )
+
+
+def by_option(groupings: Sequence[str]) -> Any:
+    choice = click.Choice(groupings)
+    return click.option("--by", type=choice, default="function", help="What each row stands for.")
+
+
+def check_options(format_name: str, options: Options) -> None:
+    """Refuses what would otherwise have no effect."""
+    calls = options.callers is not None or options.callees is not None
+    if format_name not in ("text", "json") and (calls or options.by != "function"):
+        raise AgentError(
+            f"--by, --callers and --callees shape text and json, and not {format_name}. "
+            "Try --lines or --focus"
+        )
+    if options.charge_callers and format_name in ("perf", "bundle", "pprof"):
+        raise AgentError(f"{format_name} gets every frame, so --charge-callers does not apply")
+    if options.charge_callers and options.by == "task":
+        raise AgentError("a task's total already has all that it calls. Leave out --charge-callers")
 
 
 @contextmanager

@@ -53,7 +53,7 @@ class Screen:
         self._time_since_print += batch.tally.duration
         if self.live:
             self.live.update(self._draw(self._console.height, keys=self.reads_keys), refresh=True)
-        elif self._time_since_print >= SECOND:
+        elif self._time_since_print >= SECOND and self._totals.tally.ticks:
             self.print()
 
     def print(self) -> None:
@@ -79,7 +79,11 @@ class Screen:
         if keys:
             title.append("   s: by self   t: by total   q: quit", "dim not bold")
         notes = [Text(printable(note), "yellow") for note in self._notes]
+        if not (entries or self._totals.idle_time):
+            return Group(title, Text("Waiting for a sample."), *notes)
         lines = [title, Text(self._status_line(sampled)), *notes, Text()]
+        if not entries:
+            return Group(*lines, Text("The target was idle in every sample."))
         taken = sum(len(line.wrap(self._console, self._console.width)) for line in lines)
         return Group(*lines, *self._table(entries[: max(height - taken - 1, 1)], sampled))
 

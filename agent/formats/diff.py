@@ -7,10 +7,14 @@ from agent.formats import json
 from agent.formats.options import Options
 from agent.formats.text_table import align, limited, write_lines
 from agent.profile import summary
-from agent.profile.comparison import Comparison
-from agent.profile.figures import amount, percent
+from agent.profile.comparison import Change, Comparison
+from agent.profile.figures import amount, date, measure, percent, quantity, unit_of
 from agent.profile.model import Profile
 from agent.profile.significance import Delta
+from agent.recording.facts import CPU_TIME
+
+# There are up to three lists, which should fit a screen together.
+_ROWS = 10
 
 
 def title(comparison: Comparison) -> str:
@@ -21,64 +25,128 @@ def title(comparison: Comparison) -> str:
 def describe(comparison: Comparison, verbose: bool = False) -> list[tuple[str, str]]:
     facts = []
     for (side, profile), weight in zip(_sides(comparison), comparison.wholes, strict=True):
+        source = f"{profile.source}: " if profile.source else ""
         whole = amount(weight, comparison.event)
-        facts.append((side.capitalize(), f"{summary.title(profile)}: {whole} in all"))
-        wanted = ("Snapshot", "Sampling", "Filters", "Split", "Note")
-        facts += [
-            ("", line) for label, line in summary.describe(profile, verbose) if label in wanted
-        ]
+        if not comparison.exact:
+            whole += f" of {measure(comparison.event, comparison.idle)}"
+        line = f"{source}{summary.title(profile)}, {whole}, {date(profile.started)}"
+        facts.append((side.capitalize(), printable(line)))
+        lines = summary.describe(profile, verbose)
+        facts += [("", text) for label, text in lines if label in ("Sampling", "Filters", "Note")]
+        if verbose:
+            facts += [("", text) for label, text in lines if label in ("CPU time", "Split")]
     return facts
 
 
-def points(delta: Delta) -> str:
-    return f"{100 * delta.change:+z.1f}"
-
-
 def write_text(comparison: Comparison, stream: BinaryIO, options: Options) -> None:
-    shown, rest = limited(len(comparison.changes), options.limit)
-    rows = [["Self before", "after", "change ", "Total before", "after", "change ", "Function"]]
-    for frame, own, total in comparison.changes[:shown]:
-        rows.append([*_cells(comparison, own), *_cells(comparison, total), printable(frame.name)])
-    significant = any(
-        change.self.significant or change.total.significant for change in comparison.changes
-    )
-    verdict = "* marks a change that exceeds" if significant else "No change exceeds"
-    heading = printable(f"Figures are {comparison.legend}. {verdict} sampling noise.")
-    if comparison.exact:
-        heading, rows[0][-1] = f"Figures are {comparison.event}.", "Holder"
-    facts = align(describe(comparison, options.verbose), "<<")
-    write_lines(stream, [*facts, "", heading, *align(rows, ">>>>>><"), *rest])
+    lines = [*align(describe(comparison, options.verbose), "<<"), "", *_verdict(comparison)]
+    lists: dict[str, list[Change]] = {heading: [] for heading in _headings(comparison).values()}
+    for change in comparison.changes:
+        lists[_headings(comparison)[_direction(change)]].append(change)
+    if options.limit != 0:
+        # The last has those that did not change.
+        lists.popitem()
+    for heading, changes in lists.items():
+        shown, rest = limited(len(changes), _ROWS if options.limit is None else options.limit)
+        if changes:
+            rows = [_columns(comparison), *(_row(comparison, each) for each in changes[:shown])]
+            lines += ["", heading, *align(rows, ">" * (len(rows[0]) - 1) + "<"), *rest]
+    write_lines(stream, map(printable, lines))
 
 
 def write_json(comparison: Comparison, stream: BinaryIO, options: Options) -> None:
     report: dict[str, Any] = {"simulated": comparison.simulated}
-    report |= {side: json.describe(profile) for side, profile in _sides(comparison)}
-    rows = [
-        {"name": frame.name, "self": _object(own), "total": _object(total)}
-        for frame, own, total in comparison.changes[: options.limit or None]
+    for (side, profile), weight in zip(_sides(comparison), comparison.wholes, strict=True):
+        report[side] = json.describe(profile) | {"source": profile.source, "weight": weight}
+    report |= {"event": comparison.event, "unit": unit_of(comparison.event)}
+    report |= {"absolute": comparison.absolute, "by": comparison.by}
+    report["changed"] = _has_changed(comparison)
+    report["rows"] = [
+        {
+            "name": change.frame.name,
+            "direction": _direction(change),
+            "self": _object(comparison, change.self),
+            "total": _object(comparison, change.total),
+        }
+        for change in comparison.changes[: options.limit or None]
     ]
-    json.dump(
-        report | {"event": comparison.event, "absolute": comparison.absolute, "rows": rows}, stream
-    )
+    json.dump(report, stream)
 
 
 def _sides(comparison: Comparison) -> list[tuple[str, Profile]]:
     return [("before", comparison.before), ("after", comparison.after)]
 
 
-def _object(delta: Delta) -> dict[str, Any]:
-    return {"before": delta.before, "after": delta.after, "real": delta.significant}
+def _has_changed(comparison: Comparison) -> bool:
+    return any(change.lead.significant for change in comparison.changes)
+
+
+def _direction(change: Change) -> str:
+    if not change.lead.significant:
+        return "none"
+    return "share only" if change.only_share else "more" if change.lead.change > 0 else "less"
+
+
+def _headings(comparison: Comparison) -> dict[str, str]:
+    more, less = "Larger share", "Smaller share"
+    if comparison.absolute:
+        more, less = ("Slower", "Faster") if comparison.event == CPU_TIME else ("More", "Less")
+    return {
+        "more": more,
+        "less": less,
+        "share only": f"Same {quantity(comparison.event)}, but another share, as the rest changed",
+        "none": "Unchanged" if comparison.exact else "Within sampling noise",
+    }
+
+
+def _verdict(comparison: Comparison) -> list[str]:
+    before, after = comparison.wholes
+    lines = []
+    if comparison.absolute:
+        what = measure(comparison.event, comparison.idle)
+        lines.append(f"In all: {_signed(after - before, comparison)} ({after / before - 1:+z.1%}).")
+        if not comparison.exact:
+            lines[0] = f"{lines[0][:-1]} of {what}."
+    if not _has_changed(comparison):
+        noise = "" if comparison.exact else " by more than sampling noise"
+        return [*lines, f"Nothing changed{noise} (--limit 0 lists every row)."]
+    if comparison.exact:
+        return lines
+    return [*lines, f"Figures are {comparison.legend}. * marks a change beyond sampling noise."]
+
+
+def _columns(comparison: Comparison) -> list[str]:
+    columns = ["Self before", "after", "change ", "Total before", "after", "change "]
+    if comparison.exact:
+        return [*columns, "Holder"]
+    amounts = [f"{quantity(comparison.event).capitalize()} before", "after"]
+    return [*columns, *amounts, comparison.by.capitalize()]
+
+
+def _row(comparison: Comparison, change: Change) -> list[str]:
+    cells = [*_cells(comparison, change.self), *_cells(comparison, change.total)]
+    before, after = comparison.amounts(change.total)
+    if not comparison.exact:
+        cells += [amount(weight, comparison.event) for weight in (before, after)]
+    name = change.frame.name
+    if change.total.significant and not (before and after):
+        name += "  (new)" if after else "  (gone)"
+    return [*cells, name]
 
 
 def _cells(comparison: Comparison, delta: Delta) -> list[str]:
     if comparison.exact:
-        before, after, change = (
-            amount(abs(fraction) * comparison.wholes[0], comparison.event)
-            for fraction in (delta.before, delta.after, delta.change)
-        )
-        return [before, after, f"{'-' if delta.change < 0 else '+'}{change} "]
-    return [
-        percent(delta.before),
-        percent(delta.after),
-        points(delta) + ("*" if delta.significant else " "),
-    ]
+        before, after = comparison.amounts(delta)
+        sizes = (amount(weight, comparison.event) for weight in (before, after))
+        return [*sizes, f"{_signed(after - before, comparison)} "]
+    points = f"{100 * delta.change:+z.1f}{'*' if delta.significant else ' '}"
+    return [percent(delta.before), percent(delta.after), points]
+
+
+def _signed(weight: int, comparison: Comparison) -> str:
+    return f"{'-' if weight < 0 else '+'}{amount(abs(weight), comparison.event)}"
+
+
+def _object(comparison: Comparison, delta: Delta) -> dict[str, Any]:
+    weights = dict(zip(("before_weight", "after_weight"), comparison.amounts(delta), strict=True))
+    return {"before": delta.before, "after": delta.after, "real": delta.significant} | weights

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from agent.profile.model import Profile
     from agent.profile.view import View
 
-GROUPINGS = ("function", "line", "module", "task")
+GROUPINGS = ("function", "line", "module", "library", "image", "task")
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,9 @@ class Options:
     lines: bool = False
     """Give each source line and inlined call a frame of its own."""
     raw_frames: bool = False
-    """Keep Lwt's resolution frames apart."""
+    """Keep the runtime's glue, and Lwt's resolution frames apart."""
+    charge_callers: bool = False
+    """Count C, Stdlib and Lwt as the OCaml function that called them."""
     verbose: bool = False
     """Give every figure about sampling, and not only those that need attention."""
     # The rest shape the tables of `text` and `json`.
@@ -29,11 +31,13 @@ class Options:
     callees: str | None = None
 
     def table_view(self, profile: "Profile") -> "View":
-        """Tables name every function, so nothing is folded."""
+        """Tables name each of Lwt's functions."""
         lines = self.by == "line" or (self.lines and self.by == "function")
-        return replace(self, lines=lines, raw_frames=True).view(profile)
+        return replace(self, lines=lines).view(profile, fold_lwt=False)
 
-    def view(self, profile: "Profile") -> "View":
+    def view(self, profile: "Profile", fold_lwt: bool = True) -> "View":
         from agent.profile.view import build_view
 
-        return build_view(profile, self.idle, self.lines, self.raw_frames)
+        return build_view(
+            profile, self.idle, self.lines, self.raw_frames, self.charge_callers, fold_lwt
+        )

@@ -59,7 +59,8 @@ def write_comparison(comparison: Comparison, stream: BinaryIO, options: Options)
         return _rgb(colours["more" if delta.change > 0 else "less"], 86 - 20 * strength), shares
 
     document = _Document(diff.title(comparison))
-    document.add_facts([*diff.describe(comparison), ("Colours", f"changes in {comparison.legend}")])
+    document.add_facts(diff.describe(comparison, options.verbose))
+    document.add_facts([("Colours", f"changes in {comparison.legend}")])
     document.add_legend(colours.values())
     for side, view, event in zip(("before", "after"), views, events, strict=True):
         document.add_graph(

@@ -162,47 +162,6 @@ def outermost(tree: Tree, groups: U32s, size: int) -> Column:
     return result[:count]
 
 
-def project(
-    source: Tree,
-    target: Tree,
-    stacks: U32s,
-    roots: U32s,
-    offsets: U32s,
-    replacements: U32s,
-    merging_key: cython.longlong,
-) -> Column:
-    """Copies each stack of `source` to below its root in `target`, and gives its node there.
-
-    Key k becomes `replacements[offsets[k]:offsets[k + 1]]`. A run of `merging_key` becomes one.
-    """
-    result = zeros("I", stacks.shape[0])
-    nodes: U32s = result
-    copies: U32s = zeros("I", source.size)
-    copied_below: U32s = zeros("I", source.size)
-    pending: U32s = zeros("I", source.size)
-    index: cython.Py_ssize_t
-    depth: cython.Py_ssize_t
-    node: cython.uint
-    copy: cython.uint
-    offset: cython.uint
-    for index in range(stacks.shape[0]):
-        node, depth = stacks[index], 0
-        while node and copied_below[node] != roots[index] + 1:
-            pending[depth] = node
-            node, depth = source._parents[node], depth + 1
-        copy = copies[node] if node else roots[index]
-        while depth:
-            depth -= 1
-            node = pending[depth]
-            for offset in range(offsets[source._keys[node]], offsets[source._keys[node] + 1]):
-                key: cython.longlong = replacements[offset]
-                if key != merging_key or not copy or target._keys[copy] != replacements[offset]:
-                    copy = target.child(copy, key)
-            copies[node], copied_below[node] = copy, roots[index] + 1
-        nodes[index] = copy
-    return result
-
-
 def number_pairs(table: Tree, firsts: U32s, seconds: U32s) -> Column:
     """A node of `table` for each pair, whose key is the first shifted 32 bits, and the second."""
     result = zeros("I", firsts.shape[0])
@@ -254,6 +213,18 @@ def number_rows(paths: Tree, numbers: Tree, columns: tuple[Column, ...]) -> Colu
                 nodes[index] = paths.child(nodes[index], narrow[index])
     for index in range(nodes.shape[0]):
         nodes[index] = numbers.child(0, nodes[index]) - 1
+    return result
+
+
+def scaled(values: U64s, groups: U32s, wanted: U32s, factor: cython.double) -> Column:
+    """The values, of which those in a wanted group are multiplied."""
+    result = zeros("Q", values.shape[0])
+    products: U64s = result
+    index: cython.Py_ssize_t
+    for index in range(values.shape[0]):
+        products[index] = values[index]
+        if wanted[groups[index]]:
+            products[index] = cython.cast(cython.ulonglong, min(values[index] * factor + 0.5, 1e19))
     return result
 
 

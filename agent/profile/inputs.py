@@ -44,7 +44,7 @@ def load_paths(paths: Sequence[Path], filters: Filters) -> tuple[Profile, Filter
         note = f"Skipped {counted(len(unreadable), 'file')} with no header, such as {unreadable[0]}"
         for run in profile.runs:
             run.facts.append(("note", note))
-    return profile, filters
+    return replace(profile, source=", ".join(map(str, paths))), filters
 
 
 def _recordings_below(directory: Path) -> list[str]:

@@ -15,6 +15,7 @@ from agent.recording.facts import CPU_TIME, Batch, Sample, Tally
 from agent.recording.modules import Module
 from agent.recording.tree import Tree
 from symbolize.module_map import ModuleMap
+from symbolize.ocaml.roles import is_glue
 
 _CACHED_ADDRESSES = 50_000
 # Each drawing adds up every bucket, so a long span gets longer buckets and not more of them.
@@ -80,9 +81,10 @@ class LiveTotals:
         """A sample's stack as reports show it, leaf first."""
         found = list(map(self._frame_at, array("Q", sample.stack)))
         roots = root_names(sample.idle, sample.end, found[-1][0] if found else None)
-        return [frame for _, frame in found] + [root_frame(name) for name in reversed(roots)]
+        shown = [f for depth, (_, f) in enumerate(found) if not (depth and is_glue(f.function))]
+        return shown + [root_frame(name) for name in reversed(roots)]
 
     def _find_frame(self, address: int) -> tuple[Location, Frame]:
         module = self._modules.at(address)
         location = module.locate(address) if module else Location(address)
-        return location, frames_of(location, lines=False, raw_frames=True)[0]
+        return location, frames_of(location, lines=False, fold_lwt=False)[0]

@@ -12,6 +12,7 @@ from agent.profile.code_table import CodeTable
 from agent.profile.condense import Condenser, RepeatedContexts
 from agent.profile.model import Context, Interval, Profile, Run, Samples, Thread, merge_intervals
 from agent.profile.numbering import Numbering
+from agent.profile.pairing import with_common_names
 from agent.profile.rare_stacks import RARE_CALLS, merge_rare
 from agent.profile.rename import name_generated
 from agent.recording import blocks, columns, payloads
@@ -44,7 +45,7 @@ def load_profile(sources: Sequence[Path | BinaryIO], condensed: bool = False) ->
         # Late names go by each sample's own address and time, which condensing has lost.
         rewind(sources)
         return load_profile(sources)
-    return name_generated(profile)
+    return with_common_names(name_generated(profile))[0]
 
 
 def rewind(sources: Sequence[Path | BinaryIO]) -> None:

@@ -123,6 +123,8 @@ class Profile:
     """In a condensed profile, times are rounded down to multiples of this from the start."""
     abridged: bool = False
     """Whether a condensed profile has marker frames in place of its rarest ones."""
+    source: str = ""
+    """The files that the user named."""
 
     @property
     def header(self) -> Header:

@@ -9,6 +9,10 @@ from typing import NamedTuple
 from agent.profile import column_ops
 from agent.recording.tree import Column, Tree, zeros
 
+# Unsampled time is shared out as the samples are. A function may really have had this much of its
+# part more, or less.
+_UNSAMPLED_ERROR = 0.5
+
 
 class Delta(NamedTuple):
     """Two fractions of the whole."""
@@ -23,27 +27,39 @@ class Delta(NamedTuple):
         return self.after - self.before
 
 
-class SignificanceTest(NamedTuple):
-    whole_before: int
-    whole_after: int
-    """In an absolute comparison, this is `whole_before` too."""
-    sample_weight_before: float
+class Sampling(NamedTuple):
+    """What the noise of one side depends on."""
+
+    whole: int
+    """What its fractions are of. In an absolute comparison, the first side's total."""
+    total: int
+    """Its own weight."""
+    sample_weight: float
     """The typical weight of a sample: the sum of the squares over the sum."""
-    sample_weight_after: float
+    unsampled: float
+    """The share of `total` that was counted and not sampled."""
+
+    def doubt(self, weight: int) -> float:
+        """How much of the whole the unsampled time may have added to this weight, or taken."""
+        return _UNSAMPLED_ERROR * self.unsampled * min(weight, self.total - weight) / self.whole
+
+
+class SignificanceTest(NamedTuple):
+    before: Sampling
+    after: Sampling
     threshold: float
     """How many standard deviations a significant change exceeds."""
 
     def delta(self, weight_before: int, weight_after: int) -> Delta:
-        before, after = weight_before / self.whole_before, weight_after / self.whole_after
-        sample_shares = (
-            self.sample_weight_before / self.whole_before,
-            self.sample_weight_after / self.whole_after,
-        )
+        old, new = self.before, self.after
+        before, after = weight_before / old.whole, weight_after / new.whole
+        sample_shares = old.sample_weight / old.whole, new.sample_weight / new.whole
         # Sample counts are Poisson, so a share's variance is that share times one sample's.
         # Either side's share may be the true one, so the larger of the two estimates is taken.
         variance = max(before * a + after * b for a, b in (sample_shares, sample_shares[::-1]))
+        doubts = old.doubt(weight_before), new.doubt(weight_after)
         # A margin of one sample keeps a handful of samples from passing for a change.
-        noise = self.threshold * math.sqrt(variance) + max(sample_shares)
+        noise = math.hypot(self.threshold * math.sqrt(variance), *doubts) + max(sample_shares)
         return Delta(before, after, abs(after - before) > noise)
 
 

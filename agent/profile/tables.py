@@ -1,4 +1,4 @@
-"""Self and total time by function, line, module or Lwt task, and between callers and callees."""
+"""Self and total time by function, group or Lwt task, and between callers and callees."""
 
 from array import array
 from collections import defaultdict
@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from agent.profile import column_ops
+from agent.profile.groups import image_group, library_group, module_group
 from agent.profile.numbering import Numbering
-from agent.profile.roles import MARKER
 from agent.profile.view import IDLE, NO_STACK, TRUNCATED, Frame, View
 from agent.recording.code import XEN
 from agent.recording.tree import Column, Tree
@@ -15,6 +15,12 @@ from symbolize.ocaml.roles import is_lwt_callback
 
 _NO_TASK = Frame("[outside any task]")
 _LWT_ITSELF = Frame("[Lwt, between tasks]")
+_GROUPS: dict[str, Callable[[Frame], Frame]] = {
+    "module": module_group,
+    "library": library_group,
+    "image": image_group,
+    "name": lambda frame: Frame(frame.name, kind=frame.kind),
+}
 
 
 class Entry(NamedTuple):
@@ -55,11 +61,10 @@ class Table:
         return cls(view.profile.events[event], view.frames, view.tree, view.own_totals(event))
 
     def entries(self, by: str = "function") -> list[Entry]:
-        """`by` is function, name, line, module or task. Only a view with lines gives lines."""
+        """`by` is `name` or one of the groupings of --by. Only a view with lines gives lines."""
         if by == "task":
             return self._tasks()
-        groupings = {"module": _module_of, "name": lambda frame: Frame(frame.name, kind=frame.kind)}
-        return self._grouped(groupings.get(by, lambda frame: frame))
+        return self._grouped(_GROUPS.get(by, lambda frame: frame))
 
     def calls(self) -> list[Call]:
         """Each pair of a caller and its callee, heaviest first."""
@@ -125,9 +130,3 @@ def ranked(entries: Iterable[Entry], sort: str = "self") -> list[Entry]:
 
 def _hides_task(frame: Frame) -> bool:
     return frame.name in (IDLE, NO_STACK, XEN) or frame.name.startswith(TRUNCATED)
-
-
-def _module_of(frame: Frame) -> Frame:
-    if not frame.module and frame.kind in (MARKER, "xen"):
-        return Frame(frame.name)
-    return Frame(frame.module or "[unknown]")

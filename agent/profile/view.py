@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import NamedTuple
 
-from agent.profile import column_ops, roles
+from agent.profile import column_ops, roles, tree_ops
 from agent.profile.model import Context, Profile, Samples
 from agent.profile.numbering import Numbering
 from agent.profile.roles import MARKER
 from agent.recording.code import XEN, Function, Line, Location
 from agent.recording.tree import Column, Tree
-from symbolize.ocaml.roles import is_lwt_resolution
+from symbolize.ocaml.roles import is_glue, is_lwt_resolution, is_stdlib
 from symbolize.unwind.end import End
 
 IDLE = "[idle]"
@@ -59,30 +59,47 @@ class View:
 
 
 def build_view(
-    profile: Profile, idle: bool = False, lines: bool = False, raw_frames: bool = False
+    profile: Profile,
+    idle: bool = False,
+    lines: bool = False,
+    raw_frames: bool = False,
+    charge_callers: bool = False,
+    fold_lwt: bool = True,
 ) -> View:
+    """`raw_frames` keeps the runtime's glue, and Lwt's frames whatever `fold_lwt` says."""
     frames = Numbering[Frame]({LWT_RESOLUTION: 0})
-    offsets, replacements = array("I", [0]), array("I")
-    known: dict[object, list[int]] = {}
+    rules, offsets, replacements = array("I"), array("I", [0]), array("I")
+    known: dict[object, tuple[int, list[int]]] = {}
+    fold_lwt &= not raw_frames
     sources = _sources(profile.locations)
     first_seen: dict[Frame, Frame] = {}
     for location in profile.locations:
         key = location if lines or not location.function else (location.function, location.module)
         if key not in known:
-            found = frames_of(location, lines, raw_frames, sources.get(location.function))
+            found = frames_of(location, lines, fold_lwt, sources.get(location.function))
             if not lines:
                 # In merged builds, a function that has moved within its file is still one.
                 found = [first_seen.setdefault(frame._replace(line=0), frame) for frame in found]
-            known[key] = [frames[frame] for frame in found]
-        replacements.extend(known[key])
+            known[key] = _rule(found[0], raw_frames, charge_callers), [frames[f] for f in found]
+        rules.append(known[key][0])
+        replacements.extend(known[key][1])
         offsets.append(len(replacements))
     samples = shown_samples(profile, idle)
     tree = Tree()
     roots = _add_roots(profile, samples, tree, frames)
-    stacks = column_ops.project(
-        profile.stacks, tree, samples.stacks, roots, offsets, replacements, 0
+    stacks = tree_ops.project(
+        profile.stacks, tree, samples.stacks, roots, rules, offsets, replacements, 0
     )
     return View(profile, list(frames), tree, samples._replace(stacks=stacks))
+
+
+def _rule(frame: Frame, raw_frames: bool, charge_callers: bool) -> int:
+    if is_glue(frame.function) and not raw_frames:
+        return tree_ops.GLUE
+    if not charge_callers or frame.kind == MARKER:
+        return tree_ops.KEPT
+    is_own = frame.kind == "ocaml" and not is_stdlib(frame.function)
+    return tree_ops.OWNER if is_own else tree_ops.CHARGED
 
 
 def samples_where(profile: Profile, samples: Samples, wanted: Callable[[Context], bool]) -> Samples:
@@ -149,11 +166,11 @@ def _sources(locations: list[Location]) -> dict[Function | None, Line]:
 
 
 def frames_of(
-    location: Location, lines: bool, raw_frames: bool, source: Line | None = None
+    location: Location, lines: bool, fold_lwt: bool, source: Line | None = None
 ) -> list[Frame]:
     """Outermost first."""
     name, function = location.name, location.function
-    if not raw_frames and is_lwt_resolution(name):
+    if fold_lwt and is_lwt_resolution(name):
         return [LWT_RESOLUTION]
     module, kind = location.module.name if location.module else "", roles.kind_of(location)
     if not (lines and location.lines):

@@ -1,7 +1,8 @@
-"""Tells from a function's name whether it is the collector's, Lwt's or the program's."""
+"""Tells from a function's name whose it is: the collector's, Lwt's or some module's."""
 
 import re
 from enum import Enum, auto
+from pathlib import PurePath
 
 
 class Role(Enum):
@@ -27,7 +28,7 @@ _MAJOR_GC = re.compile(
     r"|(mark|sweep|clean)_slice\w*|do_some_marking|do_compaction|(pool|large_alloc)_sweep"
     r"|(stw_)?cycle_all_domains\w*|ephe_(mark|sweep))\b"
 )
-_GLUE = re.compile(r"caml_(apply|curry|tuplify|send)\d")
+_GLUE = re.compile(r"caml_((apply|curry|tuplify|send)\d|c_call(_stack_args)?\b)")
 _LWT = re.compile(
     r"Lwt(_(condition|direct|engine|list|main|mutex|mvar|pool|pqueue|result|rte|runtime_events"
     r"|seq|sequence|stream|switch))?\."
@@ -42,6 +43,8 @@ _LWT_RESOLUTION = re.compile(
     r"Lwt\.([\w.']+\.)?(callback|resolve|iter_callback_list|iter_list|run_\w*callbacks\w*"
     r"|(run_in|leave)_resolution_loop|wakeup_(later_)?general)(_\d+)?\b"
 )
+_MODULES = re.compile(r"([A-Z][\w']*\.)+")
+_STDLIB = re.compile(r"Stdlib\.|Camlinternal|Std_exit\.")
 
 
 def role_of(name: str, language: str) -> Role | None:
@@ -56,6 +59,32 @@ def role_of(name: str, language: str) -> Role | None:
         if pattern.match(name):
             return role
     return Role.PROGRAM if language == "ocaml" else None
+
+
+def is_glue(name: str) -> bool:
+    """Whether this function only passes a call on."""
+    return bool(_GLUE.match(name))
+
+
+def is_stdlib(name: str) -> bool:
+    return bool(_STDLIB.match(name))
+
+
+def module_of(name: str, file: str) -> str:
+    """The module that is a source file: `Tcp.Flow` for `Tcp.Flow.Rx.input` in flow.ml."""
+    found = _MODULES.match(name)
+    modules = found[0].split(".")[:-1] if found else []
+    stem = PurePath(file).name.partition(".")[0]
+    if (unit := stem[:1].upper() + stem[1:]) in modules:
+        del modules[modules.index(unit) + 1 :]
+    return ".".join(modules)
+
+
+def library_of(module: str) -> str:
+    """A library that does not wrap its modules in one leaves no trace, so each stands alone."""
+    if is_stdlib(f"{module}."):
+        return "Stdlib"
+    return "Lwt" if _LWT.match(f"{module}.") else module.partition(".")[0]
 
 
 def is_lwt_callback(name: str) -> bool:

@@ -28,7 +28,8 @@ _STRANGERS = [None, True, 1.5, float("nan"), float("inf"), [], {}, [[]], [{}], "
 _TEXTS = ["", "/", "x" * 5000, "\ud800", "[xen]", "[jit]", "process", *HOSTILE_NAMES]
 _VIEWS = [
     *(["-f", name, "--idle"] for name in FORMATS),
-    *(["--by", grouping] for grouping in ("line", "module", "task")),
+    *(["--by", grouping] for grouping in ("line", "module", "library", "image", "task")),
+    ["--charge-callers"],
     ["-f", "folded", "--lines", "--since", "1ms"],
     ["--callers", "*", "--vcpu", "0"],
 ]

@@ -10,7 +10,8 @@ import click
 from agent.cli.destination import STANDARD_OUTPUT, choose_format
 from agent.cli.messages import say
 from agent.cli.params import Parsed, output_options
-from agent.cli.report_options import SOURCE, open_output, shared_options
+from agent.cli.report_options import SOURCE, by_option, check_options, open_output, shared_options
+from agent.formats import GROUPINGS, Options
 
 if TYPE_CHECKING:
     from agent.profile.comparison import Comparison
@@ -40,6 +41,8 @@ def _percentage(text: str) -> float:
     type=Parsed("pct", _percentage),
     help=f"Exit with {REGRESSION_STATUS} if a function grew by over PCT points, beyond noise.",
 )
+# Lines move between builds.
+@by_option([grouping for grouping in GROUPINGS if grouping != "line"])
 @shared_options
 def command(
     before: Path,
@@ -48,11 +51,7 @@ def command(
     absolute: bool,
     fail_above: float | None,
     output: str,
-    limit: int | None,
-    idle: bool,
-    raw_frames: bool,
-    verbose: bool,
-    **filter_options: Any,
+    **rest: Any,
 ) -> None:
     """Compare two recordings, also of different builds.
 
@@ -60,7 +59,7 @@ def command(
       unikprof-agent diff old.unikprof new.unikprof
       unikprof-agent diff old.unikprof new.unikprof -o changes.html --fail-above 5
     """
-    from agent.formats import Options, diff, html, svg
+    from agent.formats import diff, html, svg
     from agent.profile.comparison import compare
     from agent.profile.filters import Filters, apply_filters
     from agent.profile.inputs import load_paths
@@ -71,12 +70,16 @@ def command(
         "html": html.write_comparison,
         "svg": svg.write_comparison,
     }
-    write = writers[choose_format(output, format_name, _FORMAT_NAMES)]
-    filters = Filters(**filter_options)
+    format_name = choose_format(output, format_name, _FORMAT_NAMES)
+    options = Options(**{name: rest.pop(name) for name in Options.__annotations__ if name in rest})
+    check_options(format_name, options)
+    filters = Filters(**rest)
     old, new = (apply_filters(*load_paths([path], filters)) for path in (before, after))
-    comparison = compare(old, new, absolute, idle)
+    comparison = compare(
+        old, new, absolute, options.idle, options.raw_frames, options.charge_callers, options.by
+    )
     with open_output(output, [before, after]) as stream:
-        write(comparison, stream, Options(limit=limit, raw_frames=raw_frames, verbose=verbose))
+        writers[format_name](comparison, stream, options)
     if fail_above is not None:
         _fail_on_regressions(comparison, fail_above)
 
@@ -85,6 +88,7 @@ def _fail_on_regressions(comparison: "Comparison", points: float) -> None:
     regressions = comparison.regressions(points / 100)
     for change in regressions[:_MAX_NAMED]:
         growth = f"{100 * change.growth:.1f} points, which is over {points:g}"
-        say(f"{change.frame.name} grew by {growth}")
+        hint = ", but only because the rest shrank. Try --absolute" if change.only_share else ""
+        say(f"{change.frame.name} grew by {growth}{hint}")
     if regressions:
         raise click.exceptions.Exit(REGRESSION_STATUS)

@@ -9,7 +9,7 @@ from agent.base.errors import AgentError
 from agent.cli.destination import STANDARD_OUTPUT, choose_format
 from agent.cli.messages import say
 from agent.cli.params import DIRECTORY, FILE, output_options, sort_option
-from agent.cli.report_options import SOURCE, open_output, shared_options
+from agent.cli.report_options import SOURCE, by_option, check_options, open_output, shared_options
 from agent.formats import FORMATS, GROUPINGS, Options
 
 if TYPE_CHECKING:
@@ -21,9 +21,7 @@ _FORMAT_NAMES = [*FORMATS, "perfetto"]
 @click.command()
 @click.argument("sources", metavar="FILE|DIRECTORY...", nargs=-1, required=True, type=SOURCE)
 @output_options(_FORMAT_NAMES, STANDARD_OUTPUT)
-@click.option(
-    "--by", type=click.Choice(GROUPINGS), default="function", help="What each row stands for."
-)
+@by_option(GROUPINGS)
 @sort_option
 @click.option("--callers", metavar="PATTERN", help="Show who calls these functions.")
 @click.option("--callees", metavar="PATTERN", help="Show what these functions call.")
@@ -74,7 +72,9 @@ def command(
             )
         _report_trace(trace, format_name, output, options.limit)
         return
-    _check_format(format_name, options)
+    if format_name == "perfetto":
+        raise AgentError("perfetto is for one Lwt trace. For a recording, try firefox")
+    check_options(format_name, options)
     profile, filters = load_paths(sources, Filters(**rest))
     if elf_paths or symbols or debug_dirs:
         from agent.profile.resymbolize import resymbolize
@@ -110,14 +110,3 @@ def _report_trace(path: Path, format_name: str, output: str, limit: int | None) 
     trace = load_trace(path)
     with open_output(output, [path]) as stream:
         lwt.write(trace, stream, format_name, limit)
-
-
-def _check_format(format_name: str, options: Options) -> None:
-    if format_name == "perfetto":
-        raise AgentError("perfetto is for one Lwt trace. For a recording, try firefox")
-    calls = options.callers is not None or options.callees is not None
-    if format_name not in ("text", "json") and (calls or options.by != "function"):
-        raise AgentError(
-            f"--by, --callers and --callees shape text and json, and not {format_name}. "
-            "Try --lines or --focus"
-        )

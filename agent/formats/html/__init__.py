@@ -27,7 +27,7 @@ def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
 
 
 def write_comparison(comparison: "Comparison", stream: BinaryIO, options: Options) -> None:
-    _write_page(*content.of_comparison(comparison, options.raw_frames), stream)
+    _write_page(*content.of_comparison(comparison, options), stream)
 
 
 def _write_page(facts: dict[str, Any], numbers: list[Column], stream: BinaryIO) -> None:

@@ -45,11 +45,11 @@ def of_view(view: View, options: Options) -> Content:
     return facts | _frames(view), [*_tree(view), *_cells(view, step)]
 
 
-def of_comparison(comparison: "Comparison", raw_frames: bool) -> Content:
+def of_comparison(comparison: "Comparison", options: Options) -> Content:
     from agent.formats import diff
     from agent.profile.significance import significant_weights
 
-    before, after = comparison.views(raw_frames)
+    before, after = comparison.views(options.raw_frames)
     event = after.profile.events.index(comparison.event)
     own_weights = [
         v.own_totals(v.profile.events.index(comparison.event))[1] for v in (before, after)
@@ -57,13 +57,13 @@ def of_comparison(comparison: "Comparison", raw_frames: bool) -> Content:
     test = comparison.test
     facts = {
         "title": diff.title(comparison),
-        "facts": diff.describe(comparison),
+        "facts": diff.describe(comparison, options.verbose),
         "counters": [],
         "events": [_event(after.profile, event, comparison.idle)],
         "threads": [],
         "comparison": {
             "legend": printable(comparison.legend),
-            "wholes": (test.whole_before, test.whole_after),
+            "wholes": (test.before.whole, test.after.whole),
             "significant": significant_weights(test, after.tree, own_weights),
             "colours": change_colours(comparison.exact),
             "strongest": STRONGEST_CHANGE,

@@ -8,6 +8,8 @@ from agent.formats.lwt import perfetto, task_tables
 from agent.profile.importers.lwt_trace.tasks import Trace
 
 FORMATS = ("text", "json", "perfetto")
+# Its tables together then fit a screen.
+_ROWS = 10
 
 
 def check_format(path: Path, format_name: str) -> None:
@@ -21,8 +23,7 @@ def check_format(path: Path, format_name: str) -> None:
 def write(trace: Trace, stream: BinaryIO, format_name: str, limit: int | None = None) -> None:
     """`limit` caps the rows of each table in the text report, as in `Options`."""
     if format_name == "text":
-        # Every task is listed, unless that would scroll the summary off a terminal.
-        task_tables.write_text(trace, stream, limit if stream.isatty() else limit or 0)
+        task_tables.write_text(trace, stream, _ROWS if limit is None else limit)
     elif format_name == "json":
         task_tables.write_json(trace, stream)
     else:

@@ -165,6 +165,8 @@ def test_the_ending_picks_the_format_and_the_file_is_private(save, tmp_path):
         ("--since 2s --until 1s", "not after"),
         ("--by task --format svg", "shape text and json"),
         ("--format perfetto", "Lwt trace"),
+        ("--format pprof --charge-callers", "does not apply"),
+        ("--by task --charge-callers", "Leave out"),
     ],
 )
 def test_mistakes_are_explained_and_cost_nothing(save, arguments, message):
@@ -266,16 +268,36 @@ def test_diff_marks_real_changes_and_gates_on_them(save):
     save("b.unikprof", [Stack("m;parse;copy", 300), Stack("m;reply;copy", 100)], simulated=True)
     both = ("diff", "a.unikprof", "b.unikprof")
     result = run(*both, "--fail-above", "10%", status=3)
-    assert ["25.0%", "75.0%", "+50.0*", "parse"] in [
-        r.split()[3:] for r in result.stdout.splitlines()
-    ]
+    lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
+    assert lines[0].startswith("Before a.unikprof: web, 400 ms of CPU time")
+    assert lines[lines.index("Larger share") + 2].endswith("25.0% 75.0% +50.0* 100 ms 300 ms parse")
+    assert lines[lines.index("Smaller share") + 2].endswith("-50.0* 300 ms 100 ms reply")
     assert "parse grew by 50.0 points" in result.stderr
     run(*both, "--fail-above", "60")
-    run("diff", "a.unikprof", "a.unikprof", "--fail-above", "0")
+    assert "Nothing changed" in run("diff", "a.unikprof", "a.unikprof", "--fail-above", "0").stdout
     run(*both, "--fail-above", "nan", status=2)
     for name in ("text", "json", "svg", "html"):
         assert "simulated" in run(*both, "--format", name).stdout
     assert "25.0% before, 75.0% after" in run(*both, "--format", "svg").stdout
+
+
+def test_diff_tells_a_change_of_share_from_a_change_of_time(save):
+    save("b.unikprof", [Stack("m;parse;copy", 100), Stack("m;Web.fresh", 30)])
+    result = run("diff", "a.unikprof", "b.unikprof", "--fail-above", "30", status=3)
+    same = result.stdout.partition("Same time, but another share")[2]
+    assert "parse" in same and "reply  (gone)" in result.stdout and "fresh  (new)" in result.stdout
+    assert "parse grew by 51.9 points, which is over 30, but only because" in result.stderr
+    rows = json.loads(run("diff", "a.unikprof", "b.unikprof", "-f", "json").stdout)["rows"]
+    found = {r["name"]: (r["direction"], r["total"]["after_weight"] // PERIOD) for r in rows}
+    assert found["parse"] == ("share only", 100) and found["reply"] == ("less", 0)
+
+
+def test_diff_takes_the_groupings_of_report(save):
+    for name, count in (("b", 100), ("c", 400)):
+        save(name, [Stack("Tcp.Flow.write;Stdlib.List.assoc", count), Stack("Web.serve", 100)])
+    output = run("diff", "b", "c", "--absolute", "--by", "library", "-c", "-f", "json").stdout
+    rows = [(row["name"], row["direction"]) for row in json.loads(output)["rows"]]
+    assert rows == [("Tcp", "more"), ("Web", "none")]
 
 
 def simulate(image, output, frequency=999, duration=2):

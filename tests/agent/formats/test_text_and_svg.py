@@ -83,9 +83,11 @@ def test_a_simulated_run_says_so(name):
 
 @pytest.mark.parametrize("name", ["text", "json", "svg", "html"])
 def test_reports_repeat_the_notes_and_the_split(name):
-    profile = make_profile(MIXED, notes=("image rebuilt",), facts=[("note", "rate lowered")])
+    profile = make_profile(
+        ["a;caml_call_gc"], notes=("image rebuilt",), facts=[("note", "rate lowered")]
+    )
     output = render(profile, name)
-    assert all(words in output for words in (b"image rebuilt", b"rate lowered", b"program"))
+    assert all(words in output for words in (b"image rebuilt", b"rate lowered", b"minor GC"))
 
 
 @pytest.mark.parametrize("name", VIEWS)

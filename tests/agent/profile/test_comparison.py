@@ -1,15 +1,18 @@
 import io
 import random
+import re
 from collections import Counter
 
 import pytest
 
 from agent.base.errors import AgentError
+from agent.formats import Options, svg
 from agent.profile.comparison import compare
 from agent.profile.load import load_profile
 from agent.recording.facts import Sample
 from agent.recording.recorder import Recorder
 from tests.agent.recordings import (
+    PERIOD,
     TEXT_START,
     FakeNames,
     Stack,
@@ -58,6 +61,40 @@ def test_absolute_figures_do_not_blame_the_rest_for_a_speed_up():
     after = make_profile([Stack("a", 1000), Stack("b", 200)])
     assert significant_changes(compare(before, after)) == {"a": 33, "b": -33}
     assert significant_changes(compare(before, after, absolute=True)) == {"b": -40}
+
+
+def partly_sampled(stacks, unsampled):
+    profile = make_profile(stacks)
+    figures = profile.runs[0].intervals[0].figures
+    figures[3] += unsampled * PERIOD
+    figures[4] += unsampled * PERIOD
+    return profile
+
+
+def test_absolute_figures_rest_on_the_time_that_was_counted():
+    before = partly_sampled([Stack("a", 600, PERIOD // 10), Stack("b", 400, PERIOD // 10)], 900)
+    same = compare(before, make_profile([Stack("a", 600), Stack("b", 400)]), absolute=True)
+    assert same.wholes == (1000 * PERIOD, 1000 * PERIOD) and significant_changes(same) == {}
+    slower = compare(before, make_profile([Stack("a", 600), Stack("b", 1200)]), absolute=True)
+    assert significant_changes(slower) == {"b": 80}
+
+
+def test_the_threshold_allows_for_what_was_not_sampled():
+    stacks, after = [Stack("a", 2000), Stack("b", 2000)], [Stack("a", 2600), Stack("b", 1400)]
+    assert significant_changes(compare(make_profile(stacks), make_profile(after)))
+    assert not significant_changes(compare(partly_sampled(stacks, 16_000), make_profile(after)))
+
+
+@pytest.mark.parametrize("cycle", [["map"], ["sort", "rev_sort"], ["a", "b", "a", "c"]])
+def test_a_change_below_deep_recursion_is_coloured(cycle):
+    def run(count):
+        deep = [Stack(["m", *cycle * depth, "leaf"], count) for depth in range(1, 41)]
+        return make_profile([*deep, Stack("m;rest", 200)])
+
+    stream = io.BytesIO()
+    svg.write_comparison(compare(run(1), run(6), absolute=True), stream, Options())
+    leaves = re.findall(r"<title>leaf [^;]*; ([^<]*)", stream.getvalue().decode())
+    assert leaves == ["16.7% before, 100.0% after"] * 2
 
 
 def test_functions_are_paired_by_key_although_names_and_addresses_change():

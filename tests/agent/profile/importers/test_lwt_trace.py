@@ -115,6 +115,11 @@ def test_the_text_marks_lower_bounds_merges_and_failures(render):
     assert "more" not in render(events, "text", limit=0)
 
 
+def test_the_text_fits_a_screen_also_through_a_pipe(render):
+    events = [t.label(time, time, f"label {time}") for time in range(1, 200)]
+    assert len(render(events, "text").splitlines()) < 45
+
+
 def test_hostile_labels_stay_text(render):
     text = render([t.label(0, 1, b"a\n\x1b[2Jb\xff"), t.fails(1, 1, 1, "\x9b\r")], "text")
     assert r"a\n\x1b[2Jb\xff [\x9b\r]" in text

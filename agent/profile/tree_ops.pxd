@@ -1,0 +1,1 @@
+from agent.recording.tree cimport Tree

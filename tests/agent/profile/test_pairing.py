@@ -1,0 +1,58 @@
+"""Closures across builds. Each is given as its line and its number of samples."""
+
+import io
+
+from agent.profile.comparison import compare
+from agent.profile.load import load_profile
+from agent.profile.tables import Table
+from agent.profile.view import build_view
+from agent.recording.facts import Sample
+from agent.recording.recorder import Recorder
+from tests.agent.recordings import TEXT_START, FakeNames, make_batch, make_header, pack_stack
+
+FAMILY = "Web.serve.(fun)"
+GROUP = f"{FAMILY} (grouped)"
+
+
+def at(line):
+    return f"{FAMILY} (web.ml:{line})"
+
+
+def recording(build, *closures, stripped=False):
+    names, stream, samples = FakeNames(TEXT_START), io.BytesIO(), []
+    for rank, (line, count) in enumerate(closures, 1):
+        stack = pack_stack([names.address_of(at(line))])
+        fields = {"key": FAMILY if rank == 1 else f"{FAMILY} #{rank}"}
+        if stripped:
+            fields |= {"name": f"sub_{line:x}", "key": "", "symbol": "", "language": ""}
+        names.functions[-1] = names.functions[-1]._replace(**fields)
+        samples += [Sample(0, 0, 1, 0, False, 0, stack)] * count
+    recorder = Recorder(stream, make_header(), [names.module(f"/srv/{build}/web.xen")])
+    recorder.add(make_batch(samples))
+    recorder.finish(lines=False)
+    return io.BytesIO(stream.getvalue())
+
+
+def paired(*recordings):
+    comparison = compare(*(load_profile([each]) for each in recordings))
+    return {change.frame.name: comparison.amounts(change.self) for change in comparison.changes}
+
+
+def test_a_closure_ahead_of_a_hot_one_changes_nothing():
+    assert paired(recording(1, (10, 500)), recording(2, (10, 1), (11, 500))) == {GROUP: (500, 501)}
+
+
+def test_within_one_build_nothing_is_grouped():
+    runs = (recording(1, (10, 5), (20, 7)) for _ in range(2))
+    assert paired(*runs) == {at(10): (5, 5), at(20): (7, 7)}
+
+
+def test_code_without_a_name_is_not_paired():
+    before, after = (recording(build, (16, 5), (32, 7), stripped=True) for build in (1, 2))
+    assert paired(before, after) == {"[unnamed code]": (12, 12)}
+
+
+def test_merged_builds_keep_a_moved_closure_whole():
+    builds = [recording(1, (10, 500)), recording(2, (11, 300))]
+    entries = Table.of_view(build_view(load_profile(builds)), 0).entries()
+    assert {e.frame.name: e.self_samples for e in entries} == {at(11): 800}
