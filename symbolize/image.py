@@ -99,6 +99,13 @@ class Image:
         segment = self.segment_at(address)
         return segment.read(address - segment.address, size) if segment and size > 0 else b""
 
+    @cached_property
+    def absolute_addresses(self) -> range:
+        """The numbers that are addresses when an instruction holds them."""
+        first = min(segment.address for segment in self.segments)
+        end = max(segment.address + segment.memory_size for segment in self.segments)
+        return range(1, 1) if self.position_independent else range(first, end)
+
     def has_section(self, name: str) -> bool:
         return any(elf and elf.section(name) for elf in (self.elf, self.debug_file))
 

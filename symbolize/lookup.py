@@ -16,6 +16,7 @@ from symbolize.names.from_symbols import SymbolFunctions
 from symbolize.names.function import Function, FunctionSource, SourceLine
 from symbolize.names.generated import CodeMap, GeneratedCode
 from symbolize.names.symbol_file import read_symbol_file
+from symbolize.names.x86_64_hypercall_page import hypercall_symbols
 from symbolize.names.x86_64_plt import plt_symbols
 from symbolize.runtimes import naming_for
 
@@ -94,19 +95,23 @@ class Names:
         if image.embedded_symbols:
             return None
         language = self._naming.named_when_stripped
-        lack = f"only its {language} functions have" if language else "few of its functions have"
+        lack = (
+            f"only its {language} functions and the runtime's main ones"
+            if language
+            else "few of its functions"
+        )
         wanted = expected_name(image.elf)
         remedy = f"put {wanted} from the same build beside it, or in a --debug-dir"
         if image.build_id and image.position_independent:
             remedy = f"install its debug package, or {remedy}"
         if image.rejected_debug_files:
             remedy = f"{image.rejected_debug_files[0]} is from another build; {remedy}"
-        return f"{image.path} is stripped, so {lack} names; {remedy}"
+        return f"{image.path} is stripped, so {lack} have names; {remedy}"
 
     @cached_property
     def _sources(self) -> list[FunctionSource]:
         image, naming = self._image, self._naming
-        own = [image.symbols, image.embedded_symbols, plt_symbols(image)] if image else []
+        own = _tables_of(image) if image else []
         sources: list[FunctionSource] = [
             SymbolFunctions(Extents(table, self._bounds), naming)
             for table in filter(None, self._listed + own)
@@ -125,6 +130,10 @@ class Names:
             name=_claim(self._starts_by_name, function.name, function.start),
             key=_claim(self._starts_by_key, function.key, function.start),
         )
+
+
+def _tables_of(image: Image) -> list[SymbolTable]:
+    return [image.symbols, image.embedded_symbols, plt_symbols(image), hypercall_symbols(image)]
 
 
 def _claim(owners: dict[str, int], text: str, start: int) -> str:

@@ -34,6 +34,10 @@ class Bounds:
     def starts(self) -> Sequence[int]:
         return self._columns[0]
 
+    @property
+    def ends(self) -> Sequence[int]:
+        return self._columns[1]
+
     def around(self, address: int) -> tuple[int, int] | None:
         """The start and the end of the function that holds `address`."""
         starts, ends = self._columns

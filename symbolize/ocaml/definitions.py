@@ -71,9 +71,12 @@ class Definitions:
         made = (closure for index in sites for closure in closures_made(self._image, frames, index))
         closures = {code: place for place, code in made if code and low <= code < high}
         known = [returns[calls[0]] - 1, returns[calls[-1]] - 1, *closures]
-        place = next(filter(None, map(frames.outermost_place, calls[:_MAX_CALLS_EXAMINED])), None)
-        name = readable(place.definition.partition(".")[0]) if place else ""
-        return CompilationUnit(name, min(known), max(known), closures)
+        return CompilationUnit(self.unit_name(calls), min(known), max(known), closures)
+
+    def unit_name(self, calls: range) -> str:
+        places = map(self.frames.outermost_place, calls[:_MAX_CALLS_EXAMINED])
+        place = next(filter(None, places), None)
+        return readable(place.definition.partition(".")[0]) if place else ""
 
     @cached_property
     def gc_entry(self) -> int | None:

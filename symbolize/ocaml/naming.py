@@ -10,6 +10,7 @@ from symbolize.ocaml import mangling
 from symbolize.ocaml.definitions import Definitions
 from symbolize.ocaml.frametable import FrameTable, read_frame_table
 from symbolize.ocaml.mangling import ANONYMOUS, Demangled, readable
+from symbolize.ocaml.stripped import StrippedC
 
 
 class OcamlNaming:
@@ -27,6 +28,11 @@ class OcamlNaming:
     @cached_property
     def _definitions(self) -> Definitions | None:
         return Definitions(self._image, self._frames) if self._image and self._frames else None
+
+    @cached_property
+    def _stripped_c(self) -> StrippedC | None:
+        image, definitions = self._image, self._definitions
+        return StrippedC(image, definitions) if image and definitions else None
 
     @property
     def named_when_stripped(self) -> str | None:
@@ -68,11 +74,13 @@ class OcamlNaming:
         if place := definitions.of(start, end):
             name, file, line = place
             return function._replace(name=name, file=file, line=line, language="ocaml")
-        if start == definitions.gc_entry:
-            return function._replace(name="caml_call_gc", language="c")
+        if self._stripped_c and (name := self._stripped_c.runtime.get(start, "")):
+            return function._replace(name=name, language="c")
         unit = definitions.unit_at(start, end)
         if unit is None:
-            return function
+            leader = self._stripped_c and self._stripped_c.leader(start)
+            name = f"{function.name} via {leader}" if leader else function.name
+            return function._replace(name=name, key=function.name)
         name = function.name
         if unit.name:
             name = f"{unit.name}.sub_{start:x}"

@@ -14,7 +14,7 @@ from tests.symbolize.programs import strip
 pytestmark = pytest.mark.xen("4.17")
 
 BUSIEST = {"Split.compress", "Split.compress_task.(fun) (split.ml:19)", "Stdlib.Map.add"}
-UNNAMED = re.compile(r"(^|\.)sub_[0-9a-f]+$|^0x")
+UNNAMED = re.compile(r"(^|\.)sub_[0-9a-f]+\b|^0x")
 
 
 def record(lab, domain):
