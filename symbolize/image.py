@@ -11,6 +11,7 @@ from pathlib import Path
 
 from symbolize.dwarf.bounds import Bounds
 from symbolize.dwarf.frame_section import function_bounds
+from symbolize.dwarf.units import Dwarf
 from symbolize.elf.debug_file import embedded_symbols, find_debug_file
 from symbolize.elf.file import ElfFile
 from symbolize.elf.headers import ProgramHeader, SectionData
@@ -116,6 +117,11 @@ class Image:
                 loaded = self.read(header.address, header.size) if header.loaded else b""
                 return SectionData(header.address, loaded or elf.content(header))
         return None
+
+    def dwarf(self) -> Dwarf:
+        """A new reader, which holds the sections that it reads for as long as it lives."""
+        stored_size = sum(elf.source.size for elf in (self.elf, self.debug_file) if elf)
+        return Dwarf(self.path, stored_size, self.section)
 
     @property
     def from_memory(self) -> bool:

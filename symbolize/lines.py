@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from symbolize.dwarf.lines import find_lines
-from symbolize.dwarf.units import Dwarf
 from symbolize.image import Image
 from symbolize.lookup import Names
 from symbolize.names import SourceLine, native
@@ -16,8 +15,7 @@ def resolve(image: Image, addresses: Iterable[int], names: Names | None = None) 
     """The lines of each address that has any, innermost first. The last is in the real function,
     which is called what `names` calls it."""
     wanted = sorted({address for address in addresses if image.is_text(address)})
-    stored_size = sum(elf.source.size for elf in (image.elf, image.debug_file) if elf)
-    dwarf = Dwarf(image.path, stored_size, image.section)
+    dwarf = image.dwarf()
     found = find_lines(dwarf, wanted, image.is_text(0), lambda symbol: native.demangle(symbol)[0])
     chains = {address: tuple(map(SourceLine._make, lines)) for address, lines in found}
     naming = naming_for(image)

@@ -1,5 +1,6 @@
 """Names the function at an address: asks each source of names in turn, and keeps the answers."""
 
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -19,9 +20,11 @@ from symbolize.names.symbol_file import read_symbol_file
 from symbolize.names.x86_64_hypercall_page import hypercall_symbols
 from symbolize.names.x86_64_plt import plt_symbols
 from symbolize.runtimes import naming_for
+from symbolize.x86_64.references import references, shape
 
 # A recording cuts names at 2,000 characters, which must not take off what sets one apart.
 _MAX_SHOWN = 1900
+_MAX_CALLEES = 16
 
 
 class Names:
@@ -73,6 +76,18 @@ class Names:
         for start in sorted(starts):
             if (function := self.function_at(start)) and function.start == start:
                 yield function
+
+    def fingerprint(self, function: Function) -> str:
+        """Tells an OCaml function from its namesakes in any build where its code is the same."""
+        if not self._image or function.language != "ocaml" or function.name == function.base_name:
+            return ""
+        code = self._image.read(function.start, function.size)
+        addresses = self._image.absolute_addresses
+        called = references(code, function.start, addresses)[0][:_MAX_CALLEES]
+        # Only the functions that have a line have the same names in a stripped copy.
+        callees = [f.base_name for f in map(self.function_at, called) if f and f.line]
+        text = " ".join([f"{shape(code, function.start, addresses):x}", *callees])
+        return f"{zlib.crc32(text.encode(errors='replace')):08x}"
 
     def line_at(self, address: int) -> SourceLine | None:
         """The line within the function, where it is known without DWARF."""

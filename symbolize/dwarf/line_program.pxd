@@ -11,7 +11,7 @@ cdef class LineProgram:
     cdef bytes operand_counts
     cdef unsigned long long[::1] wanted
     cdef Py_ssize_t next_wanted
-    cdef dict found
+    cdef readonly dict found, opening
     cdef uint64_t address, file, row_file
     cdef uint32_t line, row_line
     cdef bint in_sequence, from_zero
@@ -19,4 +19,5 @@ cdef class LineProgram:
     cdef void _reset(self) noexcept
     cdef void _extended(self) except *
     cdef void _add_row(self) except *
+    cdef void _settle(self) except *
     cdef Py_ssize_t _first_wanted(self) except -1

@@ -20,7 +20,10 @@ class Opcodes(NamedTuple):
 
 
 class LineProgram:
-    """`wanted` is in order. `found` maps each one that a row covers to (file number, line)."""
+    """`wanted` is in order. `found` maps each one that a row covers to (file number, line).
+
+    Of several rows at one address the last covers it, and the first is kept in `opening`.
+    """
 
     def __init__(
         self, reader: SectionReader, opcodes: Opcodes, wanted: cython.ulonglong[::1]
@@ -29,6 +32,7 @@ class LineProgram:
         self.instruction_size, self.line_base, self.line_range, self.operand_counts = opcodes
         self.wanted = wanted
         self.found = {}  # type: dict[int, tuple[int, int]]
+        self.opening = {}  # type: dict[int, tuple[int, int]]
         self.row_file = self.row_line = 0
         self._reset()
 
@@ -37,7 +41,7 @@ class LineProgram:
         self.file = self.line = 1
         self.in_sequence = False
 
-    def run(self) -> dict[int, tuple[int, int]]:
+    def run(self) -> None:
         cursor: Cursor = self.cursor
         first_special: cython.int = len(self.operand_counts) + 1
         while self.line_range and cursor.position < cursor.end and not cursor.failed:
@@ -63,7 +67,6 @@ class LineProgram:
             else:
                 for _ in range(self.operand_counts[opcode - 1]):
                     cursor.uleb()
-        return self.found
 
     def _extended(self) -> cython.void:
         cursor: Cursor = self.cursor
@@ -71,7 +74,7 @@ class LineProgram:
         start: uint64_t = cursor.position
         opcode: uint64_t = cursor.fixed(1)
         if opcode == 1:  # end_sequence
-            self._add_row()
+            self._settle()
             self._reset()
         elif opcode == 2:  # set_address
             self.address = cursor.fixed(8)
@@ -79,7 +82,13 @@ class LineProgram:
         cursor.skip(length)
 
     def _add_row(self) -> cython.void:
-        """A row holds until the next, so this settles the one before."""
+        self._settle()
+        self.row_file, self.row_line = self.file, self.line
+        if self.next_wanted < len(self.wanted) and self.wanted[self.next_wanted] == self.address:
+            self.opening.setdefault(self.address, (self.file, self.line))
+
+    def _settle(self) -> cython.void:
+        """A row holds until the next, or the end of its sequence."""
         if not self.in_sequence:
             self.in_sequence = True
             self.from_zero = self.address == 0
@@ -90,7 +99,6 @@ class LineProgram:
             if not (self.from_zero and address in self.found):
                 self.found[address] = (self.row_file, self.row_line)
             self.next_wanted += 1
-        self.row_file, self.row_line = self.file, self.line
 
     def _first_wanted(self) -> cython.Py_ssize_t:
         low: cython.Py_ssize_t = 0

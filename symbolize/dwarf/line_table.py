@@ -86,8 +86,13 @@ class LineTable:
         home = "" if folder == self._comp_dir else self._comp_dir
         return posixpath.join(home, folder, name) if name else ""
 
-    def rows(self, addresses: Sequence[int]) -> dict[int, tuple[str, int]]:
-        """The file and line of each of these sorted addresses that the table covers."""
+    def rows(self, addresses: Sequence[int], opening: bool = False) -> dict[int, tuple[str, int]]:
+        """The file and line of each of these sorted addresses that the table covers.
+
+        With `opening`, those of the first row that starts at the very address.
+        """
         self._reader.seek(self._program, self._end)
-        found = LineProgram(self._reader, self._opcodes, array("Q", addresses)).run()
+        program = LineProgram(self._reader, self._opcodes, array("Q", addresses))
+        program.run()
+        found = program.opening if opening else program.found
         return {address: (self.path(file), line) for address, (file, line) in found.items()}

@@ -24,6 +24,12 @@ def find_lines(
             yield address, chain
 
 
+def opening_lines(dwarf: Dwarf, starts: list[int]) -> Iterator[tuple[int, tuple[str, int]]]:
+    """The file and line with which the functions at these sorted addresses open."""
+    for unit, share in _assign_to_units(dwarf, starts, text_at_zero=False):
+        yield from LineTable(unit).rows(share, opening=True).items()
+
+
 def _assign_to_units(
     dwarf: Dwarf, wanted: list[int], text_at_zero: bool
 ) -> Iterator[tuple[Unit, list[int]]]:

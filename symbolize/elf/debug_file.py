@@ -94,7 +94,7 @@ def _listed_candidates(image: ElfFile, debug_dirs: Sequence[Path]) -> Iterator[P
     if not image.section(".symtab"):
         for folder in dict.fromkeys((*debug_dirs, *beside)):
             with suppress(OSError):
-                others = sorted(islice(folder.iterdir(), _MAX_NEIGHBOURS))
+                others = sorted(set(islice(folder.iterdir(), _MAX_NEIGHBOURS)) - {image.path})
                 yield from islice(filter(partial(_may_be_unstripped, image), others), _MAX_LISTED)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
+Position = tuple[str, int]  # a file and a line
+
 
 class Function(NamedTuple):
     name: str  # for display; no other function of the image has it
@@ -10,10 +12,11 @@ class Function(NamedTuple):
     start: int
     size: int
     file: str = ""
-    line: int = 0  # the first line known to be in it, or 0
+    line: int = 0  # that of `definition`, or else the first line known to be in it, or 0
     language: str = ""  # "ocaml", "c", "c++", "rust" or ""
     base_name: str = ""  # `name` without what sets it apart from others of that name
     key: str = ""  # pairs it with itself in another build: free of addresses, lines and stamps
+    definition: Position | None = None  # where a closure is written
 
 
 class SourceLine(NamedTuple):

@@ -1,11 +1,13 @@
 """Says which definition a piece of compiled OCaml belongs to, from the frame table."""
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
 from symbolize.image import Image
+from symbolize.names.function import Position
 from symbolize.ocaml.frametable import FrameTable, Place
 from symbolize.ocaml.mangling import readable
 from symbolize.ocaml.x86_64.allocations import call_target, closures_made
@@ -40,6 +42,10 @@ class Definitions:
         else:
             places = list(known.values())
         return _common_place(places) if places else None
+
+    def closure_position(self, start: int, end: int) -> Position | None:
+        """Where a closure is defined. That is known if it is allocated, and not constant."""
+        return next(((place.file, place.line) for place in self._as_closure(start, end)), None)
 
     def _from_allocations(self, start: int, end: int, known: dict[int, Place]) -> list[Place]:
         """Where a function only makes closures, what the frame table says is about them."""
@@ -100,13 +106,17 @@ def _enclosing(closure: Place) -> Place:
     return closure._replace(definition=parent) if in_function else closure
 
 
+def shared_parts(paths: Iterable[str]) -> list[str]:
+    """The modules and functions with which all these dotted names begin."""
+    columns = zip(*(path.split(".") for path in paths), strict=False)
+    return [parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, columns)]
+
+
 def _common_place(places: list[Place]) -> Place:
     """A local function that is only ever jumped to lends its name to calls in its parent, so the
     parent is what the names have in common. In a module's initialiser, that is just the module."""
     paths = sorted({place.definition for place in places}, key=lambda path: (len(path), path))
-    columns = zip(*(path.split(".") for path in paths), strict=False)
-    shared = [parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, columns)]
-    shared = shared or paths[0].split(".")
+    shared = shared_parts(paths) or paths[0].split(".")
     name = ".".join(shared if len(shared) > 1 else (*shared, "entry"))
     file = next(place.file for place in places if place.definition == paths[0])
     line = min((place.line for place in places if place.file == file and place.line), default=0)

@@ -4,13 +4,15 @@ from functools import cached_property, partial
 
 from symbolize.elf.symbols import SymbolTable
 from symbolize.image import Image
-from symbolize.names.function import Function, SourceLine
+from symbolize.names.function import Function, Position, SourceLine
 from symbolize.names.naming import Describe
 from symbolize.ocaml import mangling
+from symbolize.ocaml.anonymous import AnonymousFunctions
 from symbolize.ocaml.definitions import Definitions
 from symbolize.ocaml.frametable import FrameTable, read_frame_table
 from symbolize.ocaml.mangling import ANONYMOUS, Demangled, readable
 from symbolize.ocaml.stripped import StrippedC
+from symbolize.ocaml.x86_64.apply import APPLY_START_SIZE, apply_name
 
 
 class OcamlNaming:
@@ -39,9 +41,12 @@ class OcamlNaming:
         return "OCaml" if self._frames else None
 
     def describer(self, table: SymbolTable) -> Describe:
-        return partial(self._describe, mangling.separator_of(table.strings))
+        anonymous = AnonymousFunctions(self._image, table) if self._image else None
+        return partial(self._describe, mangling.separator_of(table.strings), anonymous)
 
-    def _describe(self, separator: str, function: Function) -> Function | None:
+    def _describe(
+        self, separator: str, anonymous: AnonymousFunctions | None, function: Function
+    ) -> Function | None:
         demangled = mangling.demangle(function.symbol, separator)
         if demangled is None:
             return None
@@ -51,11 +56,18 @@ class OcamlNaming:
         if definitions and (place := definitions.of(function.start, end)):
             name = _qualified(demangled, place.definition)
             file, line = (file, line) if line else (place.file, place.line)
-        shown = name
-        if not line and name == f"{demangled.module}.{ANONYMOUS}":  # only its stamp is known
-            name = f"{demangled.module}.fun"
-            shown = name + demangled.stamp
-        return function._replace(name=shown, base_name=name, file=file, line=line, language="ocaml")
+        function = function._replace(name=name, base_name=name, file=file, line=line)
+        definition = (file, line) if demangled.line else self._closure_position(function)
+        function = function._replace(language="ocaml", definition=definition)
+        if demangled.function == ANONYMOUS:
+            return _describe_anonymous(function, demangled, anonymous)
+        return function
+
+    def _closure_position(self, function: Function) -> Position | None:
+        start, end = function.start, function.start + function.size
+        definitions = self._definitions if function.file else None
+        position = definitions and definitions.closure_position(start, end)
+        return position if position and position[0] == function.file and position[1] else None
 
     def language_of(self, symbol: str) -> str | None:
         return "ocaml" if mangling.is_generated(symbol) else None
@@ -73,7 +85,8 @@ class OcamlNaming:
             return function
         if place := definitions.of(start, end):
             name, file, line = place
-            return function._replace(name=name, file=file, line=line, language="ocaml")
+            function = function._replace(name=name, file=file, line=line, language="ocaml")
+            return function._replace(definition=self._closure_position(function))
         if self._stripped_c and (name := self._stripped_c.runtime.get(start, "")):
             return function._replace(name=name, language="c")
         unit = definitions.unit_at(start, end)
@@ -81,17 +94,37 @@ class OcamlNaming:
             leader = self._stripped_c and self._stripped_c.leader(start)
             name = f"{function.name} via {leader}" if leader else function.name
             return function._replace(name=name, key=function.name)
-        name = function.name
-        if unit.name:
-            name = f"{unit.name}.sub_{start:x}"
-        elif 0 in definitions.frames.calls_within(start, end):
-            name = "caml_program"  # it opens the start-up module, which is linked first
-        return function._replace(name=name, language="ocaml")
+        known = f"{unit.name}.sub_{start:x}" if unit.name else self._generated_name(function)
+        return function._replace(name=known or function.name, language="ocaml")
+
+    def _generated_name(self, function: Function) -> str | None:
+        """The start-up module is linked first, and caml_program opens it."""
+        assert self._image and self._frames
+        calls = self._frames.calls_within(function.start, function.start + function.size)
+        if 0 in calls:
+            return "caml_program"
+        generated = calls and calls[0] in self._frames.module_calls(0)
+        return apply_name(self._image.read(function.start, APPLY_START_SIZE)) if generated else None
 
     def lines_at(self, address: int) -> tuple[SourceLine, ...]:
         """Lines are known at a call, whose address is the return address minus one."""
         places = self._frames.places(address + 1) if self._frames else ()
         return tuple(SourceLine(readable(name), file, line) for name, file, line in places)
+
+
+def _describe_anonymous(
+    function: Function, demangled: Demangled, anonymous: AnonymousFunctions | None
+) -> Function:
+    if anonymous and not function.definition:
+        function = function._replace(definition=anonymous.definition(function))
+    if function.line or function.name != demangled.name:
+        return function
+    function = function._replace(base_name=f"{demangled.module}.fun")
+    if function.definition:
+        return function
+    if external := anonymous and anonymous.external(function):
+        return function._replace(name=f"{demangled.module}.(external {external})")
+    return function._replace(name=function.base_name + demangled.stamp)
 
 
 def _qualified(demangled: Demangled, definition: str) -> str:

@@ -2,12 +2,11 @@
 
 from collections import Counter
 from functools import cache, cached_property
-from os.path import commonprefix
 
 from symbolize.elf.text_hash import Span
 from symbolize.image import Image
 from symbolize.names.call_graph import CallGraph, Functions
-from symbolize.ocaml.definitions import Definitions
+from symbolize.ocaml.definitions import Definitions, shared_parts
 from symbolize.ocaml.frametable import RETURN_TO_C
 from symbolize.ocaml.runtime_names import RuntimeNames
 
@@ -112,4 +111,4 @@ def _shared_path(names: set[str]) -> str:
     """`Cstruct` for `Cstruct.blit` and `Cstruct.copy`."""
     if len(names) > 1 and any(" " in name for name in names):
         return ""
-    return ".".join(commonprefix([name.split(".") for name in names])).removesuffix(".(fun)")
+    return ".".join(shared_parts(names)).removesuffix(".(fun)")

@@ -85,22 +85,73 @@ def test_functions_that_objcopy_made_local_are_not_given_the_last_file(tmp_path)
 @pytest.mark.slow
 def test_ocaml_functions_are_named_after_what_encloses_them():
     found = {name for name in names_of(shop()) if name.startswith("Shop.")}
-    (without_calls,) = found - SHOP
-    assert found >= SHOP
-    assert re.fullmatch(r"Shop\.fun_\d+", without_calls)
+    assert found == SHOP | {"Shop.(fun) (shop.ml:16)"}  # which makes no calls
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("flags", [(), ("-ccopt", "-no-pie")])
 def test_a_stripped_ocaml_image_keeps_the_names_of_functions_that_call(flags, tmp_path):
     full, bare = names_of(shop(*flags)), names_of(strip(shop(*flags), tmp_path / "shop"))
-    for name in SHOP - {"Shop.consume", "Shop.entry"}:
+    for name in SHOP - {"Shop.consume", "Shop.entry", "Shop.(fun) (shop.ml:25)"}:
         assert bare[name] == full[name]._replace(symbol="")
-    for name in ("Shop.entry", "caml_call_gc", "caml_program"):
+    assert bare["Shop.(fun) (near shop.ml:25)"].key == full["Shop.(fun) (shop.ml:25)"].key
+    for name in ("Shop.entry", "caml_call_gc", "caml_program", "caml_apply2"):
         assert bare[name].start == full[name].start
     without_calls = next(function for function in full.values() if function.key == "Shop.fun")
     assert f"Shop.sub_{without_calls.start:x}" in bare
     assert f"sub_{full['caml_main'].start:x}" in {name.split()[0] for name in bare}
+
+
+CHAIN = """\
+let[@inline never] ( >>= ) value next = ignore (Sys.opaque_identity value); next value
+external elapsed : unit -> float = "caml_sys_time"
+let run first =
+  first >>= fun second ->
+  let third = second + first in
+  third >>= fun _ ->
+  let sum = first + third in
+  print_int sum; sum
+let constant () =
+  0 >>= fun zero ->
+  let one = zero + 1 in
+  print_int one; one
+"""
+
+
+def chain(folder, source=CHAIN):
+    folder.mkdir(exist_ok=True)
+    signature = "val elapsed : unit -> float val run : int -> int val constant : unit -> int"
+    (folder / "chain.mli").write_text(signature)
+    (folder / "chain.ml").write_text(source)
+    link = ("-ccopt", "-no-pie -Wl,--no-export-dynamic")
+    run_tool("ocamlopt", "-g", *link, "chain.mli", "chain.ml", "-o", "chain", cwd=folder)
+    return folder / "chain"
+
+
+@pytest.mark.slow
+def test_a_closure_has_the_line_that_defines_it_and_a_wrapper_its_external(tmp_path):
+    path = chain(tmp_path)
+    full, bare = names_of(path), names_of(strip(path, tmp_path / "apart/bare"))
+    allocated = {"Chain.run.(fun) (chain.ml:4)", "Chain.run.(fun) (chain.ml:6)"}
+    constant, wrapper = "Chain.constant.(fun) (chain.ml:10)", "Chain.(external caml_sys_time)"
+    assert full.keys() >= {*allocated, constant, wrapper}
+    assert bare.keys() >= {*allocated, "Chain.constant.(fun) (near chain.ml:12)"}
+    assert full[wrapper].key == "Chain.fun"
+
+
+@pytest.mark.slow
+def test_a_fingerprint_follows_a_closure_when_another_is_put_ahead_of_it(tmp_path):
+    def fingerprints(path):
+        names = Names(open_image(path))
+        closures = (f for f in names.functions() if f.base_name == "Chain.run.(fun)")
+        return {function.line: names.fingerprint(function) for function in closures}
+
+    ahead = CHAIN.replace("run first =\n", "run first =\n  first >>= fun _ -> print_int first;\n")
+    before, after = chain(tmp_path / "before"), chain(tmp_path / "after", ahead)
+    old, new = fingerprints(before), fingerprints(after)
+    assert new[7] == old[6]
+    assert len(set(new.values())) == 3
+    assert fingerprints(strip(after, tmp_path / "bare")) == new
 
 
 def test_advice_names_the_file_that_would_help(tmp_path):
