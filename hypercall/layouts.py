@@ -22,6 +22,7 @@ class Op(IntEnum):
     SYSCTL = 35
     DOMCTL = 36
     XENPMU_OP = 40
+    HYPFS_OP = 42
 
 
 class Domctl(IntEnum):
@@ -44,6 +45,8 @@ class Sysctl(IntEnum):
     TBUF_OP = 2
     PHYSINFO = 3
     GETDOMAININFOLIST = 6
+    CPUTOPOINFO = 16
+    CPUPOOL_OP = 18
 
 
 class XenVersion(IntEnum):

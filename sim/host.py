@@ -10,6 +10,7 @@ from hypercall.layouts import DOMID_SELF, DOMID_XEN, MULTICALL_ENTRY, Op, Sysctl
 from hypercall.transport import SharedRegion, Transport
 from sim.control import Control
 from sim.counters.pmu import Pmu
+from sim.counters.topology import Topology
 from sim.counters.xenoprof import Xenoprof
 from sim.counters.xenpmu import Vpmu
 from sim.counters.xentrace import TraceBuffers
@@ -47,7 +48,8 @@ class SimulatedHost(Transport):
         self._seed = seed
         self._caught_up = 0
         self._heap = SharedHeap()
-        self.trace = TraceBuffers(self.scheduler, self._heap)
+        self.topology = Topology(cpus)
+        self.trace = TraceBuffers(self.scheduler, self._heap, self.topology)
         self.xenoprof = Xenoprof(self.xl, self._heap, lambda: self.pmu)
         self.vpmu = Vpmu(self.xl)
         control = Control(self.xl, version)
@@ -59,6 +61,8 @@ class SimulatedHost(Transport):
             Op.MULTICALL: self._multicall,
             Op.XENPMU_OP: self.vpmu.hypercall,
         }
+        control.sysctls[Sysctl.CPUTOPOINFO] = self.topology.describe_cpus
+        control.sysctls[Sysctl.CPUPOOL_OP] = self.topology.describe_pool
         if xentrace:
             control.sysctls[Sysctl.TBUF_OP] = self.trace.control
         if version < (4, 18):
@@ -79,8 +83,12 @@ class SimulatedHost(Transport):
     def _multicall(self, entries: int, count: int) -> int:
         for index in range(count):
             entry = struct_at(MULTICALL_ENTRY, entries + index * MULTICALL_ENTRY.size)
-            nested = entry.op == Op.MULTICALL
-            entry.result = -errno.EINVAL if nested else self.hypercall(entry.op, *entry.args[:2])
+            if entry.op == Op.MULTICALL:
+                entry.result = -errno.EINVAL
+            elif entry.op == Op.HYPFS_OP:
+                entry.result = self.topology.hypfs(*entry.args[:5])
+            else:
+                entry.result = self.hypercall(entry.op, *entry.args[:2])
         return 0
 
     def allocate(self, size: int) -> SharedRegion:

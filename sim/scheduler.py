@@ -2,7 +2,8 @@
 
 import heapq
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from random import Random
 
 from hypercall.layouts import DOMID_IDLE
@@ -90,6 +91,19 @@ class Scheduler:
             for online in (False, True):
                 vcpu.online = online
                 self.update(vcpu)
+
+    @contextmanager
+    def visit(self, visitor: Vcpu) -> Iterator[None]:
+        """Give a sleeping vCPU of dom0 its CPU for a moment, in which only the clock may move."""
+        host = self.current[visitor.cpu]
+        self._enter(visitor, Runstate.RUNNABLE)
+        self._enter(host, Runstate.RUNNABLE)
+        self.current[visitor.cpu] = visitor
+        self._enter(visitor, Runstate.RUNNING)
+        yield
+        self._enter(visitor, Runstate.BLOCKED)
+        self.current[visitor.cpu] = host
+        self._enter(host, Runstate.RUNNING)
 
     def _advance(self, horizon: int) -> Vcpu | None:
         """Move time to the horizon, or to the first request before it. Returns who made that."""

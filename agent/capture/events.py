@@ -113,6 +113,7 @@ class EventSource(Source):
         if not reports:
             return
         report = reduce(CounterReport.extended, reports)
+        report.check_times()
         for capture in self._live():
             with capture.catching_failure():
                 self._deliver(capture, report)

@@ -37,9 +37,12 @@ def count(
         with closing(Counting(host, plan)) as counting:
             if not duration and not interval and sys.stderr.isatty():
                 say("Counting. Ctrl-C stops and shows the figures.")
-            reports = _with_messages(counting.follow(interval or SLICE, stopping), domains)
+            told: set[str] = set()
+            reports = _with_messages(counting.follow(interval or SLICE, stopping), domains, told)
             table = None
             for report in reports if interval else joined(reports):
+                report.check_times()
+                _tell_notes(report, told)
                 table = table or StatFormatter(domains, events, report.start)
                 if as_json:
                     click.echo(json.dumps(table.document(report)))
@@ -66,16 +69,19 @@ def joined(reports: Iterable[CounterReport]) -> Iterator[CounterReport]:
 
 
 def _with_messages(
-    reports: Iterable[CounterReport], domains: Sequence[Domain]
+    reports: Iterable[CounterReport], domains: Sequence[Domain], told: set[str]
 ) -> Iterator[CounterReport]:
     """Tell of each caveat and each ending once, when it comes."""
     names = {domain.id: domain.name for domain in domains}
-    told: set[str] = set()
     for report in reports:
-        for note in report.notes:
-            if note not in told:
-                told.add(note)
-                warn(note)
+        _tell_notes(report, told)
         for domain_id in report.endings.keys() & names.keys():
             say_ending(names.pop(domain_id), report.endings[domain_id])
         yield report
+
+
+def _tell_notes(report: CounterReport, told: set[str]) -> None:
+    for note in report.notes:
+        if note not in told:
+            told.add(note)
+            warn(note)

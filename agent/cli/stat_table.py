@@ -1,57 +1,61 @@
 """Shows a report as `stat` does: a table in the manner of `perf stat`, or JSON."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from math import ceil
+from typing import Any, NamedTuple
 
 from agent.base.text import printable
 from agent.base.units import MILLISECOND, SECOND
 from agent.formats.text_table import align
 from agent.targets.xen.counters import report as names
 from agent.targets.xen.counters.events import CYCLES, INSTRUCTIONS, Event
-from agent.targets.xen.counters.report import SIMULATED, CounterReport, Figure, Label
+from agent.targets.xen.counters.report import SIMULATED, CounterReport, Figure, Label, Value
 from hypercall.domains import Domain
 
 _MIN_SAMPLES = 30
-_MAX_MIXED = 0.05
 # Fixed, so that the tables of all vCPUs and intervals line up.
 _COLUMN_WIDTHS = (21, 17)
+_WITHHELD = f"not known within {names.MAX_MARGIN:.0%}; count for longer, or pin it to its own CPU"
 _REMARKS = {
     names.WAITING: "for a CPU",
     names.PAUSED: "or offline",
-    names.UNKNOWN: "as trace records were lost",
+    names.UNKNOWN: "as the trace does not tell",
     names.MIXED: "on a CPU that others used too",
     names.CPU_TIME: "running, as Xen itself counts it",
     names.PAUSES: "by a profiler or the toolstack, or to be moved",
     names.LOST_SAMPLES: "so the events are too low; raise --period",
 }
 
-Figures = Mapping[str, tuple[int, Label]]
+Figures = Mapping[str, Value]
 
 
-def instructions_per_cycle(figures: Figures, events: Sequence[Event]) -> tuple[float, Label] | None:
-    """None where the ratio would be noise, or would be that of whoever shared the CPU."""
+class Ratio(NamedTuple):
+    value: float
+    label: Label
+    margin: float
+
+
+def instructions_per_cycle(figures: Figures, events: Sequence[Event]) -> Ratio | None:
+    """None where the ratio would be noise."""
     if not figures.get(CYCLES, (0,))[0] or INSTRUCTIONS not in figures:
         return None
-    cycles, label = figures[CYCLES]
+    cycles, label, margin = figures[CYCLES]
     if label is Label.SAMPLED:
         samples = [
             figures[e.name][0] // e.period for e in events if e.name in (CYCLES, INSTRUCTIONS)
         ]
         if min(samples) < _MIN_SAMPLES:
             return None
-    if (
-        label is Label.ESTIMATED
-        and figures[names.MIXED][0] > _MAX_MIXED * figures[names.RUNNING][0]
-    ):
-        return None
-    return figures[INSTRUCTIONS][0] / cycles, label
+    margin += figures[INSTRUCTIONS].margin
+    ratio = Ratio(figures[INSTRUCTIONS].amount / cycles, label, margin)
+    return ratio if margin <= names.MAX_MARGIN else None
 
 
-def by_subject(report: CounterReport) -> dict[tuple[int | None, int], dict[str, tuple[int, Label]]]:
+def by_subject(report: CounterReport) -> dict[tuple[int | None, int], dict[str, Value]]:
     """The figures of each domain and vCPU, and then of each physical CPU."""
-    groups: dict[tuple[int | None, int], dict[str, tuple[int, Label]]] = {}
-    for figure, value in sorted(report.figures.items(), key=lambda item: _sort_key(item[0])):
-        groups.setdefault(figure[:2], {})[figure.name] = value, figure.label
+    groups: dict[tuple[int | None, int], dict[str, Value]] = {}
+    for figure, value in sorted(report.values().items(), key=lambda item: _sort_key(item[0])):
+        groups.setdefault(figure[:2], {})[figure.name] = value
     return groups
 
 
@@ -90,11 +94,11 @@ class StatFormatter:
         vcpus, cpus = [], []
         for (domain, number), figures in by_subject(report).items():
             entries = {
-                name: _entry(value, "ns" if name in names.TIMES else "", label, report)
-                for name, (value, label) in figures.items()
+                name: _entry(*value, "ns" if name in names.TIMES else "", report)
+                for name, value in figures.items()
             }
             if ratio := instructions_per_cycle(figures, self._events):
-                entries["ipc"] = _entry(round(ratio[0], 4), "", ratio[1], report)
+                entries["ipc"] = _entry(round(ratio.value, 4), *ratio[1:], "", report)
             if domain is None:
                 cpus.append({"cpu": number, "figures": entries})
             else:
@@ -114,13 +118,21 @@ class StatFormatter:
         self, figures: Figures, report: CounterReport
     ) -> Iterator[tuple[str, str, Label, str]]:
         """Amount, name, label and remark. An amount without a unit leaves room for one."""
-        for name, (value, label) in figures.items():
-            if value or name not in names.EXCEPTIONAL:
+        for name, (value, label, margin) in figures.items():
+            if margin > names.MAX_MARGIN:
+                yield "<withheld>   ", name, label, _WITHHELD
+            elif value or name not in names.EXCEPTIONAL:
                 is_time = name in names.TIMES
                 amount = f"{value / MILLISECOND:,.2f} ms" if is_time else f"{value:,}   "
-                yield amount, name, label, self._remark(name, value, label, report)
+                yield (
+                    amount,
+                    name,
+                    label,
+                    _margin(margin) + self._remark(name, value, label, report),
+                )
         if ratio := instructions_per_cycle(figures, self._events):
-            yield f"{ratio[0]:.2f}   ", "IPC", ratio[1], "instructions per cycle"
+            remark = _margin(ratio.margin) + "instructions per cycle"
+            yield f"{ratio.value:.2f}   ", "IPC", ratio.label, remark
 
     def _remark(self, name: str, value: int, label: Label, report: CounterReport) -> str:
         elapsed = max(report.end - report.start, 1)
@@ -141,7 +153,16 @@ def _per_second(rate: float) -> str:
     return f"{rate:.1f} /s"
 
 
-def _entry(value: float, unit: str, label: Label, report: CounterReport) -> dict[str, Any]:
+def _margin(share: float) -> str:
+    return f"+- {ceil(share * 1000) / 10}%, " if share else ""
+
+
+def _entry(
+    value: float, label: Label, margin: float, unit: str, report: CounterReport
+) -> dict[str, Any]:
     """A simulated figure is never labelled as a real one. `method` says which it imitates."""
     shown = SIMULATED if report.simulated else label.value
-    return {"value": value, "unit": unit, "label": shown, "method": label.value}
+    entry = {"value": value, "unit": unit, "label": shown, "method": label.value}
+    if margin > names.MAX_MARGIN:
+        return entry | {"value": None, "margin": None}
+    return entry | {"margin": round(margin, 4)} if label is Label.ESTIMATED else entry

@@ -2,12 +2,14 @@
 
 import errno
 import struct
+from random import Random
 
 from hypercall import xentrace_records as records
 from hypercall.layouts import DOMID_XEN, PAGE_SIZE
 from hypercall.xentrace import RING_HEADER, TBUF_OP, TraceOp
 from hypercall.xentrace_records import Runstate, vcpu_key
 from sim.counters.pmu import CPU_KHZ
+from sim.counters.topology import Topology
 from sim.domain import Vcpu
 from sim.errors import Refusal
 from sim.pages import Pages, SharedHeap
@@ -51,8 +53,10 @@ class _Ring:
 
 
 class TraceBuffers:
-    def __init__(self, scheduler: Scheduler, heap: SharedHeap) -> None:
+    def __init__(self, scheduler: Scheduler, heap: SharedHeap, topology: Topology) -> None:
         self.event_mask = TRC_ALL
+        self._topology = topology
+        self._random = Random(0)
         self._cpu_mask = -1
         self._scheduler = scheduler
         self._heap = heap
@@ -116,6 +120,9 @@ class TraceBuffers:
         # A record goes to the CPU that made the change, and it is dom0 that pauses and unpauses.
         by_dom0 = Runstate.OFFLINE in (old, new) and Runstate.RUNNING not in (old, new)
         cpu = DOM0_CPU if by_dom0 else vcpu.cpu
+        if old is not new:
+            # The last CPU of a group to enter the scheduler makes the switch for all of them.
+            cpu = self._random.choice(self._topology.group_of(cpu))
         wanted = event & self.event_mask
         if wanted >> 16 and wanted & 0xF000 and self._cpu_mask >> cpu & 1:
             self._write(cpu, event, struct.pack("<I", vcpu_key(vcpu.domain.id, vcpu.number)))

@@ -11,9 +11,12 @@ import psutil
 
 from agent.targets.xen.counters.ledger import READING, Ledger
 from hypercall.xentrace_records import TRC_SCHED_RUNSTATE_CHANGE, Runstate, parse, vcpu_key
-from tests.agent.targets.xen.counters.schedules import estimate_errors
+from sim.counters.pmu import EVENTS
+from sim.credit import Credit1, Credit2
+from tests.agent.targets.xen.counters.estimates import estimate, unlike_guests
 
 RECORDS = 4_000_000
+SEEDS = 10
 _POLL_CYCLES = 10**9
 _RECORD = struct.Struct("<IQI")
 
@@ -51,6 +54,7 @@ def throughput(cpus: int, vcpus_per_cpu: int, switches: int, events: int) -> str
             ledger.add([(until, cpu, READING, (until,) * events)] if events else [])
         ledger.settle(until)
         counted = sum(usage.switches for usage in ledger.take().values())
+        ledger.take_intervals()
         spent += time.process_time() - start
         assert counted == switches * cpus
         sizes.append(process.memory_info().rss)
@@ -59,13 +63,34 @@ def throughput(cpus: int, vcpus_per_cpu: int, switches: int, events: int) -> str
     return f"{rate:.1f} million records a second; memory in the second half {growth:+.1f} MB"
 
 
+def accuracy(shared: bool, policy: type, seconds: int) -> str:
+    """Each event's worst error and widest margin, over both guests and all seeds."""
+    hosts = (unlike_guests(shared, seed=seed, policy=policy) for seed in range(SEEDS))
+    results = [
+        (name, abs(value.amount / truth - 1), value.margin)
+        for host in hosts
+        for (_, name), (value, truth) in estimate(host, seconds * 10**9).items()
+    ]
+    parts = []
+    for event in EVENTS:
+        errors, margins = zip(*(each[1:] for each in results if each[0] == event), strict=True)
+        parts.append(f"{event} {max(errors):.2%} (+- {max(margins):.1%})")
+    inside = sum(error <= margin for _, error, margin in results)
+    return f"{', '.join(parts)}; {inside} of {len(results)} within their margin"
+
+
 def main() -> None:
     for cpus, vcpus_per_cpu, switches, events in ((4, 2, 500, 0), (4, 2, 500, 4), (64, 8, 2000, 4)):
         shape = f"{cpus} CPUs, {cpus * vcpus_per_cpu} vCPUs, {events} events"
         print(f"{shape}: {throughput(cpus, vcpus_per_cpu, switches, events)}")
-    for shared, title in ((False, "a CPU each"), (True, "sharing a CPU")):
-        errors = ", ".join(f"{name} {error:.2%}" for name, error in estimate_errors(shared).items())
-        print(f"Error with a reading every 100 ms, two unlike simulated guests, {title}: {errors}")
+    for shared, policy, seconds in (
+        (False, Credit2, 5),
+        (True, Credit2, 1),
+        (True, Credit2, 5),
+        (True, Credit1, 5),
+    ):
+        where = "one CPU" if shared else "a CPU each"
+        print(f"{where}, {policy.__name__}, {seconds} s: {accuracy(shared, policy, seconds)}")
 
 
 if __name__ == "__main__":

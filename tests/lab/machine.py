@@ -25,6 +25,10 @@ class Cpus(NamedTuple):
 
     guests: tuple[str, ...]
     dom0: tuple[str, ...]
+    topology: str = ""
+    """More of QEMU's `-smp`, such as `,sockets=2`."""
+    model: str = ""
+    """More of QEMU's `-cpu`."""
 
 
 # No guest may run on CPU 0. Whenever any CPU restores its FPU state, QEMU rewrites CPU 0's
@@ -36,7 +40,7 @@ TWO_CPUS = Cpus(guests=("1",), dom0=("0",))
 
 # With SMAP, SMEP or five-level paging, a PV dom0 crashes at once under emulation.
 # Fast string instructions are slow there, since they go a byte at a time.
-_HARDWARE = "-accel tcg,thread=multi -cpu max,-smap,-smep,-la57,-erms,-fsrm -m 2048"
+_CPU_MODEL = "max,-smap,-smep,-la57,-erms,-fsrm"
 _XEN_OPTIONS = (
     "console=com1 guest_loglvl=all dom0_mem=1280M,max:1280M spec-ctrl=no xpti=false bootscrub=0"
 )
@@ -160,10 +164,11 @@ class Machine:
 
 def _qemu_command(folder: Path, cpus: Cpus) -> list[str]:
     command = [
-        *("qemu-system-x86_64", *_HARDWARE.split(), "-nodefaults", "-no-reboot"),
+        *("qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", _CPU_MODEL + cpus.model),
+        *("-m", "2048", "-nodefaults", "-no-reboot"),
         *("-display", "none", "-serial", "stdio", "-qmp", f"unix:{folder}/qmp,server=on,wait=off"),
         *("-qtest", f"unix:{folder}/qtest,server=on,wait=off", "-qtest-log", "none"),
-        *("-smp", str(len(cpus.guests + cpus.dom0))),
+        *("-smp", f"{len(cpus.guests + cpus.dom0)}{cpus.topology}"),
         *("-kernel", "xen", "-append", f"{_XEN_OPTIONS} dom0_max_vcpus={len(cpus.dom0)}"),
         *("-initrd", f"vmlinuz {_LINUX_OPTIONS},initramfs"),
         *("-virtfs", f"local,path={folder}/share,mount_tag=share,security_model=none"),

@@ -19,7 +19,6 @@ from hypercall.xen import Xen
 
 _TRIAL = 2 * SECOND
 _LEAST_RUNNING = 100 * MILLISECOND
-_TIME_TOLERANCE = 0.02
 # A CPU's clock can be well off the TSC's rate, but not by more than this.
 _CYCLES_PER_NANOSECOND = (0.3, 7.0)
 _INSTRUCTIONS_PER_CYCLE = (0.02, 8.0)
@@ -76,9 +75,11 @@ def self_check(host: Host) -> Iterator[Check]:
             False, "Counters", f"'{guest.name}' hardly ran", "Give a guest work, and retry."
         )
         return
-    if cpu_time := _total(report, names.CPU_TIME):
+    if names.DISAGREEMENT in report.notes:
+        yield _verdict("Ledger", "Xen's trace contradicts itself", plausible=False)
+    elif cpu_time := _total(report, names.CPU_TIME):
         finding = f"'{guest.name}' ran for {running / cpu_time:.1%} of Xen's own cpu_time"
-        yield _verdict("Ledger", finding, abs(running / cpu_time - 1) <= _TIME_TOLERANCE)
+        yield _verdict("Ledger", finding, abs(running / cpu_time - 1) <= names.TIME_TOLERANCE)
     if plan.events:
         yield _events(report, "xenoprof" if plan.needs_xenoprof else "vPMU", running)
 
@@ -102,7 +103,7 @@ def _verdict(subject: str, finding: str, plausible: bool) -> Check:
 
 def _total(report: CounterReport, name: str) -> int:
     """Of all vCPUs or, where there are figures only for those, of all physical CPUs."""
-    values = {figure: value for figure, value in report.figures.items() if figure.name == name}
+    values = {key: value.amount for key, value in report.values().items() if key.name == name}
     return sum(value for figure, value in values.items() if figure.domain) or sum(values.values())
 
 

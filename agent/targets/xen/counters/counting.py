@@ -89,6 +89,7 @@ class _MonitorWorker(Worker):
         self._plan = plan
         self._claims = claims
         self._monitor: Monitor | None = None
+        self._seed = host.runner.new_seed()
         self._polled = 0
         self._unsent = b""
 
@@ -97,13 +98,13 @@ class _MonitorWorker(Worker):
 
     def begin(self, frequency: int) -> None:
         self._xen = self._host.connect()
-        self._monitor = Monitor(self._xen, self._plan, self._claims)
+        self._monitor = Monitor(self._xen, self._plan, self._claims, self._seed)
         self._polled = self._monitor.started
         self.count_duration_from(self._monitor.started)
 
     def work(self, frequency: int) -> bytes:
         if self._monitor is None:
-            self._monitor = Monitor(self._xen, self._plan, self._claims)
+            self._monitor = Monitor(self._xen, self._plan, self._claims, self._seed)
             unsent, self._unsent = self._unsent, b""
             return unsent
         gc.collect()  # it is off in a child, and construct leaves cycles behind
@@ -120,7 +121,8 @@ class _MonitorWorker(Worker):
 
     @property
     def deadline(self) -> int:
-        return self._polled + _POLL_INTERVAL
+        assert self._monitor
+        return self._monitor.next_poll(self._polled + _POLL_INTERVAL)
 
     def step(self) -> None:
         assert self._monitor

@@ -2,6 +2,7 @@ cimport cython
 
 cdef enum:
     RUNNING = 0
+    RUNNABLE = 1
     OFFLINE = 3
     UNSEEN = 4
 
@@ -21,10 +22,12 @@ cdef class Account:
 cdef class Cpu:
     cdef int number
     cdef Account occupant
-    cdef long long since
+    cdef long long since, blind_until
     cdef bint switching
     cdef object reading
     cdef dict runs
+    cdef list intervals
+    cdef Account preempted
 
 cdef class Ledger:
     cdef list _cpus, _pending
@@ -33,6 +36,7 @@ cdef class Ledger:
     cdef int _events
     cdef object _modulus
     cdef long long _settled, _blind_until
+    cdef public long long contradictions
 
     cpdef void save(self, Cpu cpu, long long tsc)
     cpdef void restore(self, Cpu cpu, Account account)

@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cython
 
+from agent.targets.xen.counters.rates import Interval
 from hypercall.layouts import DOMID_IDLE
 from hypercall.xentrace_records import LOST, Record
 
 if TYPE_CHECKING:
-    from cython.cimports.agent.targets.xen.counters.ledger import OFFLINE, RUNNING, UNSEEN
+    from cython.cimports.agent.targets.xen.counters.ledger import OFFLINE, RUNNABLE, RUNNING, UNSEEN
 
 READING = LOST + 1
 """The kind of a record whose subject is the values of a CPU's event counters."""
@@ -27,6 +28,8 @@ UNKNOWN = -1
 
 # A vCPU with this share of a CPU's busy time between two readings all but had it to itself.
 _ALONE = 0.95
+# An idle CPU halts, so it counts about this many times less than a busy one.
+_IDLE_DISCOUNT = 1000
 _TSC = itemgetter(0)
 
 
@@ -46,6 +49,7 @@ class Usage(NamedTuple):
     mixed: int
     """The part of `running` whose events had to be shared out with other vCPUs."""
     events: tuple[int, ...]
+    """Shared out by running time, where a reading covered several vCPUs."""
 
 
 class Account:
@@ -80,18 +84,23 @@ class Cpu:
     def __init__(self, number: int, occupant: Account, tsc: int) -> None:
         self.number = number
         self.occupant = occupant
-        self.since = tsc
+        self.since = self.blind_until = tsc
         # One vCPU has left and the next is yet to come. Xen charges that time to the next.
         self.switching = False
         self.reading: Sequence[int] | None = None
         # The TSC cycles of each account since that reading.
         self.runs: dict[Account, int] = {}
+        self.intervals: list[Interval] = []
+        # The vCPU that the occupant took the CPU from, if that one wanted to keep it.
+        self.preempted: Account | None = None
 
 
 class Ledger:
     """Starts at TSC `start`, knowing nothing. Each reading has `events` values of `width` bits."""
 
     def __init__(self, cpus: int, start: int, events: int = 0, width: int = 48) -> None:
+        self.contradictions = 0
+        """How often a record had a vCPU run where another did. The reader may clear it."""
         self._events = events
         self._modulus = 1 << width
         self._settled = start
@@ -146,6 +155,15 @@ class Ledger:
             usages[account.key] = account.take()
         return usages
 
+    def take_intervals(self) -> dict[int, list[Interval]]:
+        """What lay between each CPU's readings since the call before."""
+        cpu: Cpu
+        intervals = {}
+        for cpu in self._cpus:
+            if cpu.intervals:
+                intervals[cpu.number], cpu.intervals = cpu.intervals, []
+        return intervals
+
     def forget_all_but(self, keys: Container[int]) -> None:
         """Call it after `take`. Xen tells of every vCPU, and a host may see endlessly many."""
         cpu: Cpu
@@ -182,12 +200,16 @@ class Ledger:
             if account.state != RUNNING:
                 self._rest(account, new, tsc)
             return
+        if tsc < cpu.blind_until:  # a sibling wrote this while another lost records about this CPU
+            return
         if cpu.occupant is not account:
+            self.contradictions += old == RUNNING and cpu.occupant is not self._unknown
             self._arrive(cpu, account, tsc)
         if new != RUNNING:
             self.save(cpu, tsc)
             self.restore(cpu, self._unknown)
             cpu.switching = True
+            cpu.preempted = account if new == RUNNABLE else None
             if new == OFFLINE:
                 account.pauses += 1
             else:
@@ -214,33 +236,46 @@ class Ledger:
         if cpu.occupant.cpu == cpu.number:
             cpu.occupant.enter(UNSEEN, cpu.since)
         cpu.occupant = self._unknown
+        cpu.preempted = None
 
     def _lose(self, cpu: Cpu, tsc: cython.longlong, until: cython.longlong) -> None:
         account: Account
         self.save(cpu, tsc)
         self._disown(cpu)
         cpu.switching = False
+        cpu.blind_until = max(cpu.blind_until, until)
         self._blind_until = max(self._blind_until, until)
         for account in self._accounts.values():
             if account.state != RUNNING:
                 account.enter(UNSEEN, tsc)
 
     def _read(self, cpu: Cpu, tsc: cython.longlong, reading: Sequence[int]) -> None:
+        account: Account
         self.save(cpu, tsc)
+        if cpu.occupant.key >> 16 == 0 and cpu.preempted is not None and cpu.preempted.switches:
+            # dom0 came for this reading, so the switch is ours and not the guest's.
+            cpu.preempted.switches -= 1
+            cpu.preempted.pauses += 1
+            cpu.preempted = None
         if cpu.reading is not None:
             pairs = zip(reading, cpu.reading, strict=True)
             counts = [(value - before) % self._modulus for value, before in pairs]
-            _share_out(counts, cpu.runs or {cpu.occupant: 1})
+            runs = cpu.runs or {cpu.occupant: 1}
+            for account in runs:
+                if account.key >> 16 == DOMID_IDLE:
+                    runs[account] = runs[account] // _IDLE_DISCOUNT + 1
+            _share_out(counts, runs)
+            weights = {account.key: run for account, run in runs.items()}
+            cpu.intervals.append(Interval(weights, counts))
         cpu.reading = reading
         cpu.runs = {}
 
 
 def _share_out(counts: list[int], runs: dict[Account, int]) -> None:
-    """Divide counts by running time, to the last one. An idle CPU halts, and so counts little."""
+    """Divide counts by running time, to the last one."""
     account: Account
-    busy = {owner: run for owner, run in runs.items() if owner.key >> 16 != DOMID_IDLE} or runs
-    total, before = sum(busy.values()), 0
-    for account, run in busy.items():
+    total, before = sum(runs.values()), 0
+    for account, run in runs.items():
         for event, count in enumerate(counts):
             account.events[event] += count * (before + run) // total - count * before // total
         before += run

@@ -1,25 +1,25 @@
 """Polls every source of figures about some domains, and joins what they give into reports."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from typing import Any, NamedTuple
 
+from agent.base.units import MILLISECOND
 from agent.supervise.claims import Claim
 from agent.targets.xen.counters import report as names
-from agent.targets.xen.counters import vpmu
-from agent.targets.xen.counters.ledger import READING, Ledger, Usage
+from agent.targets.xen.counters.ledger import Ledger, Usage
 from agent.targets.xen.counters.overflows import OverflowSampler
-from agent.targets.xen.counters.perf import CpuCounters
 from agent.targets.xen.counters.plan import Plan
+from agent.targets.xen.counters.readings import Readings
 from agent.targets.xen.counters.report import CounterReport, Figure, Label
 from agent.targets.xen.counters.tracing import IN_USE, Trace, TraceUnavailableError
 from hypercall.domains import Domain, get_domain
 from hypercall.xen import HypercallError, Xen
-from hypercall.xentrace_records import Record, Runstate, vcpu_key
+from hypercall.xentrace_records import Runstate, vcpu_key
 
 _PERF_COUNTER_WIDTH = 64
+# The trace's idea of the present lags a little, by the age of its latest record.
+_TRACE_LAG = MILLISECOND
 
 
 class MonitorClaims(NamedTuple):
@@ -31,26 +31,30 @@ class MonitorClaims(NamedTuple):
 class Monitor:
     """Counts from its creation until `close`. It never pauses a guest."""
 
-    def __init__(self, xen: Xen, plan: Plan, claims: MonitorClaims) -> None:
+    def __init__(self, xen: Xen, plan: Plan, claims: MonitorClaims, seed: int) -> None:
         self._xen = xen
         self._claims = claims
         self._plan = plan
         self.live = {domain.id: domain for domain in plan.domains}
         self._report = CounterReport(0, 0, simulated=xen.transport.simulated)
         self._cpu_times: dict[tuple[int, int], int] = {}
-        self._counters: dict[int, CpuCounters] = {}
-        self._readings: dict[int, tuple[int, ...]] = {}
+        self._slack = 0
+        self._counts: dict[int, tuple[int, ...]] = {}
         self._traced: tuple[Trace, Ledger] | None = None
         self._sampler: OverflowSampler | None = None
         with ExitStack() as stack:
+            self._readings = Readings(plan, xen.transport, seed, stack)
             self._start(stack)
             self._stack = stack.pop_all()
         self.started = self._report.start
 
+    def next_poll(self, latest: int) -> int:
+        return min([latest, *self._readings.deadlines.values()])
+
     def poll(self) -> None:
-        """Empty Xen's rings of samples, which fill sooner than anything else."""
-        if self._sampler:
-            self._sampler.poll(self._report)
+        """Take the readings that are due, and empty Xen's rings of samples, which fill soon."""
+        self._readings.read_due()
+        self._take_overflows()
 
     def take(self) -> CounterReport:
         """Everything since the call before."""
@@ -71,14 +75,12 @@ class Monitor:
     def _start(self, stack: ExitStack) -> None:
         plan = self._plan
         self._drop_ended()
-        for cpu, dom0_vcpu in plan.vpmu_readers.items():
-            self._counters[cpu] = vpmu.open_counters(dom0_vcpu, plan.events)
-            stack.callback(self._counters[cpu].close)
         try:
             self._traced = self._start_trace(stack)
+            self._readings.follow(self._traced[0])
         except TraceUnavailableError as reason:
             missing = "waiting, blocking and switches"
-            if self._counters:
+            if plan.vpmu_readers:
                 missing += " and per-vCPU events"
             self._report.notes.append(
                 f"Running time is Xen's cpu_time, and there are no figures for {missing}: {reason}"
@@ -89,9 +91,8 @@ class Monitor:
             self._sampler.start(self.live)
         # The first look only sets the point from which everything counts.
         self._collect()
-        self._report = replace(
-            self._report, start=self._report.end, figures=Counter(), overflows=[]
-        )
+        first = self._finish_report()
+        self._report.notes, self._report.endings = first.notes, first.endings
 
     def _start_trace(self, stack: ExitStack) -> tuple[Trace, Ledger]:
         if self._claims.xentrace is None:
@@ -104,37 +105,51 @@ class Monitor:
             infos = self._vcpu_infos()
             records, complete_until = trace.first_records()
             stack.push(attempt.pop_all())
-        events = len(self._plan.events) if self._counters else 0
+        events = len(self._plan.events) if self._plan.vpmu_readers else 0
         start = min(record[0] for record in records)
         ledger = Ledger(self._xen.physinfo().max_cpu_id + 1, start, events, _PERF_COUNTER_WIDTH)
         self._assume_states(ledger, infos)
         ledger.add(records)
         ledger.settle(complete_until)
         ledger.take()
+        ledger.contradictions = 0
         return trace, ledger
 
     def _collect(self) -> None:
-        readings = {cpu: counters.read() for cpu, counters in self._counters.items()}
+        counts = self._readings.read_all()
         if self._traced:
             trace, ledger = self._traced
+            began = self._xen.transport.now()
             records, until = trace.read()
             self._report.end = trace.read_at
             infos = self._vcpu_infos()
-            stamped: list[Record] = [(until, cpu, READING, each) for cpu, each in readings.items()]
-            ledger.add(records + stamped)
+            slack = self._xen.transport.now() - began + _TRACE_LAG
+            self._report.slack, self._slack = max(slack, self._slack), slack
+            ledger.add(records + self._readings.take())
             ledger.settle(until)
             self._add_usages(trace, ledger.take())
-            ledger.forget_all_but({vcpu_key(*vcpu) for vcpu in infos})
+            keys = {vcpu_key(*vcpu) for vcpu in infos}
+            if intervals := ledger.take_intervals():
+                self._report.mixture.add(trace.read_at - self._report.start, intervals, keys)
+                self._readings.set_pace(intervals, keys)
+            ledger.forget_all_but(keys)
             self._assume_states(ledger, infos)
         else:
             self._report.end = self._xen.transport.now()
             infos = self._vcpu_infos()
         self._add_cpu_times(infos)
-        self.poll()
-        self._add_physical_counts(readings)
+        self._take_overflows()
+        self._add_physical_counts(counts)
+
+    def _take_overflows(self) -> None:
+        if self._sampler:
+            self._sampler.poll(self._report)
 
     def _finish_report(self) -> CounterReport:
         report = self._report
+        if self._traced and self._traced[1].contradictions:
+            self._traced[1].contradictions = 0
+            report.check_times(contradicted=True)
         self._report = CounterReport(report.end, report.end, simulated=report.simulated)
         return report
 
@@ -152,25 +167,26 @@ class Monitor:
             ledger.assume(vcpu_key(domain_id, vcpu), _state(self.live[domain_id], info), info.cpu)
 
     def _add_usages(self, trace: Trace, usages: Mapping[int, Usage]) -> None:
-        figures = self._report.figures
+        figures, shares = self._report.figures, self._report.shares
         for domain in self.live.values():
             for vcpu in range(domain.vcpus):
                 if usage := usages.get(vcpu_key(domain.id, vcpu)):
-                    for name, label, value in self._figures_of(trace, usage):
-                        figures[Figure(domain.id, vcpu, name, label)] += value
+                    for name, value in self._figures_of(trace, usage):
+                        figures[Figure(domain.id, vcpu, name)] += value
+                    for index, count in enumerate(usage.events):
+                        name = self._plan.events[index].name
+                        shares[Figure(domain.id, vcpu, name, Label.ESTIMATED), index] += count
 
-    def _figures_of(self, trace: Trace, usage: Usage) -> Iterator[tuple[str, Label, int]]:
+    def _figures_of(self, trace: Trace, usage: Usage) -> Iterator[tuple[str, int]]:
         times = (names.RUNNING, names.WAITING, names.BLOCKED, names.PAUSED, names.UNKNOWN)
         for name, cycles in zip(times, usage[:5], strict=True):
-            yield name, Label.MEASURED, trace.nanoseconds(cycles)
-        yield "context-switches", Label.MEASURED, usage.switches
-        yield names.PAUSES, Label.MEASURED, usage.pauses
-        yield "migrations", Label.MEASURED, usage.migrations
-        yield names.TSC_CYCLES, Label.MEASURED, usage.running
+            yield name, trace.nanoseconds(cycles)
+        yield names.SWITCHES, usage.switches
+        yield names.PAUSES, usage.pauses
+        yield names.MIGRATIONS, usage.migrations
+        yield names.TSC_CYCLES, usage.running
         if usage.events:
-            yield names.MIXED, Label.MEASURED, trace.nanoseconds(usage.mixed)
-            for event, count in zip(self._plan.events, usage.events, strict=True):
-                yield event.name, Label.ESTIMATED, count
+            yield names.MIXED, trace.nanoseconds(usage.mixed)
 
     def _add_cpu_times(self, infos: Mapping[tuple[int, int], Any]) -> None:
         name = names.CPU_TIME if self._traced else names.RUNNING
@@ -181,10 +197,10 @@ class Monitor:
             self._report.figures[Figure(domain_id, vcpu, name)] += now - before
 
     def _add_physical_counts(self, readings: dict[int, tuple[int, ...]]) -> None:
-        for cpu, before in self._readings.items():
+        for cpu, before in self._counts.items():
             for event, old, new in zip(self._plan.events, before, readings[cpu], strict=True):
                 self._report.figures[Figure(None, cpu, event.name)] += new - old
-        self._readings = readings
+        self._counts = readings
 
     def _drop_ended(self) -> bool:
         """Bring the live domains up to date. Says whether any has ended."""
@@ -203,7 +219,7 @@ class Monitor:
         """xenoprof keeps a dead domain as a zombie, and lets go only of all domains at once."""
         stopped = self._xen.transport.now()
         sampler.stop()
-        self.poll()
+        self._take_overflows()
         sampler.close()
         if self.live:
             sampler.start(self.live)

@@ -12,8 +12,11 @@ _ANY_PROCESS, _NO_GROUP, _CLOSE_ON_EXEC = -1, -1, 8
 # A pinned event is never multiplexed: it counts all the time, or fails.
 # `exclude_guest` stays clear, since on AMD it would leave out exactly what we are after.
 _PINNED = 1 << 2
-# The first version of struct perf_event_attr: type, size, config, three unused fields, flags.
-_ATTRIBUTES = struct.Struct("<IIQ24xQ16x")
+# One read then gives the number of events and all their values, for one visit to the CPU.
+_FORMAT_GROUP = 1 << 3
+# The first version of struct perf_event_attr: type, size, config, two unused fields, the read
+# format and flags.
+_ATTRIBUTES = struct.Struct("<IIQ16xQQ16x")
 
 
 class CpuCounters:
@@ -23,30 +26,32 @@ class CpuCounters:
         self._descriptors: list[int] = []
         try:
             for kind, config in selectors:
-                self._descriptors.append(_open(cpu, kind, config))
+                leader = self._descriptors[0] if self._descriptors else _NO_GROUP
+                self._descriptors.append(_open(cpu, kind, config, leader))
         except OSError:
             self.close()
             raise
 
     def read(self) -> tuple[int, ...]:
-        values = [os.read(descriptor, 8) for descriptor in self._descriptors]
-        if not all(values):
+        values = os.read(self._descriptors[0], 8 + 8 * len(self._descriptors))
+        if not values:
             raise AgentError(
                 "the CPU has too few free counters for these events. Ask for fewer, stop any perf, "
                 "or free one with `sysctl kernel.nmi_watchdog=0`"
             )
-        return tuple(int.from_bytes(value, "little") for value in values)
+        return tuple(memoryview(values).cast("Q")[1:])
 
     def close(self) -> None:
         while self._descriptors:
             os.close(self._descriptors.pop())
 
 
-def _open(cpu: int, kind: int, config: int) -> int:
+def _open(cpu: int, kind: int, config: int, leader: int) -> int:
+    flags = _PINNED if leader == _NO_GROUP else 0  # Linux lets only the leader be pinned
     attributes = ctypes.create_string_buffer(
-        _ATTRIBUTES.pack(kind, _ATTRIBUTES.size, config, _PINNED)
+        _ATTRIBUTES.pack(kind, _ATTRIBUTES.size, config, _FORMAT_GROUP, flags)
     )
-    numbers = map(ctypes.c_long, (_ANY_PROCESS, cpu, _NO_GROUP, _CLOSE_ON_EXEC))
+    numbers = map(ctypes.c_long, (_ANY_PROCESS, cpu, leader, _CLOSE_ON_EXEC))
     syscall = ctypes.CDLL(None, use_errno=True).syscall
     descriptor: int = syscall(ctypes.c_long(_SYS_PERF_EVENT_OPEN), attributes, *numbers)
     if descriptor < 0:

@@ -1,15 +1,18 @@
 """Runs Xen's scheduler trace, and tells how far its records are complete."""
 
 import errno
+from collections.abc import Iterator
 
 from agent.base.errors import AgentError
 from agent.base.units import MILLISECOND
 from agent.supervise.claims import Claim
 from agent.targets.xen.counters import ownership
 from hypercall import xentrace
+from hypercall.layouts import DOMID_IDLE
+from hypercall.topology import scheduling_groups
 from hypercall.xen import HypercallError, Xen
 from hypercall.xentrace import TraceOp, trace_op
-from hypercall.xentrace_records import LOST, Record, parse
+from hypercall.xentrace_records import LOST, Record, Runstate, parse
 
 # 32,000 records for each CPU. Xen keeps this memory until it reboots.
 _RING_PAGES = 128
@@ -47,9 +50,14 @@ class Trace:
         self._clock = xen.transport
         self._khz: int = xen.physinfo().cpu_khz
         self._rings: list[xentrace.TraceRing] = []
+        self._groups: dict[int, list[int]] = {}
         # A record's TSC, and a time on our clock that was no earlier.
         self._anchor: tuple[int, int] | None = None
         self._complete_until = 0
+        # What has been drained but not yet read, and the last record of each ring that was full.
+        self._records: list[Record] = []
+        self._overrun: list[Record] = []
+        self._moments: dict[int, int] = {}
         self.read_at = 0
 
     def start(self) -> None:
@@ -64,6 +72,7 @@ class Trace:
         xentrace.trace_all_cpus(self._xen)
         if not allocated:
             self._allocate()
+        self._groups = scheduling_groups(self._xen)
         for ring in self._rings:
             ring.drain()
         trace_op(self._xen, TraceOp.ENABLE)
@@ -87,36 +96,70 @@ class Trace:
 
     def read(self) -> tuple[list[Record], int]:
         """The new records, and the TSC at `read_at`, up to which none is still to come."""
-        records, overrun = self._drain()
-        self._complete_until = self._tsc_now(records)
+        for ring in self._rings:
+            self._drain(ring)
+        self._complete_until = self._tsc_now(self._records)
         # A ring that was read early may since have got records older than those of a later ring.
-        stragglers, overrun_again = self._drain()
+        for ring in self._rings:
+            self._drain(ring)
         # Xen reports a loss only with its next record, by when we may have settled that time.
-        losses = [(end[0], end[1], LOST, self._complete_until) for end in overrun + overrun_again]
-        return records + stragglers + losses, self._complete_until
+        losses = [(end[0], end[1], LOST, self._complete_until) for end in self._overrun]
+        records, self._records, self._overrun = self._records + losses, [], []
+        return list(self._placed(records)) if self._groups else records, self._complete_until
+
+    def moment_in_last_run(self, cpu: int, key: int) -> int:
+        """A TSC at which a vCPU was on a CPU, which it still has or has only just left.
+
+        Our clock gives the TSC too roughly to tell on which side of a switch something happened.
+        A CPU's moments never go back.
+        """
+        moment = self._tsc_at(self._clock.now())
+        for ring in self._rings:
+            if ring.cpu == cpu:
+                for tsc, _, kind, value in self._drain(ring):
+                    old, new = divmod(kind, 4)
+                    if value == key and Runstate.RUNNING in (old, new):
+                        moment = max(moment, tsc) if new == Runstate.RUNNING else tsc - 1
+        self._moments[cpu] = moment = max(moment, self._moments.get(cpu, 0))
+        return moment
+
+    def _placed(self, records: list[Record]) -> Iterator[Record]:
+        """With the CPU that each is about. Any CPU of a group writes the switches of all."""
+        for tsc, writer, kind, value in records:
+            group = self._groups.get(writer, [writer])
+            if kind == LOST:
+                yield from ((tsc, cpu, kind, value) for cpu in group)
+            else:
+                # A guest's vCPUs fill a group's CPUs in order, and idle vCPU n belongs to CPU n.
+                domain_id, vcpu = divmod(value, 1 << 16)
+                yield (
+                    tsc,
+                    vcpu if domain_id == DOMID_IDLE else group[vcpu % len(group)],
+                    kind,
+                    value,
+                )
 
     def _tsc_now(self, records: list[Record]) -> int:
         """A close lower bound. dom0's own TSC may have an offset, so it comes from the records."""
-        self.read_at, tsc = self._clock.now(), 0
-        if self._anchor:
-            tsc, then = self._anchor
-            tsc += int((self.read_at - then) * self._khz * _CLOCK_MARGIN / MILLISECOND)
+        self.read_at = self._clock.now()
+        tsc = self._tsc_at(self.read_at)
         if records:
             latest, ran_ahead = max(records)[0], min(records)[0] < self._complete_until
             if latest > tsc or ran_ahead:
                 self._anchor = tsc, _ = latest, self.read_at
         return max(tsc, self._complete_until)
 
-    def _drain(self) -> tuple[list[Record], list[Record]]:
-        """All records, and the last one of each ring that was full."""
-        records: list[Record] = []
-        overrun: list[Record] = []
-        for ring in self._rings:
-            data, full = ring.drain()
-            found = parse(data, ring.cpu)
-            records += found
-            overrun += found[-1:] if full else []
-        return records, overrun
+    def _tsc_at(self, time: int) -> int:
+        tsc, then = self._anchor or (0, time)
+        return tsc + int((time - then) * self._khz * _CLOCK_MARGIN / MILLISECOND)
+
+    def _drain(self, ring: xentrace.TraceRing) -> list[Record]:
+        """Returns the ring's new records, and keeps them for `read`."""
+        data, full = ring.drain()
+        found = parse(data, ring.cpu)
+        self._records += found
+        self._overrun += found[-1:] if full else []
+        return found
 
     def _rings_move(self) -> bool:
         """Xen does not tell whether it is tracing."""

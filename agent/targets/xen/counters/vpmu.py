@@ -68,27 +68,24 @@ def readers_for(xen: Xen, domains: Iterable[Domain]) -> dict[int, int]:
     """For each physical CPU that these domains may use, the dom0 vCPU that reads its counters."""
     dom0 = get_domain(xen, 0)
     assert dom0
-    pinned: dict[int, list[int]] = {}
-    for vcpu in range(dom0.vcpus):
-        if xen.vcpu_info(0, vcpu).online:
-            for cpu in xenpmu.allowed_cpus(xen, 0, vcpu):
-                pinned.setdefault(cpu, []).append(vcpu)
-    homes = [vcpus[0] for vcpus in pinned.values()]
-    # Two vCPUs on one CPU would program the same counters, and one that moves would mix two sets.
-    readers = {
-        cpu: vcpus[0] for cpu, vcpus in pinned.items() if len(vcpus) == homes.count(vcpus[0]) == 1
-    }
+    online = [vcpu for vcpu in range(dom0.vcpus) if xen.vcpu_info(0, vcpu).online]
+    allowed = {vcpu: xenpmu.allowed_cpus(xen, 0, vcpu) for vcpu in online}
     needed: set[int] = set()
     for domain in domains:
         for vcpu in range(domain.vcpus):
             needed |= xenpmu.allowed_cpus(xen, domain.id, vcpu)
-    if missing := sorted(needed - set(readers)):
-        raise VpmuUnavailableError(
-            "vPMU needs one dom0 vCPU pinned to each CPU that a guest may use, and CPU "
-            f"{missing[0]} has none to itself: boot Xen with `dom0_vcpus_pin` and no "
-            "`dom0_max_vcpus`, or use `xl vcpu-pin`"
-        )
-    return {cpu: readers[cpu] for cpu in sorted(needed)}
+    # Xen hands a CPU's overflows to this vCPU wherever it runs, and only it restarts the counters.
+    readers = {cpu: cpu % dom0.vcpus for cpu in sorted(needed)}
+    for cpu, reader in readers.items():
+        # Two vCPUs on a CPU would share its counters, and one that moves would mix two sets.
+        visitors = [vcpu for vcpu in online if cpu in allowed[vcpu]]
+        if visitors != [reader] or allowed[reader] != {cpu}:
+            raise VpmuUnavailableError(
+                f"a guest may use CPU {cpu}, so vPMU needs dom0's vCPU {reader}, and no other, "
+                "pinned to it: boot Xen with `dom0_vcpus_pin` and no `dom0_max_vcpus` or "
+                "`sched-gran`, or use `xl vcpu-pin`"
+            )
+    return readers
 
 
 def open_counters(dom0_vcpu: int, events: Sequence[Event]) -> CpuCounters:
@@ -98,5 +95,6 @@ def open_counters(dom0_vcpu: int, events: Sequence[Event]) -> CpuCounters:
         names = ", ".join(event.name for event in events)
         raise AgentError(
             f"dom0's kernel cannot count {names} (perf_event_open: {error.strerror}). "
-            "`dmesg | grep 'Performance Events'` tells whether it found a PMU at boot"
+            "`dmesg | grep 'Performance Events'` tells whether it found a PMU at boot, and with "
+            "how many counters"
         ) from None

@@ -81,22 +81,3 @@ def random_schedule(seed, guests, cpus, dense=True):
             (host.xl.unpause if domain.pause_count else host.xl.pause)(domain)
     feed.read_all()
     return feed
-
-
-def estimate_errors(shared, seconds=2):
-    """With a reading every 100 ms: each event's worst relative error over two unlike guests."""
-    host = SimulatedHost(cpus=3)
-    feed = Feed(host, dense=False)
-    rates = (("instructions", 0.7), ("cache-misses", 0.008))
-    first = host.xl.create("first", cpus=frozenset({1}))
-    second = host.xl.create("second", cpus=frozenset({1 if shared else 2}), events_per_cycle=rates)
-    for tick in range(1, 10 * seconds + 1):
-        host.sleep_until(tick * 100 * MS)
-        feed.read_all()
-    usages, vcpus = feed.replay(Random(0)), first.vcpus + second.vcpus
-    return {
-        name: max(
-            abs(usages[key_of(v)].events[index] / host.pmu.truth(v)[index] - 1) for v in vcpus
-        )
-        for index, name in enumerate(EVENTS)
-    }

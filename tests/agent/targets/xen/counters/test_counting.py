@@ -1,6 +1,5 @@
 """Whole runs on the simulator, through the same hypercalls as on Xen."""
 
-import gc
 from contextlib import closing
 
 import pytest
@@ -9,24 +8,21 @@ import sim
 from agent.base.errors import AgentError
 from agent.cli.doctor import counters as checks
 from agent.cli.stat_run import choose_domains, joined
-from agent.cli.stat_table import StatFormatter, by_subject
-from agent.targets.xen.counters import tracing, vpmu
+from agent.cli.stat_table import by_subject
+from agent.targets.xen.counters import tracing
 from agent.targets.xen.counters.counting import Counting
 from agent.targets.xen.counters.events import parse_events
-from agent.targets.xen.counters.ledger import Account
 from agent.targets.xen.counters.plan import make_plan
-from agent.targets.xen.counters.report import Label
+from agent.targets.xen.counters.report import DISAGREEMENT, Label
 from agent.targets.xen.host import VirtualHost
 from hypercall import xenoprof
+from hypercall.topology import scheduling_groups
 from hypercall.xen import Xen
-from hypercall.xenpmu import Mode
 from hypercall.xentrace import TraceOp, trace_op
 from hypercall.xentrace_records import Runstate
-from sim.counters.pmu import EVENTS
 from sim.counters.xentrace import TRC_ALL
 from sim.host import SimulatedHost
 from tests.guests import build
-from tests.sim.helpers import pin_dom0_everywhere
 
 MS = 1_000_000
 
@@ -55,7 +51,7 @@ def finish(counting):
 
 
 def values(report, domain, number=0):
-    return {name: value for name, (value, _) in by_subject(report)[domain, number].items()}
+    return {name: value.amount for name, value in by_subject(report)[domain, number].items()}
 
 
 def assert_left_as_found(host):
@@ -123,6 +119,69 @@ def test_a_full_ring_gives_an_unknown_share_and_then_recovers(monkeypatch):
     counting.close()
 
 
+def sharing_a_core():
+    host = host_with(2, 2)
+    host.topology.granularity = "core"
+    smp = host.xl.create("smp", build("c-smp"), vcpus=2, speed=0.1, head_start=20_000)
+    for vcpu in smp.vcpus:
+        host.xl.pin(vcpu, {2 + vcpu.number})
+    return host
+
+
+def test_core_scheduling_gives_the_same_figures_whichever_thread_writes_the_records():
+    hosts = [sharing_a_core() for _ in range(2)]
+    hosts[0].topology.group_of = lambda cpu: [cpu]
+    plain, by_core = (finish(begin(host, duration=200 * MS)) for host in hosts)
+    assert (by_core.notes, by_core.figures) == ([], plain.figures)
+    for vcpu in ((1, 0), (2, 0), (3, 0), (3, 1)):
+        figures = values(by_core, *vcpu)
+        assert (figures["migrations"], figures["unknown"]) == (0, 0)
+        assert figures["running"] == pytest.approx(figures["cpu-time"], abs=MS / 10)
+
+
+def test_a_loss_on_one_thread_of_a_core_invents_nothing_on_the_other(monkeypatch):
+    monkeypatch.setattr(tracing, "_RING_PAGES", 1)
+    host = sharing_a_core()
+    with closing(begin(host, duration=None)) as counting:
+        host.sleep_until(host.now() + 1500 * MS)
+        (report,) = counting.take()
+    figures = values(report, 3)
+    assert (report.notes, figures["migrations"]) == ([], 0)
+    assert 0 < figures["running"] < figures["cpu-time"] < figures["running"] + figures["unknown"]
+
+
+def test_a_trace_that_contradicts_itself_gives_way_to_cpu_time():
+    host = sharing_a_core()
+    host.topology.has_hypfs = False
+    report = finish(begin(host))
+    assert report.notes == [DISAGREEMENT]
+    figures = values(report, 1)
+    assert figures.keys() == {"running", "unknown", "cpu-time"}
+    assert figures["running"] == figures["cpu-time"]
+    assert figures["running"] + figures["unknown"] == report.end - report.start
+
+
+@pytest.mark.parametrize("difference", [-20 * MS, 20 * MS])
+def test_times_that_disagree_with_xens_are_struck_out(difference):
+    host = host_with(1, 1)
+    counting = begin(host)
+    host.xl.domains[1].vcpus[0].times[Runstate.RUNNING] += difference
+    report = finish(counting)
+    report.check_times()
+    assert report.notes == [DISAGREEMENT]
+    assert values(report, 1)["running"] == values(report, 1)["cpu-time"]
+    assert ("waiting" in values(report, 1), "waiting" in values(report, 2)) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("granularity", "group"), [("cpu", None), ("core", [2, 3]), ("socket", [0, 1, 2, 3])]
+)
+def test_cpus_are_grouped_as_xen_groups_them(granularity, group):
+    host = SimulatedHost()
+    host.topology.granularity = granularity
+    assert scheduling_groups(Xen(host)).get(2) == group
+
+
 def test_a_running_trace_is_left_alone():
     host = host_with(1)
     trace_op(Xen(host), TraceOp.SET_SIZE, size=32)
@@ -164,8 +223,8 @@ def test_xenoprof_samples_several_guests_and_events_at_once():
     for domain in (1, 2):
         truth = host.pmu.truth(host.xl.domains[domain].vcpus[0])
         figures = by_subject(report)[domain, 0]
-        assert figures["cycles"] == (pytest.approx(truth[0], rel=0.02), Label.SAMPLED)
-        assert figures["instructions"] == (pytest.approx(truth[1], rel=0.02), Label.SAMPLED)
+        assert figures["cycles"][:2] == (pytest.approx(truth[0], rel=0.02), Label.SAMPLED)
+        assert figures["instructions"][:2] == (pytest.approx(truth[1], rel=0.02), Label.SAMPLED)
     assert_left_as_found(host)
 
 
@@ -268,75 +327,6 @@ def test_what_the_counters_cannot_do_is_refused(events, message):
     with pytest.raises(AgentError, match=message):
         begin(host, [events])
     assert_left_as_found(host)
-
-
-class SimulatedPerf:
-    """Stands in for dom0's kernel, which the simulator does not have."""
-
-    def __init__(self, host, cpu, events):
-        self.read = lambda: tuple(host.pmu.counts(cpu)[EVENTS.index(e.name)] for e in events)
-        self.close = lambda: None
-
-
-def test_vpmu_measures_each_cpu_and_estimates_each_vcpu(monkeypatch):
-    host = host_with(1, 1, 2, version=(4, 20))
-    host.vpmu.mode = Mode.ALL
-    pin_dom0_everywhere(host)
-    monkeypatch.setattr(vpmu, "open_counters", lambda cpu, names: SimulatedPerf(host, cpu, names))
-    events = parse_events(["cycles,instructions"])
-    report = finish(begin(host, ["cycles,instructions"]))
-    document = StatFormatter(choose_domains(Xen(host), ()), events, 0).document(report)
-    shared, other, alone = (entry["figures"] for entry in document["vcpus"])
-    assert alone["instructions"]["method"] == "estimated"
-    truth = host.pmu.truth(host.xl.domains[3].vcpus[0])
-    assert alone["instructions"]["value"] == pytest.approx(truth[1], rel=0.002)
-    assert ("ipc" in alone, "ipc" in shared) == (True, False)
-    physical = document["cpus"][0]["figures"]["cycles"]
-    assert physical["method"] == "measured"
-    assert physical["value"] == shared["cycles"]["value"] + other["cycles"]["value"]
-
-
-def accounts():
-    gc.collect()
-    return sum(isinstance(each, Account) for each in gc.get_objects())
-
-
-def test_guests_that_come_and_go_beside_the_counted_one_take_no_memory(monkeypatch):
-    host = host_with(1)
-    host.vpmu.mode = Mode.ALL
-    pin_dom0_everywhere(host)
-    monkeypatch.setattr(vpmu, "open_counters", lambda cpu, names: SimulatedPerf(host, cpu, names))
-    reports, before = [], accounts()
-    with closing(begin(host, ["cycles"], duration=None)) as counting:
-        for number in range(30):
-            other = host.xl.create("other", cpus=frozenset({1 + number % 2}), memory_mib=4)
-            host.sleep_until(host.now() + 10 * MS)
-            host.xl.destroy(other)
-            reports += counting.take()
-        assert accounts() - before <= 8
-    figures = values(next(joined(reports)), 1)
-    assert figures["running"] == pytest.approx(figures["cpu-time"], rel=0.002)
-    assert figures["cycles"] == pytest.approx(2.5 * figures["running"], rel=0.002)
-
-
-@pytest.mark.parametrize(
-    ("mode", "message"), [(Mode.SELF, "in mode `self`.*--at-boot"), (Mode.ALL, "CPU 1 has none")]
-)
-def test_vpmus_preconditions_are_explained(mode, message):
-    host = host_with(1, version=(4, 20))
-    host.vpmu.mode = mode
-    with pytest.raises(AgentError, match=message):
-        begin(host, ["cycles"])
-
-
-def test_vpmus_mode_can_be_set_only_before_the_first_guest():
-    host = host_with(1)
-    host.vpmu.mode = Mode.SELF
-    with pytest.raises(AgentError, match="while guests exist"):
-        vpmu.change_mode(Xen(host), Mode.ALL)
-    host.xl.destroy(host.xl.domains[1])
-    vpmu.change_mode(Xen(host), Mode.ALL)
-    assert vpmu.current_mode(Xen(host)) is Mode.ALL
 
 
 def test_doctor_tells_which_sources_there_are():

@@ -10,7 +10,6 @@ from hypercall.xentrace_records import LOST, Runstate, change, vcpu_key
 from sim.counters.pmu import WIDTH
 from tests.agent.targets.xen.counters.schedules import (
     TICKS_PER_NS,
-    estimate_errors,
     key_of,
     random_schedule,
 )
@@ -108,16 +107,6 @@ def test_lost_records_become_unknown_and_are_never_guessed(seed, guests, cpus):
 def test_sparse_readings_add_up_too():
     feed = random_schedule(2, 6, 2, dense=False)
     assert_adds_up(feed, feed.replay(Random(2)))
-
-
-def test_an_estimate_is_good_on_a_cpu_of_ones_own_and_poor_for_unlike_rivals():
-    alone, shared = (
-        estimate_errors(shared=False, seconds=1),
-        estimate_errors(shared=True, seconds=1),
-    )
-    assert max(alone.values()) < 0.002
-    assert shared["cycles"] < 0.002
-    assert shared["instructions"] > 0.3
 
 
 def settled(*records, until, events=0):

@@ -15,6 +15,9 @@ from sim.host import SimulatedHost
 from tests.agent.rows import rows_of
 from tests.agent.targets.xen import runs
 from tests.agent.targets.xen.counters.in_dom0 import hypercall_answers
+from tests.lab.lifecycle import boot
+from tests.lab.machine import Cpus
+from tests.lab.product import build_wheel
 from tests.waiting import wait_until
 
 CLEAN = {"tracing": False, "xenoprof": False, "zombies": 0, "claims": 0}
@@ -75,6 +78,30 @@ def test_run_time_agrees_with_xen_on_a_shared_cpu_and_across_moves(lab):
         assert figures[name]["waiting"] > 1e9
         assert figures[name]["context-switches"] > 20
     assert [figures[name]["migrations"] for name in names] == [0, 0, 4]
+
+
+@pytest.mark.long
+def test_core_scheduling_invents_no_migrations():
+    # Xen finds sibling threads only on an Intel CPU here. dom0 stays out of the pool, since under
+    # emulation it would take many minutes to boot with a sibling to wait for at every switch.
+    cpus = Cpus(
+        ("2", "3", "1"), ("0",), ",cores=2,threads=2", ",vendor=GenuineIntel,family=6,model=60"
+    )
+    wheel = build_wheel()
+    with boot("4.17", cpus) as lab:
+        lab.install(wheel)
+        lab.shell(
+            "xl cpupool-cpu-remove Pool-0 2-3 && xl cpupool-create 'name=\"cores\"' 'cpus=[]' && "
+            "xenhypfs write /cpupool/1/sched-gran core && xl cpupool-cpu-add cores 2"
+        )
+        for name in ("c-bursts", "c-smp"):
+            lab.create_guest(name, pool="cores", cpus="all")
+        document = json.loads(lab.run(*STAT, "--duration", "3").stdout)
+    assert (document["notes"], len(document["vcpus"])) == ([], 3)
+    for vcpu in document["vcpus"]:
+        figures = {name: figure["value"] for name, figure in vcpu["figures"].items()}
+        assert (figures["migrations"], figures["unknown"]) == (0, 0)
+        assert figures["context-switches"] > 0
 
 
 def test_xen_answers_as_the_simulator_does_and_perf_counts(lab):
