@@ -72,7 +72,7 @@ def test_a_simulation_needs_no_configuration_and_a_kill_leaves_windows_that_open
     finally:
         daemon.kill()
         daemon.wait()
-    assert "Lwt" in output_of(*AGENT, "report", tmp_path / "unikprof-simulated")
+    assert "Lwt" in output_of(*AGENT, "report", tmp_path / "unikprof-simulated", "--limit", "0")
 
 
 def test_a_bad_configuration_ends_with_the_status_that_the_unit_does_not_restart_on(tmp_path):

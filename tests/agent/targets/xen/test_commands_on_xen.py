@@ -19,7 +19,7 @@ def test_the_main_job(lab):
         *runs.command(domain, "--freq", 999, "-d", "2s", output=None), env=sudo, fresh=True
     )
     assert "Stdlib.Map.add" in lab.read("/work/mirage-web-2.html").decode()
-    assert re.search(r"samples.* at \d+ Hz, .* missed, .* idle, .* complete, paused", result.stdout)
+    assert re.search(r"samples at \d+ Hz, paused .*\nCPU time .* idle", result.stdout)
     assert "Flame graph: mirage-web-2.html" in result.stderr
     assert lab.read("/work/mirage-web.html") == b"mine\n"
     owners = lab.shell("stat -c '%a %u %g' mirage-web-2.html mirage-web-2.unikprof").stdout
