@@ -10,14 +10,18 @@ match depends on what is known about it:
 | a function with CFI   | always, unless it is a debugger's breakpoint         |
 | another sized symbol  | unless the word looks like data                      |
 | the rest              | in a run of such words, as moved code gives          |
+
+A rebuild that only moves lines has the same code, so the runtime's tables are compared too.
 """
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 
 from symbolize.image import Image
 from symbolize.lookup import Names
 from symbolize.names.extents import Extents
 from symbolize.recover import PAGE_SIZE, ReadMemory
+from symbolize.runtimes import constant_tables
 
 _FILLER = b"\x00\x90\xc3\xcc"  # zero, nop, ret, int3
 _BREAKPOINT = 0xCC
@@ -30,15 +34,19 @@ Page = tuple[int, bytes]
 
 
 def mismatch(image: Image, read: ReadMemory) -> str | None:
-    """A sentence that names the first difference in the code, or None if there is none.
+    """A sentence that names the first difference that matters, or None if there is none.
 
     `read(address, size)` gives guest memory, or None. Reading stops at the first difference, so
     a wrong image cannot lead us far into memory that the guest has never touched.
     """
+    return _code_mismatch(image, read) or _table_mismatch(image, read)
+
+
+def _code_mismatch(image: Image, read: ReadMemory) -> str | None:
     total = sum(end - start for start, end in image.text_ranges)
     absent = compared = 0
     symbols = None
-    for (address, expected), found in _paired_pages(image, read):
+    for (address, expected), found in _paired_pages(_pages(image, image.text_ranges), read):
         if found is None:
             absent += len(expected)
             if 2 * absent > total:
@@ -56,8 +64,34 @@ def mismatch(image: Image, read: ReadMemory) -> str | None:
     return None
 
 
-def _paired_pages(image: Image, read: ReadMemory) -> Iterator[tuple[Page, bytes | None]]:
-    for run in _page_runs(image):
+def _table_mismatch(image: Image, read: ReadMemory) -> str | None:
+    tables = constant_tables(image)
+    for (page, expected), found in _paired_pages(_pages(image, _joined(tables)), read):
+        if found is None or found == expected:
+            continue
+        first = max(bisect_left(tables, (page,)) - 1, 0)
+        for start, end in tables[first : bisect_left(tables, (page + len(expected),))]:
+            part = slice(max(start - page, 0), max(end - page, 0))
+            if found[part] != expected[part]:
+                return (
+                    f"{image.path} has the guest's code, but other lines or names in the frame "
+                    f"table at {start:#x}"
+                )
+    return None
+
+
+def _joined(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Ranges with no whole page between them become one, which takes fewer reads."""
+    joined: list[tuple[int, int]] = []
+    for start, end in ranges:
+        if joined and start // PAGE_SIZE <= -(-joined[-1][1] // PAGE_SIZE):
+            start = joined.pop()[0]
+        joined.append((start, end))
+    return joined
+
+
+def _paired_pages(pages: Iterable[Page], read: ReadMemory) -> Iterator[tuple[Page, bytes | None]]:
+    for run in _page_runs(pages):
         start = run[0][0]
         whole = read(start, sum(len(content) for _, content in run)) if len(run) > 1 else None
         for address, content in run:
@@ -67,11 +101,11 @@ def _paired_pages(image: Image, read: ReadMemory) -> Iterator[tuple[Page, bytes 
                 yield (address, content), whole[address - start : address - start + len(content)]
 
 
-def _page_runs(image: Image) -> Iterator[list[Page]]:
+def _page_runs(pages: Iterable[Page]) -> Iterator[list[Page]]:
     """Adjacent pages to read in one go. Runs grow longer as the image proves itself."""
     run: list[Page] = []
     limit = 1
-    for address, content in _code_pages(image):
+    for address, content in pages:
         if run and (len(run) == limit or address != run[-1][0] + len(run[-1][1])):
             yield run
             run, limit = [], min(2 * limit, _MAX_PAGES_PER_READ)
@@ -80,8 +114,8 @@ def _page_runs(image: Image) -> Iterator[list[Page]]:
         yield run
 
 
-def _code_pages(image: Image) -> Iterator[Page]:
-    for address, end in image.text_ranges:
+def _pages(image: Image, ranges: Iterable[tuple[int, int]]) -> Iterator[Page]:
+    for address, end in ranges:
         while address < end:
             size = min(end - address, PAGE_SIZE - address % PAGE_SIZE)
             content = image.read(address, size)

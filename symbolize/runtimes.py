@@ -31,6 +31,12 @@ def naming_for(image: Image | None) -> Naming:
     return OcamlNaming(image)
 
 
+def constant_tables(image: Image) -> list[tuple[int, int]]:
+    """The sorted ranges of data that give names and lines, which a program never writes to."""
+    frames = None if image.position_independent else frametable.read_frame_table(image)
+    return frames.extents if frames else []
+
+
 def tables_test_for(loaded: bytearray) -> HoldsTables | None:
     """None if this code and read-only data belong to no runtime with tables in its data."""
     return frametable.holds_frame_table if frametable.RUNTIME_MARKER in loaded else None

@@ -111,6 +111,7 @@ def _renamed(
     for index in indexes:
         was = locations[index]
         now = module.locate(was.address)
+        _refuse_moved_line(was, now)
         symbol_lost = (
             was.function and was.function.symbol and not getattr(now.function, "symbol", "")
         )
@@ -118,3 +119,20 @@ def _renamed(
         found_lines = dwarf.get(was.address) or was.lines or now.lines
         result[index] = Location(was.address, info, function, found_lines)
     return result
+
+
+def _refuse_moved_line(was: Location, now: Location) -> None:
+    """The hash is of the code alone. Without symbols, a recorded line is from the frame table."""
+    stripped = was.function and was.function.language == "ocaml" and not was.function.symbol
+    if (
+        stripped
+        and now.module
+        and was.lines
+        and now.lines
+        and was.lines[-1][1:] != now.lines[-1][1:]
+    ):
+        old, new = (f"{place.lines[-1].file}:{place.lines[-1].line}" for place in (was, now))
+        raise AgentError(
+            f"{now.module.path} has the recorded code, but is built from other source: the call "
+            f"at {old} is at {new} there. Find the same build"
+        )

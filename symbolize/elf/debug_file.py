@@ -120,9 +120,12 @@ def _belongs_to(image: ElfFile, candidate: ElfFile, fits: FitsCode) -> bool:
         return image.build_id == candidate.build_id
     if not _layout(image) or _layout(image) != _layout(candidate):
         return False
-    code = [s for s in image.sections if s.executable and image.section(s.name)]
+    # OCaml's frame table is in .data, and is all that differs when only lines have moved.
+    code = [
+        s for s in image.sections if (s.executable or s.name == ".data") and image.section(s.name)
+    ]
     pairs = [(section, other) for section in code if (other := candidate.section(section.name))]
-    if pairs:
+    if any(section.executable for section, _ in pairs):
         return all(image.content(section) == candidate.content(other) for section, other in pairs)
     if image.debug_link:
         return image.debug_link.checksum == _checksum(candidate)

@@ -6,6 +6,7 @@ The runtime needs it, so it survives `strip`. The layout is that of OCaml 4.11 a
 import struct
 from bisect import bisect_left, bisect_right
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -32,6 +33,8 @@ class Place(NamedTuple):
 class FrameTable:
     def __init__(self, data: bytes, base: int, scanner: Scanner, tables: list[int]) -> None:
         self._data = data
+        self._base = base
+        self._scanner = scanner
         self._texts = lru_cache(maxsize=256)(self._read_texts)
         self.table_addresses = sorted(set(tables))
         self._tables = [table - base for table in self.table_addresses]
@@ -39,6 +42,13 @@ class FrameTable:
 
     def __len__(self) -> int:
         return len(self.return_addresses)
+
+    @cached_property
+    def extents(self) -> list[tuple[int, int]]:
+        """The addresses of each module's table with its lines and names, which never change."""
+        limits = pairwise([*self._tables, len(self._data)])
+        ends = [(table, self._scanner.table_end(self._base + table), top) for table, top in limits]
+        return [(self._base + table, self._base + end) for table, end, top in ends if end <= top]
 
     def _index(self, return_address: int) -> int | None:
         index = bisect_left(self.return_addresses, return_address)

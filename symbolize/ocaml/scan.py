@@ -21,6 +21,8 @@ Columns: TypeAlias = "tuple[array[int], array[int], array[int]]"
 _HAS_DEBUG_INFO = cython.declare(cython.int, 1)
 _ALLOCATES = cython.declare(cython.int, 2)
 _RETURN_TO_C = cython.declare(cython.int, 0xFFFF)
+_NAME_OFFSET_MASK = cython.declare(cython.uint, 0x3FF_FFFC)
+_LONGEST_NAME = 512
 _SMALLEST_DESCRIPTOR = cython.declare(cython.int, 16)
 _R_X86_64_RELATIVE = cython.declare(cython.uint, 8)
 
@@ -56,6 +58,7 @@ class Scanner:
     _text_size: cython.ulonglong
     _budget: cython.longlong  # descriptors left to visit: crafted data cannot make us quadratic
     _returns_to_c: cython.bint
+    _debug_words: cython.longlong[2]  # where they start and end, in the descriptor last skipped
 
     def __init__(self, data: bytes, base: int, text_start: int, text_end: int) -> None:
         self._owner = data
@@ -76,6 +79,7 @@ class Scanner:
         if _load(self._data + at, 8) - self._text_start - 1 >= self._text_size:
             return -1
         flags: cython.int = _load(self._data + at + 8, 2)
+        self._debug_words[0] = self._debug_words[1] = 0
         at += 12 + 2 * _load(self._data + at + 10, 2)
         if flags == _RETURN_TO_C:
             self._returns_to_c = True
@@ -89,7 +93,8 @@ class Scanner:
                 debug_words = self._data[at]
                 at += 1 + debug_words
             if flags & _HAS_DEBUG_INFO:
-                at = (at + 3 & ~3) + 4 * debug_words
+                self._debug_words[0] = at + 3 & ~3
+                at = self._debug_words[1] = self._debug_words[0] + 4 * debug_words
         return at + 7 & ~7 if at <= self._size else -1
 
     @cython.cfunc
@@ -139,6 +144,30 @@ class Scanner:
                 start = offset + 8
                 self._returns_to_c = False
         return -1
+
+    def table_end(self, table: cython.ulonglong) -> int:
+        """The offset after the descriptors and, if they have debug records, after the last name."""
+        at: cython.longlong = table - self._base + 8
+        name: cython.longlong = 0
+        _index: cython.longlong
+        for _index in range(self._count(table)):
+            following: cython.longlong = self._skip_descriptor(at)
+            if following < 0:
+                break
+            word: cython.longlong
+            for word in range(self._debug_words[0], self._debug_words[1], 4):
+                name = max(name, self._name_block(word))
+            at = following
+        return max(at, self._owner.find(0, name + 4, name + _LONGEST_NAME)) if name else at
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def _name_block(self, word: cython.longlong) -> cython.longlong:
+        """That of the first debug record to which this word leads, or 0."""
+        record: cython.longlong = word + _load(self._data + word, 4)
+        if record == word or record + 8 > self._size:
+            return 0
+        return record + (_load(self._data + record, 4) & _NAME_OFFSET_MASK)
 
     def index(self, tables: list[int]) -> Columns:
         """Return addresses in order, and for each the frame's size and the descriptor's offset."""

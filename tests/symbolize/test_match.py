@@ -1,14 +1,25 @@
+import io
 import random
 
 import pytest
 
+from agent.base.errors import AgentError
+from agent.profile.load import load_profile
+from agent.profile.resymbolize import resymbolize
+from agent.recording.facts import Sample
+from agent.recording.modules import Module
+from agent.recording.recorder import Recorder
 from symbolize.image import open_image
 from symbolize.lookup import Names
 from symbolize.match import mismatch
+from symbolize.ocaml.frametable import read_frame_table
 from symbolize.recover import MAX_IMAGE_SIZE, image_from_memory
 from symbolize.runtimes import build_table
 from tests import guests
-from tests.symbolize.programs import PAGE, GuestMemory, kernel, strip
+from tests.agent.recordings import make_batch, make_header, pack_stack
+from tests.cache import run_tool
+from tests.symbolize.programs import PAGE, SOURCES, GuestMemory, kernel, strip
+from tests.symbolize.unwind.support import symbol_for
 
 NO_CFI = ("--strip-all", "--remove-section=.eh_frame")
 
@@ -53,6 +64,57 @@ def test_a_changed_byte_is_found_in_a_function_that_has_no_cfi():
     image, memory = open_image(kernel()), booted(kernel())
     memory.write(image.symbols.find("without_cfi").address + 20, b"\x01")
     assert mismatch(image, memory.read).endswith("in without_cfi")
+
+
+def rebuilt_shop(folder, change):
+    folder.mkdir()
+    (folder / "shop.ml").write_text(change((SOURCES / "shop.ml").read_text()))
+    link = ("-ccopt", "-no-pie -Wl,--build-id=none,--no-export-dynamic")
+    run_tool("ocamlopt", "-g", *link, "shop.ml", "-o", "shop", cwd=folder)
+    return folder / "shop"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "change", [lambda text: "\n" + text, lambda text: text.replace("Cart", "Cord")]
+)
+def test_a_rebuild_with_the_same_code_but_other_lines_or_names_is_found(change, tmp_path):
+    running, other = rebuilt_shop(tmp_path / "a", str), rebuilt_shop(tmp_path / "b", change)
+    assert open_image(running).text_hash == open_image(other).text_hash
+    memory = GuestMemory(open_image(running))
+    for path in (other, strip(other, tmp_path / "c/shop")):
+        assert "other lines or names" in mismatch(open_image(path), memory.read)
+    assert open_image(strip(running, tmp_path / "b/bare")).stripped
+
+
+@pytest.mark.slow
+def test_a_stripped_recording_is_not_named_by_a_build_whose_lines_have_moved(tmp_path):
+    running = rebuilt_shop(tmp_path / "a", str)
+    moved = rebuilt_shop(tmp_path / "b", lambda text: "\n" + text)
+    bare = open_image(strip(running, tmp_path / "bare"))
+    module = Module(bare.path, 0, 2**32, 0, Names(bare), bare)
+    start = symbol_for(open_image(running), "camlShop__consume_").address
+    call = next(at - 1 for at in read_frame_table(bare).return_addresses if at > start)
+    stream = io.BytesIO()
+    sample = Sample(0, 0, 1, 0, False, 0, pack_stack([call]))
+    Recorder(stream, make_header(), [module]).add(make_batch([sample]))
+    profile = load_profile([io.BytesIO(stream.getvalue())])
+    assert all(place.function.symbol for place in resymbolize(profile, [running]).locations)
+    with pytest.raises(AgentError, match=r"the call at shop.ml:4 is at shop.ml:5 there"):
+        resymbolize(profile, [moved])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("guest", ["ocaml4-split", "ocaml5-split"])
+def test_data_that_lies_between_frame_tables_may_change(guest):
+    image = open_image(guests.build(guest))
+    memory = GuestMemory(image)
+    for symbol in image.symbols.starting_with("caml"):
+        if symbol.name.endswith("data_begin"):
+            end = image.symbols.find(symbol.name.replace("data_begin", "data_end")).address
+            memory.write(symbol.address, b"\xaa" * (end - symbol.address))
+    assert mismatch(image, memory.read) is None
+    assert not memory.untouched_read
 
 
 def test_a_breakpoint_is_no_mismatch():
