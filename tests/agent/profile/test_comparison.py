@@ -63,26 +63,29 @@ def test_absolute_figures_do_not_blame_the_rest_for_a_speed_up():
     assert significant_changes(compare(before, after, absolute=True)) == {"b": -40}
 
 
-def partly_sampled(stacks, unsampled):
+def partly_sampled(stacks, *unsampled):
+    """With the milliseconds that each batch of 250 samples leaves unsampled."""
     profile = make_profile(stacks)
-    figures = profile.runs[0].intervals[0].figures
-    figures[3] += unsampled * PERIOD
-    figures[4] += unsampled * PERIOD
+    for (_, figures, *_), time in zip(profile.runs[0].intervals, unsampled, strict=True):
+        figures[3] += time * PERIOD
+        figures[4] += time * PERIOD
     return profile
 
 
 def test_absolute_figures_rest_on_the_time_that_was_counted():
-    before = partly_sampled([Stack("a", 600, PERIOD // 10), Stack("b", 400, PERIOD // 10)], 900)
-    same = compare(before, make_profile([Stack("a", 600), Stack("b", 400)]), absolute=True)
-    assert same.wholes == (1000 * PERIOD, 1000 * PERIOD) and significant_changes(same) == {}
-    slower = compare(before, make_profile([Stack("a", 600), Stack("b", 1200)]), absolute=True)
+    before = partly_sampled([Stack("a", 500), Stack("b", 500, PERIOD // 10)], 0, 0, 225, 225)
+    same = compare(before, make_profile([Stack("a", 500), Stack("b", 500)]), absolute=True)
+    assert {same.amounts(change.self) for change in same.changes} == {(500 * PERIOD,) * 2}
+    slower = compare(before, make_profile([Stack("a", 500), Stack("b", 1300)]), absolute=True)
     assert significant_changes(slower) == {"b": 80}
 
 
 def test_the_threshold_allows_for_what_was_not_sampled():
     stacks, after = [Stack("a", 2000), Stack("b", 2000)], [Stack("a", 2600), Stack("b", 1400)]
     assert significant_changes(compare(make_profile(stacks), make_profile(after)))
-    assert not significant_changes(compare(partly_sampled(stacks, 16_000), make_profile(after)))
+    assert not significant_changes(
+        compare(partly_sampled(stacks, *[1000] * 16), make_profile(after))
+    )
 
 
 @pytest.mark.parametrize("cycle", [["map"], ["sort", "rev_sort"], ["a", "b", "a", "c"]])
