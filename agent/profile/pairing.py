@@ -1,13 +1,17 @@
-"""Gives a function one name across builds, although its line, stamp and rank may change.
+"""Gives a function one name across recordings, although its line, stamp and rank may change.
 
 Namesakes, such as the closures of one function, form a family. Its members count as one, since
 their sum is right however they correspond.
 """
 
 import re
-from collections import Counter, defaultdict
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from functools import cache
+from operator import attrgetter
+from typing import NamedTuple
 
 from agent.profile.model import Profile
 from agent.profile.roles import UNNAMED_CODE, is_named
@@ -15,12 +19,24 @@ from agent.recording.code import Function, Location, ModuleInfo
 
 _RANK = re.compile(r" #\d+$")
 _ADDRESS = re.compile(r"(?<=\bsub)_[0-9a-f]+\b")
+_UNNAMED = UNNAMED_CODE.name
+_START = attrgetter("start")
 # No file has this name.
 _NO_IMAGE = "/"
 
-Build = Hashable
-Members = dict[str, Function]
-"""A family's functions in one build, by their keys."""
+
+class _Build(NamedTuple):
+    image: str
+    identity: Hashable
+    """A string if it is a hash of the code."""
+
+    def key(self, function: Function) -> str | int:
+        """Tells functions apart in this build, whichever symbols each recording of it had."""
+        is_placed = function.size and isinstance(self.identity, str)
+        return function.start if is_placed else function.key or function.name
+
+
+_Functions = dict[str | int, Function]
 
 
 def with_common_names(*profiles: Profile) -> list[Profile]:
@@ -31,72 +47,104 @@ def with_common_names(*profiles: Profile) -> list[Profile]:
     if sum(len(profile.runs) for profile in profiles) == 1:
         return list(profiles)
     builds = [_builds(profile, profiles) for profile in profiles]
-    counts = Counter(image for image, _ in {each for side in builds for each in side.values()})
-    comparing = len(profiles) > 1
-    families: dict[tuple[str, str], dict[Build, Members]] = defaultdict(lambda: defaultdict(dict))
+    images: dict[str, dict[_Build, _Functions]] = defaultdict(dict)
     for profile, build_of in zip(profiles, builds, strict=True):
+        for build in build_of.values():
+            images[build.image].setdefault(build, {})
         for module, function in dict.fromkeys(place[1:3] for place in profile.locations):
-            if function and (comparing or _family(function) != UNNAMED_CODE.name):
-                image, build = build_of[module]
-                families[image, _family(function)][build][_key(function)] = function
-    names = {
-        (image, build, key): name
-        for (image, family), members in families.items()
-        for build, key, name in _names(family, members, counts[image])
+            if function:
+                known, key = images[build_of[module].image][build_of[module]], build_of[module].key
+                known[key(function)] = max(function, known.get(key(function), function), key=_worth)
+    comparing = len(profiles) > 1
+    common = {
+        (build, key): function
+        for image in images.values()
+        for build, key, function in _common_functions(image, comparing)
     }
 
-    def renamed(location: Location, image: str, build: Build) -> Location:
-        if function := location.function:
-            name = names.get((image, build, _key(function)), function.name)
-            if name == function.name:
-                return location
-            function = UNNAMED_CODE if name == UNNAMED_CODE.name else function._replace(name=name)
-        elif comparing and counts[image] > 1:
+    @cache
+    def with_symbols(build: _Build) -> list[Function]:
+        known = images[build.image][build].values() if isinstance(build.identity, str) else ()
+        return sorted((function for function in known if function.symbol), key=_START)
+
+    def renamed(location: Location, build: _Build) -> Location:
+        if function := location.function or _at(with_symbols(build), location.link_address):
+            function = common[build, build.key(function)]
+        elif comparing and len(images[build.image]) > 1:
             # An address means nothing in another build.
             function = UNNAMED_CODE
-        return location._replace(function=function)
+        return location if function == location.function else location._replace(function=function)
 
     return [
-        replace(profile, locations=[renamed(p, *build_of[p.module]) for p in profile.locations])
+        replace(profile, locations=[renamed(p, build_of[p.module]) for p in profile.locations])
         for profile, build_of in zip(profiles, builds, strict=True)
     ]
 
 
-def _builds(
-    profile: Profile, sides: tuple[Profile, ...]
-) -> dict[ModuleInfo | None, tuple[str, Build]]:
-    """Each module's image and build. Files that one side lacks count as builds of one image."""
+def _builds(profile: Profile, sides: tuple[Profile, ...]) -> dict[ModuleInfo | None, _Build]:
+    """Files that one side lacks count as builds of one image, like web-1 and web-2."""
     shared = set.intersection(*({module.name for module in side.modules} for side in sides))
     # Without a hash, only the same boot of a guest is known to have the same code.
     boots = frozenset((run.header.host, run.header.id, run.header.uuid) for run in profile.runs)
-    found: dict[ModuleInfo | None, tuple[str, Build]] = {}
+    found: dict[ModuleInfo | None, _Build] = {}
     for module in profile.modules:
-        build = module.text_hash or module.build_id or (boots, module)
-        found[module] = module.name if module.name in shared else "", build
-    return found | {None: (_NO_IMAGE, frozenset(found.values()))}
+        identity = module.text_hash or module.build_id or (boots, module)
+        found[module] = _Build(module.name if module.name in shared else "", identity)
+    return found | {None: _Build(_NO_IMAGE, frozenset(found.values()))}
 
 
-def _key(function: Function) -> str:
-    return function.key or function.name
+def _at(functions: list[Function], address: int) -> Function | None:
+    index = bisect_right(functions, address, key=_START) - 1
+    is_inside = index >= 0 and address < functions[index].start + functions[index].size
+    return functions[index] if is_inside else None
+
+
+def _worth(function: Function) -> tuple[bool, bool]:
+    return bool(function.symbol), is_named(function)
+
+
+def _common_functions(
+    builds: dict[_Build, _Functions], comparing: bool
+) -> Iterator[tuple[_Build, str | int, Function]]:
+    """Every function of one image, under the name that it has in all the builds."""
+    families: dict[str, dict[_Build, _Functions]] = defaultdict(lambda: defaultdict(dict))
+    stripped = [
+        {function.name for function in functions.values() if function.language == "c"}
+        for functions in builds.values()
+        if comparing and functions and not any(f.symbol for f in functions.values())
+    ]
+    for build, functions in builds.items():
+        for key, function in functions.items():
+            hidden = any(_lacks_name(names, function) for names in stripped)
+            families[_UNNAMED if hidden else _family(function)][build][key] = function
+    for family, members in families.items():
+        in_doubt = comparing and len(builds) > 1 if family == _UNNAMED else len(members) > 1
+        name = _common_name(family, list(members.values())) if in_doubt else ""
+        for build, functions in members.items():
+            for key, function in functions.items():
+                renamed = function._replace(name=name) if name else function
+                yield build, key, UNNAMED_CODE if name == _UNNAMED else renamed
+
+
+def _lacks_name(c_names: set[str], function: Function) -> bool:
+    """Whether a stripped build, with these names for C, would not have had this one."""
+    if function.language == "ocaml" or function.name in c_names:
+        return False
+    # Release 0.2 recognised only this function of the runtime.
+    return bool(function.symbol) or (function.language == "c" and c_names == {"caml_call_gc"})
 
 
 def _family(function: Function) -> str:
-    if function.name.startswith("sub_") and not is_named(Location(0, function=function)):
-        return UNNAMED_CODE.name
-    family = _RANK.sub("", _key(function))
+    if function.name.startswith("sub_") and not is_named(function):
+        return _UNNAMED
+    family = _RANK.sub("", function.key or function.name)
     return family if function.symbol else _ADDRESS.sub("", family)
 
 
-def _names(
-    family: str, builds: dict[Build, Members], build_count: int
-) -> Iterator[tuple[Build, str, str]]:
-    """The build, the key and the common name of each member. The image has `build_count` builds."""
-    if build_count == 1 or (len(builds) == 1 and family != UNNAMED_CODE.name):
-        for build, members in builds.items():
-            yield from ((build, key, function.name) for key, function in members.items())
-        return
-    rest = family if family == UNNAMED_CODE.name else f"{family} (grouped)"
-    *_, last = builds.values()
-    if family != UNNAMED_CODE.name and max(map(len, builds.values())) == 1:
-        [rest] = (function.name for function in last.values())
-    yield from ((build, key, rest) for build, members in builds.items() for key in members)
+def _common_name(family: str, builds: list[_Functions]) -> str:
+    if family == _UNNAMED:
+        return family
+    if max(map(len, builds)) > 1:
+        return f"{family} (grouped)"
+    [last] = builds[-1].values()
+    return last.name

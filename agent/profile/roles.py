@@ -70,9 +70,8 @@ def _activity_in(name: str, language: str) -> Activity:
     return Activity.AS_CALLER if "::" in name else next(found, Activity.AS_CALLER)
 
 
-def is_named(location: Location) -> bool:
+def is_named(function: Function | None) -> bool:
     """Whether it is known what this code is. OCaml code is, even without a name."""
-    function = location.function
     return bool(function and (function.symbol or function.language))
 
 
@@ -82,4 +81,4 @@ def kind_of(location: Location) -> str:
         return kind
     if location.function in (None, UNNAMED_CODE):
         return "unknown"
-    return MARKER if is_marker(location.name) and not is_named(location) else "native"
+    return MARKER if is_marker(location.name) and not is_named(location.function) else "native"

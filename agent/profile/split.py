@@ -69,7 +69,7 @@ def _cases(profile: Profile, event: int) -> dict[tuple[Activity, bool, bool], in
         for values in (
             by_location,
             (0 if activity in _SERVICES else activity for activity in by_location),
-            (1 + is_named(location) for location in profile.locations),
+            (1 + is_named(location.function) for location in profile.locations),
         )
     )
     complete = array("I", [context.end == End.ROOT for context in profile.contexts])

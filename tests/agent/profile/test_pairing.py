@@ -2,13 +2,24 @@
 
 import io
 
+import pytest
+
 from agent.profile.comparison import compare
 from agent.profile.load import load_profile
+from agent.profile.rename import with_locations
 from agent.profile.tables import Table
 from agent.profile.view import build_view
 from agent.recording.facts import Sample
 from agent.recording.recorder import Recorder
-from tests.agent.recordings import TEXT_START, FakeNames, make_batch, make_header, pack_stack
+from tests.agent.recordings import (
+    TEXT_START,
+    FakeNames,
+    Stack,
+    make_batch,
+    make_header,
+    make_profile,
+    pack_stack,
+)
 
 FAMILY = "Web.serve.(fun)"
 GROUP = f"{FAMILY} (grouped)"
@@ -50,6 +61,30 @@ def test_within_one_build_nothing_is_grouped():
 def test_code_without_a_name_is_not_paired():
     before, after = (recording(build, (16, 5), (32, 7), stripped=True) for build in (1, 2))
     assert paired(before, after) == {"[unnamed code]": (12, 12)}
+
+
+def c_profile(text_hash, stripped):
+    """Two C functions, which are at the same addresses in every build."""
+    profile = make_profile([Stack("Web.serve;memcpy", 300), Stack("Web.serve;strlen", 100)])
+    module = profile.modules[0]._replace(text_hash=text_hash)
+    locations = []
+    for place in profile.locations:
+        function = place.function._replace(symbol="") if stripped else place.function
+        if stripped and function.language == "c":
+            nameless = function._replace(name=f"sub_{function.start:x}", language="")
+            # Without unwind information, not even its extent is known.
+            function = None if function.name == "strlen" else nameless
+        locations.append(place._replace(module=module, function=function))
+    return with_locations(profile, locations)
+
+
+@pytest.mark.parametrize(
+    ("text_hash", "names"), [("same", {"memcpy", "strlen"}), ("other", {"[unnamed code]"})]
+)
+def test_symbols_on_one_side_only_are_no_change(text_hash, names):
+    changes = compare(c_profile("same", False), c_profile(text_hash, True)).changes
+    assert {change.frame.name for change in changes} == {"Web.serve", *names}
+    assert all(change.total.before == change.total.after for change in changes)
 
 
 def test_merged_builds_keep_a_moved_closure_whole():
