@@ -68,6 +68,7 @@ GUESTS = {
     "c-bursts-simulated": _sleeping(5_000, "-DSTEPS=400"),
     "c-poweroff": _sleeping(8_000, "-DROUNDS=300", "-DEND=SHUTDOWN_POWEROFF"),
     "c-crash": _sleeping(8_000, "-DROUNDS=300", "-DEND=SHUTDOWN_CRASH"),
+    "c-events": _pvh("-DSLEEP_US=2000", "-mno-red-zone", extra=("events.c",)),
     "c-smp": _pvh("-DSMP", extra=("second_vcpu.c",), vcpus=2),
     "c-remap": _pvh("-DREMAP", extra=("moving_stack.c",), frames=3),
     "c-32bit": _pvh("-DSTAY_32BIT", split={}, frames=None),
