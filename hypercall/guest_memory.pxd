@@ -10,10 +10,8 @@ cdef class GuestMemory:
     cdef bint _hvm
     cdef list _regions
     cdef int _sample_budget
-    cdef object _lifetime_budget
-    cdef set _charged
+    cdef object _reserve
     cdef int _mapped_count
-    cdef bint _maps_batches
     cdef unsigned long long _root
     cdef int _levels
     cdef Slot[8192] _slots

@@ -5,7 +5,7 @@ The entries of those tables hold guest frame numbers under HVM and PVH, and mach
 under PV. Either kind is what the foreign-mapping call takes, so one walk serves both.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import cython
@@ -13,14 +13,12 @@ from cython.cimports.libc.string import memset
 
 from hypercall.domains import Domain
 from hypercall.layouts import PAGE_SIZE
+from hypercall.reserve import Reserve
 from hypercall.transport import SharedRegion, Transport
 from hypercall.xen import Xen
 
 if TYPE_CHECKING:
     from cython.cimports.hypercall.guest_memory import Slot
-
-_RESERVE_DIVISOR = 16
-_BLANK_PAGE = bytes(PAGE_SIZE)
 
 _MAP_CALLS_PER_SAMPLE = cython.declare(cython.int, 64)
 _MAX_MAPPED = cython.declare(cython.int, 4096)
@@ -43,24 +41,21 @@ _OTHER_PAGING = cython.declare(cython.int, -1)
 class GuestMemory:
     """Mapped frames are kept. Translations are not, since a guest may change its tables.
 
-    `lifetime_budget` caps the distinct frames mapped, where mapping uses up the guest's memory.
+    A guest has a `reserve` if its memory may be populated on demand.
     """
 
     if TYPE_CHECKING:
         _slots: Any
 
     def __init__(
-        self, transport: Transport, domain_id: int, hvm: bool, lifetime_budget: int | None = None
+        self, transport: Transport, domain_id: int, hvm: bool, reserve: Reserve | None = None
     ) -> None:
         self._transport = transport
         self._domain_id = domain_id
         self._hvm = hvm
         self._regions: list[SharedRegion] = []
-        self._lifetime_budget = lifetime_budget
-        self._charged: set[int] = set()
+        self._reserve = reserve
         self._mapped_count = 0
-        # A PV guest's neighbouring machine frames are seldom its own.
-        self._maps_batches = hvm and lifetime_budget is None
         self._levels = _OTHER_PAGING
 
     def use_page_tables(
@@ -89,7 +84,7 @@ class GuestMemory:
     @property
     def rationed(self) -> bool:
         """Whether mapping a page that the guest has never touched could do it harm."""
-        return self._lifetime_budget is not None
+        return self._reserve is not None and self._reserve.is_short
 
     def frames(self, address: int, size: int) -> list[int]:
         """The frame of each page of a range, or -1 where there is none. Maps only page tables."""
@@ -110,19 +105,18 @@ class GuestMemory:
             return None
         start = address % PAGE_SIZE
         frames = self.frames(address, size)
-        if -1 in frames or not self._can_afford(frames):
+        if -1 in frames:
             return None
-        try:
-            region = self._transport.map_frames(self._domain_id, frames)
-        except OSError:
-            return None
-        data = bytes(region.view)
-        region.close()
-        # A page that was populated just now is blank, so the others cost nothing.
-        self._charge(
-            [frame for i, frame in enumerate(frames) if data.startswith(_BLANK_PAGE, i * PAGE_SIZE)]
-        )
-        return data[start : start + size]
+        parts = []
+        while frames:
+            count = self._affordable(frames)
+            region = self._map_frames(frames[:count]) if count else None
+            if region is None:
+                return None
+            parts.append(bytes(region.view))
+            region.close()
+            del frames[:count]
+        return b"".join(parts)[start : start + size]
 
     def is_full(self) -> cython.bint:
         return self._mapped_count + _MAP_CALLS_PER_SAMPLE > _MAX_MAPPED
@@ -162,7 +156,8 @@ class GuestMemory:
         page: cython.p_const_uchar = self._slot(frame).page
         if page != cython.NULL:
             return page
-        in_batches: cython.bint = self._maps_batches and self._mapped_count < _MAX_MAPPED // 2
+        # A PV guest's neighbouring machine frames are seldom its own.
+        in_batches = self._hvm and self._mapped_count < _MAX_MAPPED // 2 and not self.rationed
         if not (in_batches and self._map(frame - frame % _BATCH, _BATCH)):
             self._map(frame, 1)
         return self._slot(frame).page
@@ -178,13 +173,9 @@ class GuestMemory:
         if self._sample_budget <= 0 or self._mapped_count + count > _MAX_MAPPED:
             return False
         frames = range(first, first + count)
-        if not self._can_afford(frames):
-            return False
-        self._charge(frames)
         self._sample_budget -= 1
-        try:
-            region = self._transport.map_frames(self._domain_id, frames)
-        except OSError:
+        region = self._map_frames(frames) if self._affordable(frames) == count else None
+        if region is None:
             return False
         self._regions.append(region)
         self._mapped_count += count
@@ -194,22 +185,19 @@ class GuestMemory:
             self._slot(first + offset)[0] = Slot(first + offset + 1, start + (offset << 12))
         return True
 
-    def _can_afford(self, frames: Iterable[int]) -> bool:
-        budget = self._lifetime_budget
-        return budget is None or len(self._charged) + len(set(frames) - self._charged) <= budget
+    def _affordable(self, frames: Sequence[int]) -> int:
+        return self._reserve.affordable(frames) if self._reserve else len(frames)
 
-    def _charge(self, frames: Iterable[int]) -> None:
-        if self._lifetime_budget is not None:
-            self._charged.update(frames)
+    def _map_frames(self, frames: Sequence[int]) -> SharedRegion | None:
+        try:
+            region = self._transport.map_frames(self._domain_id, frames)
+        except OSError:
+            return None
+        if self._reserve and self._reserve.is_short:
+            self._reserve.account(frames, bytes(region.view))
+        return region
 
 
 def open_memory(xen: Xen, domain: Domain) -> GuestMemory:
-    """A domain's memory, with a budget if mapping it could do harm."""
-    budget = None
-    if domain.hvm:
-        on_demand = xen.pod_target(domain.id)
-        # Mapping a frame that is populated on demand takes one from a reserve, and Xen crashes
-        # a guest whose reserve runs out. Wild pointers may use up only a small part of it.
-        if on_demand.pod_entries > on_demand.pod_cache_pages:
-            budget = on_demand.pod_cache_pages // _RESERVE_DIVISOR
-    return GuestMemory(xen.transport, domain.id, domain.hvm, budget)
+    reserve = Reserve(xen, domain.id) if domain.hvm else None
+    return GuestMemory(xen.transport, domain.id, domain.hvm, reserve)

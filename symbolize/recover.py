@@ -2,9 +2,6 @@
 
 Linkers lay out text, read-only data, .eh_frame and data in that order. So we read on from one
 address known to be code until .eh_frame has gone by, and any tables of the guest's runtime.
-
-Reading a page that the guest has never touched makes Xen populate it, which can crash a guest
-with populate-on-demand memory. Only a page of zeros can be such a page, so only a few are read.
 """
 
 import re
@@ -18,8 +15,7 @@ from symbolize.words import PAGE_SIZE as PAGE_SIZE
 from symbolize.words import ReadMemory as ReadMemory
 
 MAX_IMAGE_SIZE = 32 << 20
-_MAX_BLANK_RUN = 16  # pages
-_MAX_BLANK_PAGES = 256
+_BLANK_RUN = bytes(16 * PAGE_SIZE)
 _PAGES_PER_READ = 8
 _ENTRY_CODE_PAGES = 4  # assembly without CFI that may precede the first function
 _MAX_CANDIDATES = 64
@@ -38,7 +34,6 @@ class _Region:
         self.start = address - address % PAGE_SIZE
         self.data = bytearray()
         self._read = read
-        self._blank_pages = self._blank_run = 0
         self._at_end = False
 
     def grow_to(self, size: int) -> bool:
@@ -47,13 +42,12 @@ class _Region:
             chunk = self._fetch(self.start + len(self.data), _PAGES_PER_READ)
             chunk = chunk or self._fetch(self.start + len(self.data), 1)
             self.data += chunk
-            self._at_end = not chunk or self._blank_run >= _MAX_BLANK_RUN
+            self._at_end = not chunk
         return len(self.data) >= size
 
     def grow_down_to(self, address: int) -> bool:
         chunks = [self.data]
-        self._blank_run = 0
-        while self.start > address and self._blank_run < _MAX_BLANK_RUN:
+        while self.start > address:
             pages = min(_PAGES_PER_READ, -((address - self.start) // PAGE_SIZE))
             size = sum(map(len, chunks))
             chunk = self._fetch(self.start - pages * PAGE_SIZE, pages)
@@ -69,21 +63,19 @@ class _Region:
 
     def _fetch(self, address: int, pages: int) -> bytes:
         size = pages * PAGE_SIZE
-        spent = self._blank_pages >= _MAX_BLANK_PAGES or len(self.data) + size > MAX_IMAGE_SIZE
-        if spent or not 0 <= address < 2**64 - size:
+        if len(self.data) + size > MAX_IMAGE_SIZE or not 0 <= address < 2**64 - size:
             return b""
         chunk = self._read(address, size) or b""
-        for offset in range(0, len(chunk), PAGE_SIZE):
-            blank = chunk.count(0, offset, offset + PAGE_SIZE) == PAGE_SIZE
-            self._blank_pages += blank
-            self._blank_run = self._blank_run + 1 if blank else 0
         return chunk if len(chunk) == size else b""
 
 
-def image_from_memory(read: ReadMemory, pc: int) -> Image | None:
-    """The image around `pc`, an address that the guest was seen executing, if it has .eh_frame."""
+def image_from_memory(read: ReadMemory, pc: int, sparing: bool = False) -> Image | None:
+    """The image around `pc`, an address that the guest was seen executing, if it has .eh_frame.
+
+    A `sparing` search gives up at a run of zeros, for a guest that pays for each untouched page.
+    """
     region = _Region(read, pc)
-    found = _find_frame_section(region, pc)
+    found = _find_frame_section(region, pc, sparing)
     if found is None:
         return None
     frames, code = found
@@ -95,23 +87,26 @@ def image_from_memory(read: ReadMemory, pc: int) -> Image | None:
         if not any(region.data[:PAGE_SIZE]) or not region.grow_down_to(region.start - PAGE_SIZE):
             break
     text = range(region.start, min(code.stop + -code.stop % PAGE_SIZE, frames.start))
+    constants = range(text.stop, frames.start)
     data = range(frames.stop, region.start + len(region.data))
     sections = [
         Section(".text", region.part(text), addresses=text, executable=True),
+        Section(".rodata", region.part(constants), addresses=constants),
         Section(".eh_frame", region.part(frames), addresses=frames),
         Section(".data", region.part(data), addresses=data, writable=True),
     ]
     return parse_image(write_elf(sections), GUEST_MEMORY)
 
 
-def _find_frame_section(region: _Region, pc: int) -> tuple[range, range] | None:
+def _find_frame_section(region: _Region, pc: int, sparing: bool) -> tuple[range, range] | None:
     """The addresses of .eh_frame, and of the code that it describes."""
     searched = candidates = 0
     while candidates < _MAX_CANDIDATES:
         cie = _FIRST_CIE.search(region.data, searched)
         if cie is None:
             searched = max(searched, len(region.data) - _CIE_PREFIX)
-            if not region.grow_to(len(region.data) + 1):
+            gives_up = sparing and region.data.endswith(_BLANK_RUN)
+            if gives_up or not region.grow_to(len(region.data) + 1):
                 return None
             continue
         candidates += 1

@@ -163,11 +163,26 @@ def test_the_hash_from_memory_leaves_out_what_was_rewritten():
     assert not open_image(kernel("-DSTEP=2")).has_text_hash(recovered.text_hash)
 
 
-def test_a_guest_without_eh_frame_yields_nothing_and_is_barely_touched():
+def test_a_sparing_search_barely_touches_a_guest_without_eh_frame():
     image = open_image(guests.build("pv-split"))
     memory = GuestMemory(image)
-    assert image_from_memory(memory.read, image.symbols.find("serve").address) is None
+    assert image_from_memory(memory.read, image.symbols.find("serve").address, sparing=True) is None
     assert len(memory.untouched_read) <= 24
+
+
+@pytest.mark.parametrize("section", [".rodata", ".data"])
+def test_long_runs_of_zeros_cost_an_ocaml_image_no_names(section, tmp_path):
+    (tmp_path / "zeros.s").write_text(f".section {section}\n.skip {300 * PAGE}\n")
+    run_tool("as", "--noexecstack", "zeros.s", "-o", "zeros.o", cwd=tmp_path)
+    (tmp_path / "shop.ml").write_bytes((SOURCES / "shop.ml").read_bytes())
+    flags = "-g", "-ccopt", "-Wl,--no-export-dynamic"
+    run_tool("ocamlopt", *flags, "zeros.o", "shop.ml", "-o", "shop", cwd=tmp_path)
+    full = open_image(tmp_path / "shop")
+    bare = open_image(strip(tmp_path / "shop", tmp_path / "bare"))
+    image = image_from_memory(GuestMemory(full).read, full.symbols.find("caml_program").address)
+    names = [f.name for f in Names(image).functions() if f.line]
+    assert any(name.startswith("Shop.") for name in names)
+    assert names == [f.name for f in Names(bare).functions() if f.line]
 
 
 def test_endless_memory_is_read_only_up_to_the_limit():

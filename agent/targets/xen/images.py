@@ -42,7 +42,8 @@ def choose_image(xen: Xen, domain: Domain, options: ImageOptions) -> Choice:
                 "The kernel file was rebuilt since the guest booted, or the guest has changed its "
                 f"own code ({difference})"
             )
-        return _without_file(trouble, image_from_memory(memory.read, context.user_regs__rip))
+        found = image_from_memory(memory.read, context.user_regs__rip, sparing=memory.rationed)
+        return _without_file(trouble, found)
     finally:
         memory.unmap()
 

@@ -16,7 +16,6 @@ from agent.targets.xen.host import VirtualHost
 from agent.targets.xen.idling import idle_addresses
 from agent.targets.xen.subject import DomainSubject, wait_for_domain
 from hypercall.domains import find_domain
-from hypercall.guest_memory import open_memory
 from hypercall.xen import Xen
 from sim.host import SimulatedHost
 from symbolize.unwind.end import End
@@ -155,21 +154,13 @@ def test_a_deep_stack_takes_few_mappings_and_a_hole_beside_it_does_no_harm(host)
     assert {sample.end for sample in sample(host).samples} == {End.ROOT}
 
 
-def test_searching_memory_for_an_image_spares_a_small_reserve(host):
-    domain = create(host, "c-split", on_demand_pages=1000, on_demand_cache=160)
-    xen, untouched = Xen(host), domain.machine.ram.frames.stop
-    memory = open_memory(xen, find_domain(xen, "web"))
-    memory.use_page_tables(0, 0, 0)
-    pages = [memory.read((untouched + index) << 12, 4096) for index in range(200)]
-    assert pages == [bytes(4096)] * 10 + [None] * 190
-    assert not domain.fault
-
-
-def test_a_guest_with_little_reserve_is_not_mapped_to_death(host):
-    create(host, "c-very-deep", head_start=200_000, on_demand_pages=1000, on_demand_cache=160)
+def test_frames_that_are_already_populated_cost_none_of_the_reserve(host):
+    settings = {"head_start": 200_000, "on_demand_pages": 1000, "on_demand_cache": 160}
+    domain = create(host, "c-very-deep", **settings)
     run = sample(host)
-    assert {sample.end for sample in run.samples} == {End.UNREADABLE}
-    assert min(len(sample.stack) for sample in run.samples) > 80
+    assert {sample.end for sample in run.samples} == {End.ROOT}
+    assert not run.notes
+    assert not domain.populated
 
 
 def test_mapping_the_same_frames_again_costs_no_more_of_the_reserve(host):
