@@ -13,6 +13,7 @@ from agent.recording.modules import Module
 
 _ERASE_LINE = "\r\x1b[K"
 _REDRAWN_EVERY = 0.2
+_LONG = 0.5  # seconds
 
 
 class StatusLine:
@@ -40,11 +41,11 @@ class StatusLine:
         self._tally += batch.tally
         if time.monotonic() - self._drawn >= _REDRAWN_EVERY:
             self._drawn = time.monotonic()
-            self._write(self._text())
+            _draw(self._text())
 
     def erase(self) -> None:
         if self._shown:
-            self._write("")
+            _draw("")
 
     def _text(self) -> str:
         tally = self._tally
@@ -56,8 +57,27 @@ class StatusLine:
             parts.append(f"paused {percent(tally.paused_share)}")
         return "  ".join([*parts, "^C ends"])
 
-    def _write(self, text: str) -> None:
-        with contextlib.suppress(OSError):
-            # A line that wraps cannot be erased. A serial console gives its width as 0.
-            width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-            print(_ERASE_LINE + text[: width - 1], end="", file=sys.stderr, flush=True)
+
+class ProgressLine:
+    """Shows how far some work has come, once it turns out to be long."""
+
+    def __init__(self, doing: str) -> None:
+        self._doing = doing
+        self._started = time.monotonic()
+        self._shown = False
+
+    def show(self, share: float) -> None:
+        if sys.stderr.isatty() and time.monotonic() - self._started >= _LONG:
+            self._shown = True
+            _draw(f"{self._doing}: {share:.0%}")
+
+    def close(self) -> None:
+        if self._shown:
+            _draw("")
+
+
+def _draw(text: str) -> None:
+    with contextlib.suppress(OSError):
+        # A line that wraps cannot be erased. A serial console gives its width as 0.
+        width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+        print(_ERASE_LINE + text[: width - 1], end="", file=sys.stderr, flush=True)

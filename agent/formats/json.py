@@ -8,6 +8,7 @@ from agent.formats.options import Options
 from agent.profile import summary
 from agent.profile.counters import counters
 from agent.profile.figures import unit_of
+from agent.profile.heap_sizes import heap_sizes
 from agent.profile.model import Profile
 from agent.profile.patterns import matching
 from agent.profile.split import split
@@ -39,6 +40,7 @@ def describe(profile: Profile) -> dict[str, Any]:
     return {
         "simulated": profile.simulated,
         "snapshot": profile.is_snapshot,
+        "heap": heap_sizes(profile),
         "started_ns": profile.started,
         "duration_ns": profile.recorded_time,
         "runs": [asdict(run.header) for run in profile.runs],

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from agent.base.text import printable
 from agent.profile.figures import counted, date, length_of_time, percent, share
+from agent.profile.heap_sizes import heap_lines
 from agent.profile.model import Profile
 from agent.profile.split import split_line
 from agent.recording.facts import CPU_TIME, SNAPSHOT_EVENTS, Tally
@@ -102,7 +103,7 @@ def describe(profile: Profile, verbose: bool = False) -> list[tuple[str, str]]:
     whole = profile.unfiltered or profile
     facts = [("Target", _target(profile))]
     if profile.is_snapshot:
-        facts.append(("Snapshot", _snapshot(profile)))
+        facts += [("Snapshot", _snapshot(profile)), *heap_lines(profile)]
     else:
         facts += [("Run", _run(profile)), ("Sampling", sampling_line(profile, verbose))]
     if CPU_TIME in whole.events:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 XEN = "[xen]"
 JIT_LABEL = "[jit]"
+HEAP_LABEL = "[heap]"
 MAX_INLINED = 64
 
 

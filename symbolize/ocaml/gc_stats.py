@@ -70,8 +70,9 @@ def _ocaml_5(runtime: Runtime, words: Words) -> list[tuple[str, int]]:
 
 
 def _logged(runtime: Runtime, **messages: bytes) -> list[tuple[str, int]]:
-    first = runtime.statics.address - runtime.bias
-    statics = range(first, first + WORD * len(runtime.statics.words), WORD)
+    statics = range(
+        runtime.statics.address - runtime.bias, runtime.statics.end - runtime.bias, WORD
+    )
     found = {name: logged_variable(runtime.image, text, statics) for name, text in messages.items()}
     return [(name, address + runtime.bias) for name, address in found.items() if address]
 

@@ -83,6 +83,10 @@ class Statics(NamedTuple):
     address: int
     words: tuple[int, ...]
 
+    @property
+    def end(self) -> int:
+        return self.address + WORD * len(self.words)
+
 
 @dataclass(frozen=True)
 class Runtime:
@@ -103,6 +107,13 @@ class Runtime:
         last = next((n for n in reversed(range(len(sizes))) if sizes[n] != RETURN_TO_C), 0)
         return range(addresses[0] + self.bias, addresses[last] + self.bias + 1)
 
+    @property
+    def generated_code(self) -> range:
+        """It holds the linker's own functions, such as `caml_curry2`, and perhaps a few more."""
+        addresses = self.frames.return_addresses
+        first_of_a_module = min(self.frames.module_calls(0).stop, len(addresses) - 1)
+        return range(self.bias, self.bias + addresses[first_of_a_module])
+
     def field(self, state: int, name: str) -> int:
         """The address of a field of a domain state."""
         return state + WORD * _FIELDS[self.major_version][name]
@@ -119,9 +130,10 @@ def find_runtime(image: Image, read: ReadMemory, bias: int = 0) -> Runtime:
     words = Words(read)
     statics = _read_statics(image, words, bias)
     end = bias + max(segment.address + segment.file_size for segment in image.segments)
-    # In rising order the state comes early, so few stray numbers are taken for addresses and read.
-    pointers = sorted(word for word in set(statics.words) if word > end and not word % WORD)
-    for pointer in pointers[:_MAX_CANDIDATES]:
+    # The C heap mostly starts just after the image. In this order the state comes early, so that
+    # few stray numbers are taken for addresses and read.
+    pointers = (word for word in set(statics.words) if not word % WORD)
+    for pointer in sorted(pointers, key=lambda word: (word - end) % 2**64)[:_MAX_CANDIDATES]:
         if _is_ocaml_4_state(words, pointer):
             return Runtime(image, bias, frames, 4, (pointer,), statics)
         if states := tuple(_ocaml_5_states(words, pointer)):
