@@ -11,6 +11,12 @@ from hypercall.layouts import DomainFlag, Domctl, Sysctl
 from hypercall.xen import HypercallError, Xen
 
 _LIST_BATCH = 64
+_ENDINGS = {
+    "crash": "crashed",
+    "reboot": "rebooted",
+    "suspend": "suspended",
+    "watchdog": "timed out",
+}
 
 
 class NoSuchDomainError(XenError):
@@ -61,9 +67,12 @@ def describe_end(flags: int) -> str:
     """What happened to a domain that is shut down or dying."""
     if not flags & DomainFlag.SHUTDOWN:
         return "destroyed"
-    reason = dict(enumerate(layouts.SHUTDOWN_REASONS)).get(flags >> layouts.SHUTDOWN_SHIFT & 0xFF)
-    words = {"crash": "crashed", "reboot": "rebooted", "suspend": "suspended"}
-    return words.get(reason or "", "shut down")
+    return describe_reason(flags >> layouts.SHUTDOWN_SHIFT & 0xFF)
+
+
+def describe_reason(number: int) -> str:
+    """A reason for shutting down, in words that follow "has"."""
+    return _ENDINGS.get(dict(enumerate(layouts.SHUTDOWN_REASONS)).get(number, ""), "shut down")
 
 
 def list_domains(xen: Xen) -> list[Domain]:

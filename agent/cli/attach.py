@@ -57,6 +57,12 @@ class Attached:
     subjects: Sequence["DomainSubject | ProcessSubject"]
     host: Host | None = None
 
+    def take_preserved(self) -> list[DomainSubject]:
+        """Removes the domains that have ended, which cannot be sampled."""
+        ended = [s for s in self.subjects if isinstance(s, DomainSubject) and s.domain.ended]
+        self.subjects = [subject for subject in self.subjects if subject not in ended]
+        return ended
+
     def timer(self, frequency: int, duration: int | None) -> Session:
         runner = self.host.runner if self.host else ForkingRunner()
         return Session(TimerSource(runner, duration), self.subjects, frequency)

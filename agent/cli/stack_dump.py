@@ -1,4 +1,4 @@
-"""Writes out the stacks of a single tick, as a debugger would."""
+"""Writes out the stacks of a single tick or of a guest that has ended, as a debugger would."""
 
 from array import array
 from collections import ChainMap, defaultdict
@@ -7,13 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 from agent.base.text import printable
 from agent.recording.code import Line
+from agent.recording.death import Death, describe_line
 from agent.recording.facts import Batch, Header, Sample
 from agent.recording.modules import Module
+from agent.targets.snapshot import Snapshot
+from agent.targets.xen.death import find_death
 from symbolize.module_map import ModuleMap
 from symbolize.unwind.end import End
 
 if TYPE_CHECKING:
     from agent.recording.source_lines import Lines
+
+_NOT_ENDED = "The guest had not asked to end: it was still running, or Xen had crashed it."
+_OUT_OF_MEMORY = ("out of memory", "out_of_memory", "not enough memory", "allocation failure")
 
 
 class StackDump:
@@ -25,6 +31,20 @@ class StackDump:
         self._modules = ModuleMap[Module]()
         self._samples: dict[int, Sample] = {}
         self._thread_names: dict[str, str] = {}
+        self._death: Death | None = None
+
+    @classmethod
+    def of_snapshot(cls, snapshot: Snapshot) -> "StackDump":
+        """Of a preserved domain or a core file."""
+        dump = cls(snapshot.header)
+        dump._modules = ModuleMap(snapshot.modules)
+        dump._death = find_death(snapshot)
+        if dump._death is None:
+            dump._notes.append(_NOT_ENDED)
+        for thread in snapshot.threads:
+            stack = array("Q", thread.stack).tobytes()
+            dump._samples[thread.id] = Sample(0, thread.id, 0, 0, thread.idle, thread.end, stack)
+        return dump
 
     def add_module(self, module: Module) -> None:
         self._modules.add(module)
@@ -41,25 +61,28 @@ class StackDump:
     def text(self, with_lines: bool) -> list[str]:
         header = self._header
         label = ", simulated" if header.simulated else ""
-        lines = [f"{header.name} ({header.kind} {header.id}{label})"]
+        what = "core file" if header.kind == "core" else f"{header.kind} {header.id}"
+        lines = [f"{header.name} ({what}{label})"]
         lines += [f"Note: {note}" for note in self._notes]
         sources, failure = self._sources() if with_lines else ({}, "")
         if failure:
             lines.append(f"Note: {failure}.")
-        threads = range(header.vcpus) if header.kind == "domain" else sorted(self._samples)
+        if self._death:
+            lines += ["", *_death_lines(self._death)]
+        threads = sorted(self._samples) if header.kind == "process" else range(header.vcpus)
         for thread in threads:
             lines += ["", *self._thread_lines(thread, sources)]
         return [printable(line) for line in lines]
 
     def _thread_lines(self, thread: int, sources: "Lines") -> Iterator[str]:
-        who = f"{'vCPU' if self._header.kind == 'domain' else 'Thread'} {thread}"
+        who = f"{'Thread' if self._header.kind == 'process' else 'vCPU'} {thread}"
         if name := self._thread_names.get(str(thread)):
             who += f" ({name})"
         sample = self._samples.get(thread)
         if sample is None:
             yield f"{who}: offline, or its registers could not be read"
             return
-        yield f"{who}: {'idle' if sample.idle else 'busy'}"
+        yield f"{who}: {'idle' if sample.idle else 'ended' if self._death else 'busy'}"
         for depth, address in enumerate(array("Q", sample.stack)):
             for words in self._describe(address, sources.get(address, ())):
                 yield f"  #{depth:<3} {address:#010x}  {words}".rstrip()
@@ -88,6 +111,15 @@ class StackDump:
                     wanted[module].add(address)
         found, failure = resolve_in_child(wanted)
         return dict(ChainMap(*found.values())), failure
+
+
+def _death_lines(death: Death) -> Iterator[str]:
+    yield f"The guest {death.words}."
+    if any(sign in death.cause.lower() for sign in _OUT_OF_MEMORY):
+        yield "To see what filled its memory, run `heap` in place of `dump`."
+    if death.backtrace:
+        yield from ("", "The exception's backtrace:")
+        yield from (f"  #{n:<3} {describe_line(line)}" for n, line in enumerate(death.backtrace))
 
 
 def _at(file: str, line: int) -> str:

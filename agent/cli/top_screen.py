@@ -5,6 +5,7 @@ import select
 import sys
 import termios
 import tty
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -17,13 +18,17 @@ from agent.base.units import SECOND
 from agent.formats.text_table import GAP, pad_cells
 from agent.profile.figures import length_of_time, percent, share
 from agent.profile.live import LiveTotals
+from agent.profile.memory.series import Series
+from agent.profile.memory.words import memory_line
 from agent.profile.tables import Entry
 from agent.recording.facts import Batch, Header
+from agent.recording.memory import MemoryReading
 from agent.recording.modules import Module
 
 _PLAIN_ROWS = 15
 _PLAIN_WIDTH = 200
 _BAR_WIDTH = 12
+_MAX_READINGS = 4000
 _SORT_KEYS = {"s": "self", "t": "total"}
 
 
@@ -38,7 +43,10 @@ class Screen:
         self._totals = LiveTotals([], span)
         self._sort = sort
         self._console = console
-        self._time_since_print = 0
+        self._time_since_print = self._elapsed = 0
+        self._span = span
+        self._reading: MemoryReading | None = None
+        self._memory: deque[tuple[int, MemoryReading]] = deque(maxlen=_MAX_READINGS)
 
     def add_module(self, module: Module) -> None:
         self._totals.add_module(module)
@@ -47,9 +55,16 @@ class Screen:
         if kind == "note" and value not in self._notes:
             self._notes.append(str(value))
             self._time_since_print += 1
+        elif isinstance(value, MemoryReading):
+            self._reading = value
 
     def add(self, batch: Batch) -> None:
         self._totals.add(batch)
+        self._elapsed += batch.tally.duration
+        if self._reading:
+            self._memory.append((self._elapsed, self._reading))
+            while self._memory[0][0] < self._elapsed - self._span:
+                self._memory.popleft()
         self._time_since_print += batch.tally.duration
         if self.live:
             self.live.update(self._draw(self._console.height, keys=self.reads_keys), refresh=True)
@@ -81,7 +96,7 @@ class Screen:
         notes = [Text(printable(note), "yellow") for note in self._notes]
         if not (entries or self._totals.idle_time):
             return Group(title, Text("Waiting for a sample."), *notes)
-        lines = [title, Text(self._status_line(sampled)), *notes, Text()]
+        lines = [title, Text(self._status_line(sampled)), *self._memory_line(), *notes, Text()]
         if not entries:
             return Group(*lines, Text("The target was idle in every sample."))
         taken = sum(len(line.wrap(self._console, self._console.width)) for line in lines)
@@ -96,6 +111,12 @@ class Screen:
             f"{percent(share(idle, idle + tally.cpu_time))} idle, "
             f"paused {percent(tally.paused_share)}"
         )
+
+    def _memory_line(self) -> list[Text]:
+        if not self._memory:
+            return []
+        (start, first), (end, last) = self._memory[0], self._memory[-1]
+        return [Text(memory_line(Series(self._header, [start, end], [first, last])))]
 
     def _table(self, entries: list[Entry], sampled: int) -> list[Text]:
         rows = [["Self", "Total", "", "Function"]]

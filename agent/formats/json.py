@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict
 from typing import Any, BinaryIO
 
+from agent.formats import memory
 from agent.formats.options import Options
 from agent.profile import summary
 from agent.profile.counters import counters
@@ -47,6 +48,7 @@ def describe(profile: Profile) -> dict[str, Any]:
         "modules": [module._asdict() for module in profile.modules],
         "filters": profile.applied_filters,
         "notes": profile.notes,
+        **memory.as_json(profile, readings=False),
         "sampling": {
             "busy_samples": sums.samples,
             "idle_samples": sums.idle_samples,

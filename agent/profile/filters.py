@@ -15,6 +15,7 @@ from agent.profile.model import Interval, Profile, Run, Samples
 from agent.profile.patterns import is_marker, matching
 from agent.profile.time_range import TimeSpec, resolve_range
 from agent.profile.view import samples_where, subset
+from agent.recording.death import DEATH
 from agent.recording.facts import CPU_TIME, Header
 from agent.recording.payloads import TALLY_FIGURES
 
@@ -133,6 +134,8 @@ def _clip_run(run: Run, start: int, end: int, profile: Profile) -> Run:
     if inside == run.intervals:
         return run
     facts = run.facts
+    if run.intervals and run.intervals[-1].end > end:
+        facts = [(kind, value) for kind, value in facts if kind != DEATH]
     if any(kind == "counters" for kind, _ in facts):
         facts = [*facts, ("note", "Counters cover whole recordings, not only the range of time")]
     return replace(run, intervals=inside, facts=facts)

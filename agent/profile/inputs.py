@@ -2,9 +2,10 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 from agent.base.errors import AgentError
 from agent.profile.figures import counted, date
@@ -19,7 +20,11 @@ from agent.recording.outline import Outline, outlines
 _STANDARD_INPUT = Path("-")
 
 
-def load_paths(paths: Sequence[Path], filters: Filters) -> tuple[Profile, Filters]:
+def load_paths(
+    paths: Sequence[Path],
+    filters: Filters,
+    load: Callable[[Sequence[Path | BinaryIO]], Profile] = load_profile,
+) -> tuple[Profile, Filters]:
     """Also returns the filters, with their times resolved as they were for choosing files."""
     directories = [path for path in paths if path.is_dir() and path != _STANDARD_INPUT]
     named = [path for path in paths if path not in directories]
@@ -39,7 +44,7 @@ def load_paths(paths: Sequence[Path], filters: Filters) -> tuple[Profile, Filter
     # A file that is reached in two ways, as through a link named `latest`, counts once.
     distinct = {os.path.realpath(path): path for path in named}.values()
     sources = [sys.stdin.buffer if path == _STANDARD_INPUT else path for path in distinct]
-    profile = load_profile(sources)
+    profile = load(sources)
     if unreadable:
         note = f"Skipped {counted(len(unreadable), 'file')} with no header, such as {unreadable[0]}"
         for run in profile.runs:

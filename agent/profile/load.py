@@ -1,5 +1,6 @@
 """Reads recordings, and merges them into one profile."""
 
+import re
 from array import array
 from collections.abc import Callable, Sequence
 from itertools import groupby
@@ -15,7 +16,7 @@ from agent.profile.numbering import Numbering
 from agent.profile.pairing import with_common_names
 from agent.profile.rare_stacks import RARE_CALLS, merge_rare
 from agent.profile.rename import name_generated
-from agent.recording import blocks, columns, payloads
+from agent.recording import blocks, columns, memory, payloads
 from agent.recording.blocks import BlockKind, CutShortError
 from agent.recording.facts import Header
 from agent.recording.joined import JoinedStream
@@ -28,6 +29,7 @@ MAX_LOCATIONS = 5_000_000
 MAX_CONDENSED_NODES = 1_000_000
 
 _MAX_INTERVALS = 500
+_CORE_FILE = re.compile(rb"\x7fELF.{12}\x04\0", re.S)
 _CUT_SHORT = "is cut short"
 
 
@@ -82,6 +84,7 @@ class _Merger:
         for source in sources:
             if isinstance(source, Path):
                 with source.open("rb") as stream:
+                    _refuse_core(stream.peek(), source)
                     self._read(stream, str(source))
             else:
                 self._read(source, "the input")
@@ -145,6 +148,7 @@ class _Merger:
             bits = (2 * span // _MAX_INTERVALS).bit_length()
             groups = groupby(run.intervals, lambda interval: interval.start >> bits)
             run.intervals[:] = [merge_intervals(list(group)) for _, group in groups]
+            run.memory = memory.thinned(run.memory)
 
     def _bound_stacks(self) -> None:
         if self.stacks.size <= MAX_CONDENSED_NODES:
@@ -208,6 +212,7 @@ class _RunReader:
         self._code = merger.code
         self._modules = array("I", [0])
         self._contexts: dict[int, int] = {}
+        self._memory = [0] * memory.FIGURES
         self._reset(b"")
 
     def read(self, kind: int, payload: bytes) -> None:
@@ -267,6 +272,9 @@ class _RunReader:
                 raise ValueError("it lasts for centuries")
             self.run.intervals.append(interval)
             self._clock = interval.end
+        if block.memory_changes:
+            self._memory = memory.with_changes(self._memory, block.memory_changes)
+            self.run.memory.extend([self._clock, *self._memory])
             if (times := samples[0]) and interval.figures[0]:
                 self._lag = max(self._lag, times[-1] + 1 - interval.end)
 
@@ -295,6 +303,15 @@ _READERS: dict[int, Callable[[_RunReader, bytes], None]] = {
     BlockKind.FACTS: _RunReader._read_facts,
     BlockKind.RESET: _RunReader._reset,
 }
+
+
+def _refuse_core(start: bytes, path: Path) -> None:
+    if _CORE_FILE.match(start):
+        raise AgentError(
+            f"{path} is a core file, which holds no samples. To see why the guest ended, run "
+            f"`unikprof-agent dump --core {path}`, and for what filled its memory, "
+            f"`unikprof-agent heap --core {path}`"
+        )
 
 
 def _sequel(joined: JoinedStream, resumed: bool) -> str:

@@ -99,6 +99,8 @@ class Run:
     facts: list[tuple[str, Any]] = field(default_factory=list)
     damage: str = ""
     """A note for the user, if the recording is cut short or damaged."""
+    memory: Column = field(default_factory=lambda: array("Q"))
+    """Row after row: the Unix time of a reading of memory, and then its figures as stored."""
 
 
 @dataclass

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from agent.base.text import printable
+from agent.profile.deaths import describe_deaths
 from agent.profile.figures import counted, date, length_of_time, percent, share
 from agent.profile.heap_sizes import heap_lines
+from agent.profile.memory.words import describe_memory
 from agent.profile.model import Profile
 from agent.profile.split import split_line
 from agent.recording.facts import CPU_TIME, SNAPSHOT_EVENTS, Tally
@@ -108,6 +110,7 @@ def describe(profile: Profile, verbose: bool = False) -> list[tuple[str, str]]:
         facts += [("Run", _run(profile)), ("Sampling", sampling_line(profile, verbose))]
     if CPU_TIME in whole.events:
         facts.append(("CPU time", _cpu_time(whole, verbose)))
+    facts += describe_memory(profile)
     if profile.applied_filters:
         text = ", ".join(profile.applied_filters)
         if whole is not profile and not profile.is_snapshot:
@@ -121,7 +124,7 @@ def describe(profile: Profile, verbose: bool = False) -> list[tuple[str, str]]:
     facts += [("Note", note) for note in notes[:_MAX_NOTES]]
     if len(notes) > _MAX_NOTES:
         facts.append(("Note", f"and {len(notes) - _MAX_NOTES:,} more, which `json` lists"))
-    return [(label, printable(text)) for label, text in facts]
+    return [(label, printable(text)) for label, text in [*facts, *describe_deaths(profile)]]
 
 
 def _target(profile: Profile) -> str:
@@ -129,7 +132,8 @@ def _target(profile: Profile) -> str:
     if len(targets) > 1:
         text = f"{len(targets)} targets: {', '.join(profile.names)}"
     else:
-        text = f"{header.kind} {header.id}, {header.name}"
+        what = "core file" if header.kind == "core" else f"{header.kind} {header.id},"
+        text = f"{what} {header.name}"
         if header.kind == "domain":
             text += f", {counted(header.vcpus, 'vCPU')}"
     if hosts := sorted({run.header.host for run in profile.runs} - {""}):

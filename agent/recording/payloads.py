@@ -39,6 +39,7 @@ class SampleColumns(NamedTuple):
     weights: Column
     contexts: Column
     stacks: Column
+    memory_changes: Column = array("Q")
 
 
 def pack_context(thread: int, event: int, idle: bool, end: int) -> int:

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import BinaryIO
 
-from agent.recording import columns, payloads
+from agent.recording import columns, memory, payloads
 from agent.recording.blocks import BlockKind, BlockWriter
 from agent.recording.code import Function
 from agent.recording.facts import Batch, Header, Sample, Tally
+from agent.recording.memory import MemoryReading
 from agent.recording.modules import Module
 from agent.recording.payloads import SampleColumns, pack_context, to_json
 from agent.recording.tree import Column, Tree
@@ -37,6 +38,8 @@ class Recorder:
         self._wanted_lines: dict[Module, set[int]] = {}
         self._room_for_lines = MAX_LINE_ADDRESSES
         self._duration = 0
+        self._memory: MemoryReading | None = None
+        self._stored_memory = [0] * memory.FIGURES
         self._notes: set[object] = set()
         self._clear_tables()
         self._blocks.add(BlockKind.HEADER, to_json(asdict(header)), packed=False)
@@ -69,6 +72,9 @@ class Recorder:
 
     def add_facts(self, kind: str, value: object) -> None:
         """Anything that JSON can hold. `Profile.facts(kind)` gives it back."""
+        if isinstance(value, MemoryReading):
+            self._memory = value
+            return
         if kind == "note":
             if value in self._notes:
                 return
@@ -118,8 +124,16 @@ class Recorder:
             array("Q", [s.weight for s in samples]),
             array("Q", [pack_context(s.thread, s.event, s.idle, s.end) for s in samples]),
             nodes,
+            self._memory_changes() if tally.duration else array("Q"),
         )
         self._blocks.add(BlockKind.SAMPLES, columns.pack(block))
+
+    def _memory_changes(self) -> Column:
+        reading, self._memory = self._memory, None
+        if reading is None:
+            return array("Q")
+        before, self._stored_memory = self._stored_memory, memory.stored(reading)
+        return memory.to_changes(before, self._stored_memory)
 
     def _describe(self, addresses: Iterable[int]) -> list[Column]:
         """The module, function, file and line of each address. Records the names that are new."""

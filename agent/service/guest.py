@@ -6,9 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from agent.base.errors import AgentError
+from agent.base.text import printable
 from agent.capture.source import Capture, Source
 from agent.profile.figures import percent
+from agent.recording.death import Death
 from agent.recording.facts import Batch, Tally
+from agent.recording.memory import MemoryReading
 from agent.recording.modules import Module
 from agent.recording.window_paths import WindowPath
 from agent.service.budget import Budget
@@ -23,6 +26,7 @@ from symbolize.errors import ImageError
 
 log = logging.getLogger(__name__)
 
+_LOGGED_FRAMES = 20
 _LOWERED = "The overhead budget lowered the rate for some of this time. Weights allow for that."
 
 
@@ -49,6 +53,7 @@ class Guest:
         self.domain = subject.domain
         self.settings = settings
         self.totals = totals
+        self.death: Death | None = None
         self._header = source.header(subject, settings.freq)
         self.capture = Capture(subject, self, self._header.frequency)
         totals.rate = self.capture.frequency
@@ -73,6 +78,10 @@ class Guest:
 
     def add_facts(self, kind: str, value: Any) -> None:
         """They go into the same window as their batch."""
+        if isinstance(value, MemoryReading):
+            self.totals.memory = value
+        elif isinstance(value, Death):
+            self.death = value
         self._facts.append((kind, value))
 
     def add(self, batch: Batch) -> None:
@@ -80,7 +89,7 @@ class Guest:
         if self.capture.frequency:
             self._set_rate(batch.tally)
         facts, self._facts = self._facts, []
-        if not (batch.samples or batch.tally.duration):
+        if not (batch.samples or batch.tally.duration or self.death):
             return
         self.totals.add(batch)
         self._store(batch, facts)
@@ -110,6 +119,8 @@ class Guest:
 
     def close(self) -> None:
         self._report_restarts()
+        self._report_death()
+        self.totals.memory = None
         self.end_window()
         for pull in self._pulls:
             if not pull.over.is_set():
@@ -132,6 +143,13 @@ class Guest:
         self.totals.counters.update(capture.counters)
         capture.gap_time = 0
         capture.counters.clear()
+
+    def _report_death(self) -> None:
+        if (death := self.death) and (death.cause or death.stack):
+            frames = (death.backtrace or death.stack)[:_LOGGED_FRAMES]
+            where = "raised in" if death.backtrace else "last stack"
+            text = f"{death.words}; {where}: {' < '.join(line.function for line in frames)}"
+            log.warning("%s %s", self, printable(text))
 
     def _report_restarts(self) -> None:
         if restarts := self.capture.restarts - self._logged_restarts:
@@ -203,5 +221,7 @@ class Guest:
     def _release(self) -> None:
         """A window that was cut short still opens, and is kept unless it has no whole batch."""
         if self._path:
-            self._storage.store.release(self._path, bool(self._window and self._window.duration))
+            self._storage.store.release(
+                self._path, bool(self._window and (self._window.duration or self.death))
+            )
         self._path = self._window = None

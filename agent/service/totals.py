@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from agent.base.units import SECOND
 from agent.recording.facts import Batch
+from agent.recording.memory import MemoryReading
 
 # Long enough for a last scrape, and for totals to carry on across a reboot.
 _KEEP_AFTER_EXIT = 600 * SECOND
@@ -36,6 +37,8 @@ class GuestTotals:
     """Busy samples, by how their walks ended."""
     counters: Counter[tuple[str, str, str]] = field(default_factory=Counter)
     """By name, unit and method (measured or sampled). Empty without `events`."""
+    memory: MemoryReading | None = None
+    """The latest, while an OCaml guest is being profiled."""
 
     def add(self, batch: Batch) -> None:
         ends = [sample.end for sample in batch.samples if not sample.idle]

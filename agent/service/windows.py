@@ -45,9 +45,9 @@ class Window:
         (samples, tally), offset = batch, self._offset
         # Several times faster than `_replace`, and this runs for every sample.
         shifted = [tuple.__new__(Sample, (sample[0] - offset, *sample[1:])) for sample in samples]
-        self._recorder.add(Batch(shifted, tally))
         for kind, value in facts:
             self._recorder.add_facts(kind, value)
+        self._recorder.add(Batch(shifted, tally))
         self.duration += tally.duration
         self.full = self.duration + tally.duration // 2 >= self._length
 

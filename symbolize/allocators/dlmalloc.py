@@ -35,12 +35,12 @@ class Dlmalloc(NamedTuple):
         """The most that it can ever hand out, in bytes."""
         return self.memory_end - STACK_SIZE - self.start
 
-    def in_use(self, read: ReadMemory) -> int | None:
-        """Old releases keep no count, and for them the holes below the top count too."""
+    def usage(self, read: ReadMemory) -> tuple[int, int] | None:
+        """The bytes in use, without and with the holes. Old releases know only the second."""
         if not (words := _words(read, self.state, _STATE_SIZE)):
             return None
-        below_top = max(words[_FOOTPRINT] - words[_TOP_SIZE], 0)
-        return words[_IN_USE] if 0 < words[_IN_USE] <= words[_FOOTPRINT] else below_top
+        extent = max(words[_FOOTPRINT] - words[_TOP_SIZE], 0)
+        return words[_IN_USE] if 0 < words[_IN_USE] <= words[_FOOTPRINT] else extent, extent
 
 
 def find_dlmalloc(image: Image, read: ReadMemory) -> Dlmalloc | None:

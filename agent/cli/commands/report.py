@@ -13,6 +13,7 @@ from agent.cli.report_options import SOURCE, by_option, check_options, open_outp
 from agent.formats import FORMATS, GROUPINGS, Options
 
 if TYPE_CHECKING:
+    from agent.profile.filters import Filters
     from agent.profile.model import Profile
 
 _FORMAT_NAMES = [*FORMATS, "perfetto"]
@@ -26,6 +27,7 @@ _FORMAT_NAMES = [*FORMATS, "perfetto"]
 @click.option("--callers", metavar="PATTERN", help="Show who calls these functions.")
 @click.option("--callees", metavar="PATTERN", help="Show what these functions call.")
 @click.option("--lines", is_flag=True, help="Show source lines and inlined calls.")
+@click.option("--memory", is_flag=True, help="Show memory over time, and whether it leaks.")
 @shared_options
 @click.option(
     "--elf", "elf_paths", multiple=True, type=FILE, help="Check this image, and take names from it."
@@ -43,6 +45,7 @@ def command(
     symbols: tuple[Path, ...],
     debug_dirs: tuple[Path, ...],
     jitdump: Path | None,
+    memory: bool,
     **rest: Any,
 ) -> None:
     """Show recordings as a table or a graph, or export them.
@@ -65,12 +68,15 @@ def command(
     if trace := next(filter(is_trace, sources), None):
         if len(sources) > 1:
             raise AgentError(f"{trace} is an Lwt trace, which cannot be merged. Name it alone")
-        about_stacks = any([*rest.values(), elf_paths, symbols, debug_dirs, jitdump])
+        about_stacks = any([*rest.values(), elf_paths, symbols, debug_dirs, jitdump, memory])
         if about_stacks or options != Options(limit=options.limit):
             raise AgentError(
                 "options other than -o, --format and --limit do not apply to an Lwt trace"
             )
         _report_trace(trace, format_name, output, options.limit)
+        return
+    if memory:
+        _report_memory(sources, Filters(**rest), format_name, output, options)
         return
     if format_name == "perfetto":
         raise AgentError("perfetto is for one Lwt trace. For a recording, try firefox")
@@ -100,6 +106,29 @@ def _print_notes(profile: "Profile", format_name: str, options: Options) -> None
     shown = (context for context, _, _ in profile.by_context() if options.idle or not context.idle)
     if format_name != "text" and not any(shown):
         say(why_empty(profile))
+
+
+def _report_memory(
+    sources: tuple[Path, ...], filters: "Filters", format_name: str, output: str, options: Options
+) -> None:
+    from agent.formats import json, memory
+    from agent.profile.filters import apply_filters
+    from agent.profile.inputs import load_paths
+    from agent.profile.memory.skim import load_for_memory
+
+    if format_name not in ("text", "json"):
+        raise AgentError("--memory writes text or json. The html page draws memory without it")
+    if options != Options(limit=options.limit, verbose=options.verbose):
+        raise AgentError("options that shape a table of functions do not apply to --memory")
+    profile = apply_filters(*load_paths(sources, filters, load_for_memory))
+    memory.require_series(profile)
+    with open_output(output, sources) as stream:
+        if format_name == "json":
+            json.dump(
+                {"simulated": profile.simulated} | memory.as_json(profile, readings=True), stream
+            )
+        else:
+            memory.write_text(profile, stream, options.limit)
 
 
 def _report_trace(path: Path, format_name: str, output: str, limit: int | None) -> None:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from agent.profile.comparison import Comparison
 
 _ASSETS = Path(__file__).parent
-_SCRIPTS = ("helpers.js", "model.js", "graph.js", "timeline.js", "table.js", "app.js")
+_SCRIPTS = ("helpers.js", "model.js", "graph.js", "timeline.js", "memory.js", "table.js", "app.js")
 
 
 def write(profile: Profile, stream: BinaryIO, options: Options) -> None:

@@ -14,6 +14,8 @@ class App {
       describe: (box) => this.describe(box),
     });
     this.timeline = this.comparison || this.facts.snapshot ? null : new Timeline(model, () => this.recount());
+    this.memory = this.facts.memory?.length ? new MemoryChart(this.facts) : null;
+    this.memory?.draw();
     this.table = new FunctionTable();
     this.showFacts();
     this.fillChoices();
@@ -91,6 +93,7 @@ class App {
   redraw() {
     this.graph.zoom(this.graph.zoomed);
     this.timeline?.draw();
+    this.memory?.draw();
   }
 
   recount() {

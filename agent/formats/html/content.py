@@ -10,6 +10,8 @@ from agent.profile import summary
 from agent.profile.condense import cells
 from agent.profile.counters import counter_rows
 from agent.profile.figures import measure, quantity
+from agent.profile.memory.series import all_series
+from agent.profile.memory.words import FIGURE_NAMES
 from agent.profile.model import Profile
 from agent.profile.unsampled import unsampled_by_slice
 from agent.profile.view import View
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from agent.profile.comparison import Comparison
 
 _MAX_SLICES = 300
+_MAX_SERIES = 50
 _SAMPLES_PER_SLICE = 20
 
 Content = tuple[dict[str, Any], list[Column]]
@@ -40,6 +43,7 @@ def of_view(view: View, options: Options) -> Content:
         "sliceLength": step,
         "slices": profile.duration // step + 1,
         "unsampled": unsampled_by_slice(profile, step),
+        "memory": _memory_lines(profile),
         "filtered": profile.unfiltered is not None,
     }
     return facts | _frames(view), [*_tree(view), *_cells(view, step)]
@@ -83,6 +87,22 @@ def _event(profile: Profile, event: int, idle: bool) -> dict[str, Any]:
         "quantity": quantity(name),
         "exact": name in SNAPSHOT_EVENTS,
     }
+
+
+def _memory_lines(profile: Profile) -> list[dict[str, Any]]:
+    lines = []
+    for series in all_series(profile)[-_MAX_SERIES:]:
+        whose = f"{printable(series.header.name)}: " if len(profile.names) > 1 else ""
+        for figure, name in FIGURE_NAMES.items():
+            points = [
+                (series.times[index] - profile.started, value)
+                for index in series.cuts(_MAX_SLICES)
+                if (value := getattr(series.readings[index], figure)) is not None
+            ]
+            # A guest's size does not change.
+            if len(points) > 1 and (figure, series.header.kind) != ("size", "domain"):
+                lines.append({"whose": whose, "figure": name, "points": points})
+    return lines
 
 
 def _thread_labels(profile: Profile) -> list[tuple[int, str]]:

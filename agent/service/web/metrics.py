@@ -35,6 +35,19 @@ _PER_GUEST = (
     ("write_errors_total", "write_errors", "Failed writes, as on a full disk."),
     ("dropped_samples_total", "dropped_samples", "Samples that could not be stored."),
 )
+# The same for a MemoryReading. A guest has only those that are known of it.
+_MEMORY = (
+    ("memory_bytes", "size", "An OCaml guest's memory."),
+    ("ocaml_heap_bytes", "ocaml_heap", "OCaml's major heap, with its free space."),
+    ("c_heap_bytes", "c_heap", "What is in use of the C heap."),
+    ("c_heap_extent_bytes", "c_heap_extent", "The C heap with its holes."),
+    ("c_heap_limit_bytes", "c_heap_limit", "How far the C heap can grow."),
+    ("ocaml_minor_words_total", "minor_words", "Words allocated in the minor heap."),
+    ("ocaml_promoted_words_total", "promoted_words", "Words that survived a minor collection."),
+    ("ocaml_major_words_total", "major_words", "Words allocated in the major heap, or promoted."),
+    ("ocaml_minor_collections_total", "minor_collections", "Minor collections."),
+    ("ocaml_major_collections_total", "major_collections", "Cycles of the major collector."),
+)
 _TRUNCATIONS = [end for end in End if end not in (End.ROOT, End.LEAF_ONLY)]
 _PUSH_RESULTS = ("ok", "retry", "rejected", "refused", "unusable")
 
@@ -64,6 +77,7 @@ class Metrics:
             "info", "The agent's version and kind of host.", about, "version", "simulated"
         )
         yield from self._guests()
+        yield from self._memory()
         yield from self._host()
         yield from self._agent_usage()
 
@@ -95,6 +109,12 @@ class Metrics:
         ):
             rows = [((g, what, how), n / size) for g, what, u, how, n in counters if u == unit]
             yield _family(name, text, rows, "domain", "counter", "how")
+
+    def _memory(self) -> Iterator[Metric]:
+        readings = [(guest, totals.memory) for guest, totals in self._totals.guests.copy().items()]
+        for name, field, text in _MEMORY:
+            figures = [((guest,), getattr(each, field)) for guest, each in readings if each]
+            yield _family(name, text, [row for row in figures if row[1] is not None], "domain")
 
     def _host(self) -> Iterator[Metric]:
         totals, store = self._totals, self._storage.store

@@ -37,13 +37,13 @@ class CoreSource:
             notes.append(_FROM_MEMORY if image else _NO_IMAGE)
         header = new_header(
             name=path.name,
-            kind="domain",
+            kind="core",
             id=0,
             frequency=0,
             vcpus=len(core.contexts),
             notes=tuple(notes),
         )
-        header = replace(header, started=path.stat().st_mtime_ns)
+        header = replace(header, started=max(path.stat().st_mtime_ns, 0), host="", host_release="")
         kernel = Kernel(image, path.name, core.hvm, options)
         self._snapshot = in_place(header, kernel, guest, contexts, core.memory_size)
 

@@ -2,21 +2,28 @@
 
 import errno
 from collections.abc import Callable
+from contextlib import closing, suppress
 
 from agent.base.errors import AgentError
 from agent.base.units import MILLISECOND, SECOND
+from agent.recording.death import DEATH, Death
 from agent.recording.facts import Batch, Header
+from agent.recording.memory import MEMORY
 from agent.recording.sink import Sink
 from agent.sampling.subject import new_header
 from agent.sampling.target import Target
 from agent.targets.image_options import ImageOptions
+from agent.targets.xen.death import find_death
 from agent.targets.xen.host import Host
 from agent.targets.xen.images import choose_image
 from agent.targets.xen.kernel import Kernel
+from agent.targets.xen.memory_watch import DomainMemoryWatch
 from agent.targets.xen.snapshot import DomainSource
 from agent.targets.xen.target import DomainTarget
 from hypercall.domains import Domain, NoSuchDomainError, find_domain, get_domain
+from hypercall.errors import XenError
 from hypercall.xen import HypercallError, Xen
+from symbolize.errors import ImageError
 
 _POLL = 5 * MILLISECOND
 _EFER_LONG_MODE_ACTIVE = 1 << 10
@@ -37,6 +44,7 @@ class DomainSubject:
         self.image, self.notes = choose_image(host.xen, domain, options)
         self.kernel = Kernel(self.image, domain.name, domain.hvm, options)
         self.module = self.kernel.module
+        self._memory = DomainMemoryWatch(host.xen, domain, self.kernel)
 
     def header(self, frequency: int) -> Header:
         return new_header(
@@ -63,7 +71,23 @@ class DomainSubject:
         sink.add_module(self.module)
 
     def deliver(self, sink: Sink, batch: Batch, origin: int, ending: str | None) -> None:
+        if ending:
+            sink.add_facts(DEATH, self._find_death(ending))
+        elif not self._every_vcpu and (reading := self._memory.reading(batch.tally.cpu_time > 0)):
+            sink.add_facts(MEMORY, reading)
         sink.add(batch)
+
+    def _find_death(self, ending: str) -> Death:
+        """Unless it is told to preserve the domain, the toolstack destroys it as we look."""
+        xen, death = self._host.xen, None
+        with suppress(XenError, ImageError):
+            if domain := _preserved(xen, self.domain):
+                with closing(
+                    DomainSource(self._host, domain, self.kernel, self.header(0))
+                ) as source:
+                    found = find_death(source.glance())
+                death = found if _preserved(xen, self.domain) else None
+        return death or Death(ending)
 
 
 def is_built(xen: Xen, domain: Domain) -> bool:
@@ -97,6 +121,11 @@ def require_64_bits(xen: Xen, domain: Domain) -> None:
             f"'{domain.name}' is a 32-bit guest, and only x86-64 guests can be profiled. "
             "If it is still in its firmware, try again once it has booted"
         )
+
+
+def _preserved(xen: Xen, domain: Domain) -> Domain | None:
+    now = get_domain(xen, domain.id)
+    return now if now and now.uuid == domain.uuid and now.preserved else None
 
 
 def _reaches_long_mode(xen: Xen, domain: Domain) -> bool:

@@ -1,5 +1,6 @@
 """Uses the page in Chromium as a person would."""
 
+import io
 import shutil
 from contextlib import ExitStack
 
@@ -8,6 +9,8 @@ from playwright.sync_api import sync_playwright
 
 from agent.formats import Options, html
 from agent.profile.comparison import compare
+from agent.profile.load import load_profile
+from tests.agent.profile import test_memory
 from tests.agent.recordings import HOSTILE_NAMES, Stack, make_profile, render
 
 pytestmark = pytest.mark.slow
@@ -230,3 +233,15 @@ def test_a_snapshot_has_sizes_and_no_timeline(show):
     page = show(render(make_profile([Stack("Web.cache", weight=3072)], events=("bytes",)), "html"))
     assert page.text_content("#whole") == "Widths are bytes: 3 KiB"
     assert page.is_hidden("#timeline") and "ample" not in page.inner_text("body")
+
+
+def test_memory_is_drawn_under_the_timeline(show):
+    assert show(render(make_profile(WORK), "html")).locator("#memory").is_hidden()
+    growing = test_memory.recording(test_memory.solo5(10 + n) for n in range(40))
+    page = show(render(load_profile([io.BytesIO(growing)]), "html"))
+    box = page.locator("#memory").bounding_box()
+    page.mouse.move(box["x"] + box["width"] - 2, box["y"] + 10)
+    assert page.locator("#tooltip div").all_text_contents()[1:] == [
+        "OCaml heap 2 MiB",
+        "C heap 49 MiB",
+    ]

@@ -1,0 +1,1 @@
+"""Memory over time: the readings that recordings hold, and their trend."""
