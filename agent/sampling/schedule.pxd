@@ -9,5 +9,4 @@ cdef class Schedule:
 
     cpdef unsigned int arrive(self, long long now) noexcept
     cpdef void advance(self, long long now, long long pause) noexcept
-    cdef long long _gap(self) noexcept
-    cdef long long _step(self) noexcept
+    cdef long long _step(self, long long gap) noexcept

@@ -25,7 +25,8 @@ class Schedule:
         self._mean_pause = self._ticks = self._shortfall = self._missed = 0
 
     def set_period(self, period: int) -> None:
-        self.period = period
+        if period != self.period:
+            self.period, self._shortfall = period, 0
 
     def arrive(self, now: cython.longlong) -> cython.uint:
         """A tick begins. Returns how many were skipped since the last one."""
@@ -41,21 +42,22 @@ class Schedule:
         # One stall must not slow the ticks after it. It is counted as missed ticks below.
         usual: cython.longlong = min(pause, max(self.period, 2 * self._mean_pause))
         self._mean_pause += (usual - self._mean_pause) // self._ticks
-        self._shortfall += self._gap() + self._mean_pause - self.period
-        self._missed += self._shortfall // self.period
-        self._shortfall %= self.period
-        self.deadline += usual + self._step()
+        # The mean lags behind the pauses, so the gaps also make up for how far that has put us off.
+        wanted: cython.longlong = self.period - self._mean_pause - self._shortfall // _MEMORY
+        # The guest is paused for at most half of the time, whatever the rate.
+        gap: cython.longlong = max(wanted, self._mean_pause)
+        self._shortfall += usual + gap - self.period
+        if gap > wanted and self._shortfall > 0:
+            self._missed += self._shortfall // self.period
+            self._shortfall %= self.period
+        self.deadline += usual + self._step(gap)
         if self.deadline <= now:
             skipped: cython.longlong = (now - self.deadline) // self.period + 1
             self._missed += skipped
             self.deadline += skipped * self.period
 
-    def _gap(self) -> cython.longlong:
-        """The guest is paused for at most half of the time, whatever the rate."""
-        return max(self.period - self._mean_pause, self._mean_pause)
-
-    def _step(self) -> cython.longlong:
+    def _step(self, gap: cython.longlong) -> cython.longlong:
         """Uniform from a half to one and a half gaps, by Knuth's 64-bit linear generator."""
         self._random = self._random * _MULTIPLIER + _INCREMENT
         fraction: cython.longlong = self._random >> 48
-        return self._gap() // 2 + ((self._gap() * fraction) >> 16)
+        return gap // 2 + ((gap * fraction) >> 16)

@@ -69,3 +69,14 @@ def test_the_start_of_a_burst_is_sampled_as_often_as_its_end():
         held += pause
         schedule.advance(now + pause, pause)
     assert halves[0] / sum(halves) == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.parametrize("slow", [range(400), range(5000, 25_000), range(5000, 12_000)], ids=str)
+def test_ticks_taken_and_missed_add_up_to_the_rate_when_pauses_change(slow):
+    """For a while each pause takes 12 periods, as on an overloaded host."""
+    schedule, counted = Schedule(PERIOD, 0, seed=1), 0
+    while (now := schedule.deadline) < 25_000 * PERIOD:
+        counted += 1 + schedule.arrive(now)
+        pause = 12 * PERIOD if now // PERIOD in slow else PERIOD // 8
+        schedule.advance(now + pause, pause)
+    assert counted == pytest.approx(25_000, rel=0.006)
