@@ -19,6 +19,7 @@ cdef class DomainPauser:
     cdef unsigned short _domain_id
     cdef unsigned char[16] _uuid
     cdef MulticallEntry* _poll
+    cdef MulticallEntry* _before_pause
     cdef MulticallEntry* _pause
     cdef MulticallEntry* _release
     cdef unsigned char* _requests

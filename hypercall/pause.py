@@ -69,13 +69,14 @@ class DomainPauser:
         self._journal = cython.cast(cython.p_uchar, cython.cast(cython.size_t, journal))
         self._phase = cython.cast(cython.p_ulonglong, self._journal + _JOURNAL_PHASE)
 
-        entries_size = (5 + 2 * self.vcpus) * layouts.MULTICALL_ENTRY.size
+        entries_size = (5 + 3 * self.vcpus) * layouts.MULTICALL_ENTRY.size
         requests_size = (_PER_VCPU + 2 * self.vcpus) * _REQUEST_SIZE
         size = entries_size + requests_size + self.vcpus * _CONTEXT_SIZE
         self._buffer = xen.transport.allocate(size)
         start: cython.size_t = self._buffer.address
         self._release = cython.cast(cython.pointer[MulticallEntry], start)
-        self._pause = self._release + 2
+        self._before_pause = self._release + 2
+        self._pause = self._before_pause + self.vcpus
         self._poll = self._pause + 2 + self.vcpus
         self._requests = cython.cast(cython.p_uchar, self._poll + 1 + self.vcpus)
         self._contexts = self._requests + cython.cast(cython.size_t, requests_size)
@@ -106,7 +107,7 @@ class DomainPauser:
         return not self.flags & _ENDED
 
     def vcpu(self, index: cython.int) -> VcpuState:
-        """A vCPU's state at the last poll."""
+        """A vCPU's state at the last poll, or as the pause began."""
         answer: cython.p_uchar = self._request(_PER_VCPU + 2 * index)
         return VcpuState(
             online=self._poll[1 + index].result == 0 and answer[_ONLINE],
@@ -123,6 +124,9 @@ class DomainPauser:
 
     def pause(self) -> cython.bint:
         """Pause the domain and read the requested contexts. If True, `release` must follow."""
+        index: cython.int
+        for index in range(self.vcpus):
+            _fill(self._before_pause + index, self._request(_PER_VCPU + 2 * index))
         answer: cython.p_uchar = self._journal + _JOURNAL_PAUSED
         memcpy(answer, self._request(_INFO), _REQUEST_SIZE)
         cython.cast(cython.p_uint, answer + _FLAGS)[0] = 0
@@ -133,7 +137,7 @@ class DomainPauser:
         self._pause[0].result = _NOT_RUN
         self._release[0].result = _NOT_RUN
         self._phase[0] = _HOLDING
-        self._multicall(self._pause, 2 + self._requested)
+        self._multicall(self._before_pause, self.vcpus + 2 + self._requested)
         if self._pause[0].result == 0:
             return True
         self._phase[0] = _FREE

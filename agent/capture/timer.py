@@ -9,6 +9,7 @@ from typing import NamedTuple
 from agent.capture.source import Capture, Source
 from agent.recording.facts import Header
 from agent.sampling.allowance import CpuAllowance
+from agent.sampling.records import Sharing
 from agent.sampling.sampler import CONTENDED_RATE
 from agent.sampling.sampler_worker import SamplerWorker
 from agent.sampling.subject import Subject
@@ -16,9 +17,18 @@ from agent.sampling.target import Target
 from agent.sampling.weights import Weigher
 from agent.supervise.runner import Job, Runner
 
-_CONTENDED = (
-    f"The guest competed for a CPU, which each pause gives away, so its rate was {CONTENDED_RATE} "
-    "Hz while it did. Weights allow for that. To sample it faster, give it a CPU of its own."
+_SPARED = (
+    "The guest competed for a CPU, which a pause gives away, so it was sampled less often and "
+    "mostly while it waited. Weights allow for that. To sample it faster, give it a CPU of its own."
+)
+_COSTLY = (
+    f"The guest competed for a CPU, and was sampled at up to {CONTENDED_RATE} Hz while it did. "
+    "Under credit2 that costs it about an eighth of its CPU time, and under credit1 it takes most "
+    "of its rivals'. Without --freq, each keeps its share."
+)
+_DISPLACED = (
+    "The guest competed for a CPU with dom0, so it was sampled only when Xen let dom0 run. Time "
+    "in hypercalls and in bursts of under 1 ms is not shown. Pin the two apart with `xl vcpu-pin`."
 )
 
 
@@ -29,8 +39,11 @@ class _Timer(NamedTuple):
 
 
 class TimerSource(Source):
-    def __init__(self, runner: Runner, duration: int | None = None) -> None:
+    """With `may_cost`, the rate matters more than a guest's share of a CPU that it competes for."""
+
+    def __init__(self, runner: Runner, duration: int | None = None, may_cost: bool = False) -> None:
         super().__init__(runner)
+        self._may_cost = may_cost
         self._duration = duration
         self._allowance = CpuAllowance(len(os.sched_getaffinity(0)))
         self._timers: dict[Capture, _Timer] = {}
@@ -74,8 +87,9 @@ class TimerSource(Source):
     def _start_timer(self, capture: Capture) -> _Timer:
         with ExitStack() as undo:
             target = undo.enter_context(closing(capture.subject.open_target()))
+            target.may_cost = self._may_cost
             capture.origin = target.clock.now()
-            weigher = Weigher(capture.origin, target.idle_addresses())
+            weigher = Weigher(capture.origin)
             worker = SamplerWorker(target, self._duration, self._allowance, self.runner.new_seed)
             timer = _Timer(target, self.runner.start(worker, capture.frequency), weigher)
             undo.pop_all()
@@ -85,13 +99,16 @@ class TimerSource(Source):
 def _deliver(capture: Capture, timer: _Timer) -> None:
     if capture.ending is not None:
         return
-    _, job, weigher = timer
+    target, job, weigher = timer
     capture.restarts = job.restarts
     with capture.catching_failure():
         job.frequency = capture.frequency
         for records in job.take():
             weigher.add(records)
         ending = job.ending if job.drained else None
-        notes = [_CONTENDED] if weigher.was_throttled else []
-        weigher.was_throttled = False
+        notes = [_COSTLY if target.may_cost else _SPARED] * (
+            Sharing.WITH_RIVALS in weigher.sharings
+        )
+        notes += [_DISPLACED] * (Sharing.WITH_DOM0 in weigher.sharings)
+        weigher.sharings.clear()
         capture.deliver(weigher.take(last=ending is not None), notes, ending)

@@ -14,7 +14,7 @@ from agent.capture.timer import TimerSource
 from agent.cli.interrupts import Interrupts
 from agent.cli.messages import say, say_ending, say_outcomes, warn
 from agent.cli.params import split_lists
-from agent.cli.target_options import TargetOptions
+from agent.cli.target_options import DEFAULT_FREQUENCY, TargetOptions
 from agent.profile.figures import length_of_time
 from agent.recording.sink import Sink
 from agent.sampling.subject import Subject
@@ -65,7 +65,8 @@ class Attached:
 
     def timer(self, frequency: int, duration: int | None) -> Session:
         runner = self.host.runner if self.host else ForkingRunner()
-        return Session(TimerSource(runner, duration), self.subjects, frequency)
+        source = TimerSource(runner, duration, may_cost=frequency > DEFAULT_FREQUENCY)
+        return Session(source, self.subjects, frequency)
 
     def events(
         self, names: Sequence[str], period: int | None, duration: int | None, syms: Path | None

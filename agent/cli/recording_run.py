@@ -12,6 +12,7 @@ from agent.cli.messages import say, warn
 from agent.cli.outputs import Outputs
 from agent.cli.status import StatusLine
 from agent.formats import FORMATS, RECORDING, Options
+from agent.profile.advice import usual_rate
 from agent.profile.figures import percent
 from agent.profile.model import Profile
 from agent.recording.sink import Tee
@@ -58,12 +59,15 @@ def summarise(profile: Profile, outputs: Outputs, idle: bool, shares_terminal: b
     for format_name, path in outputs.kept:
         say(f"{_TITLES.get(format_name, format_name)}: {path}")
     tally = profile.tally
-    if tally.paused_share > _TOLERABLE_PAUSED_SHARE:
-        rate = max(int(tally.rate * _GENTLE_PAUSED_SHARE / tally.paused_share), 1)
-        warn(
-            f"sampling held the target for {percent(tally.paused_share)} of the time. "
-            f"Try --freq {rate}, which would make that about {_GENTLE_PAUSED_SHARE:.0%}."
+    if tally.ticks and tally.paused_share > _TOLERABLE_PAUSED_SHARE:
+        rate = usual_rate(tally.rate * _GENTLE_PAUSED_SHARE / tally.paused_share)
+        expected = tally.paused_share * rate / tally.rate
+        advice = (
+            f"Try --freq {rate}, which would make that about {percent(expected)}."
+            if expected < _TOLERABLE_PAUSED_SHARE
+            else "Each pause was so long that no useful rate would do. See if dom0 is short of CPU."
         )
+        warn(f"sampling held the target for {percent(tally.paused_share)} of the time. {advice}")
 
 
 def _write_failure(error: OSError, kept: Sequence[tuple[str, Path]]) -> str:

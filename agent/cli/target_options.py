@@ -10,6 +10,8 @@ import click
 
 from agent.cli.params import DIRECTORY, FILE, FREQUENCY, Command, seed_option, together
 
+DEFAULT_FREQUENCY = 99
+
 simulate_option = click.option(
     "--simulate", is_flag=True, help="Use a simulated Xen host. Needs neither Xen nor root."
 )
@@ -17,7 +19,7 @@ frequency_option = click.option(
     "-F",
     "--freq",
     type=FREQUENCY,
-    default="99",
+    default=str(DEFAULT_FREQUENCY),
     show_default=True,
     help="How many times a second to sample.",
 )

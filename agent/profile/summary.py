@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from agent.base.text import printable
+from agent.profile.advice import unsampled_advice
 from agent.profile.deaths import describe_deaths
 from agent.profile.figures import counted, date, length_of_time, percent, share
 from agent.profile.heap_sizes import heap_lines
@@ -17,6 +18,7 @@ SIMULATED = "simulated: no real guest was measured"
 # Past these, a figure is shown to those who did not ask for it.
 _NOTABLE_MISSED = _NOTABLE_UNSAMPLED = 0.05
 _NOTABLE_INCOMPLETE = 0.01
+_NOTABLE_SAMPLED = 0.9
 _NOTABLE_PAUSED = 0.1
 _MAX_NOTES = 12
 _MAX_TITLE_NAMES = 4
@@ -66,7 +68,7 @@ def sampling_line(profile: Profile, verbose: bool = False) -> str:
     if sums.idle_samples and (verbose or not sums.samples):
         parts[0] += f" and {sums.idle_samples:,} idle"
     if tally.ticks or tally.missed_ticks:
-        parts[0] += f" at {tally.rate:.{0 if tally.rate >= 10 else 1}f} Hz"
+        parts[0] += f" at {_rate(whole, sums)}"
     parts.append(_pauses(tally, verbose))
     missed = share(tally.missed_ticks, tally.ticks + tally.missed_ticks)
     if verbose and (tally.ticks or missed):
@@ -80,6 +82,19 @@ def sampling_line(profile: Profile, verbose: bool = False) -> str:
         parts.append(f"{sums.stackless:,} with no stack" if walked else "none with a stack")
     line = ", ".join(parts)
     return f"simulated: {line}" if whole.simulated else line
+
+
+def _rate(profile: Profile, sums: Totals) -> str:
+    """A guest that competes for its CPU is not sampled at every tick."""
+    tally = profile.tally
+    sampled = share(sums.samples + sums.idle_samples, tally.ticks)
+    if profile.header.kind != "domain" or not 0 < sampled < _NOTABLE_SAMPLED:
+        return _hertz(tally.rate)
+    return f"{_hertz(tally.rate * sampled)} (ticks at {_hertz(tally.rate)})"
+
+
+def _hertz(rate: float) -> str:
+    return f"{rate:.{0 if rate >= 10 else 1}f} Hz"
 
 
 def _pauses(tally: Tally, verbose: bool) -> str:
@@ -120,6 +135,8 @@ def describe(profile: Profile, verbose: bool = False) -> list[tuple[str, str]]:
     busy = {context.event for context, _, _ in profile.by_context() if not context.idle}
     sampled = (event for event in sorted(busy) if profile.events[event] not in SNAPSHOT_EVENTS)
     facts += [("Split", split_line(profile, event)) for event in sampled]
+    if CPU_TIME in whole.events and (advice := unsampled_advice(whole.header, whole.tally)):
+        facts.append(("Advice", advice))
     notes = profile.notes
     facts += [("Note", note) for note in notes[:_MAX_NOTES]]
     if len(notes) > _MAX_NOTES:

@@ -4,6 +4,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 XEN = "[xen]"
+WAKE_UP = "[sleep and wake-up]"
 JIT_LABEL = "[jit]"
 HEAP_LABEL = "[heap]"
 MAX_INLINED = 64

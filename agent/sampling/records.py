@@ -9,7 +9,7 @@ RECORD = struct.Struct("<qIBBH")
 
 class RecordKind(IntEnum):
     PERIOD = 0
-    """value: the nanoseconds between ticks from here on. number: 1 if contention widened that."""
+    """value: the nanoseconds between ticks from here on. number: a `Sharing`."""
     START = 1
     """A sampler's first poll, which takes no sample. value: the time."""
     TICK = 2
@@ -18,10 +18,22 @@ class RecordKind(IntEnum):
     """A sampler's last poll, which takes no sample. value and number: as for a tick."""
     PAUSE = 4
     """value: how long the last tick paused the target."""
+    LOOK = 5
+    """A poll between ticks, at a moment that the target chose. value: the time."""
 
     # Each poll is followed by its statuses. value: CPU time so far. number: the vCPU or thread.
-    ON_CPU = 5
+    ON_CPU = 6
     """Running, or it was until the sampler took its CPU."""
-    WAITING = 6
-    """It wants a CPU but has had none since the last tick, or someone else has paused it."""
-    IDLE = 7
+    WAITING = 7
+    """It wants a CPU but has none, or someone else has paused it."""
+    IDLE = 8
+    PASSED = 9
+    """Busy, but left alone to spare it. Its other samples stand for this tick too."""
+
+
+class Sharing(IntEnum):
+    """With whom a target competes for a CPU."""
+
+    ALONE = 0
+    WITH_DOM0 = 1
+    WITH_RIVALS = 2

@@ -12,14 +12,16 @@ cdef struct Record:
 cdef class Sampler:
     cdef Target _target
     cdef Clock _clock
-    cdef readonly Schedule schedule
+    cdef Schedule schedule
     cdef readonly bint ended
     cdef unsigned char* _buffer
     cdef size_t _size
     cdef size_t _capacity
 
-    cpdef void tick(self) except *
+    cpdef long long deadline(self) noexcept
+    cpdef void step(self) except *
     cdef int _poll(self, int kind, long long now) except -2
+    cdef long long _sample(self, int count) except -1
     cdef long long _take_stacks(self, int count) except -1
     cdef Record* _add(self, int kind, long long value, unsigned int number) noexcept
     cdef void _add_statuses(self, int count) noexcept

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 CONTENDED_RATE = 249
 
 _TICK = cython.declare(cython.int, RecordKind.TICK)
+_LOOK = cython.declare(cython.int, RecordKind.LOOK)
 _PAUSE = cython.declare(cython.int, RecordKind.PAUSE)
 _LARGEST_STATUS = cython.declare(cython.size_t, RECORD.size + 8 * MAX_DEPTH)
 # `run` hands over early past this size, so that deep stacks never pile up.
@@ -46,35 +47,36 @@ class Sampler:
 
     def set_frequency(self, frequency: int) -> None:
         """Called several times a second, which is also how the rate follows contention."""
-        throttled = self._target.contended and frequency > CONTENDED_RATE
-        self.schedule.set_period(SECOND // (CONTENDED_RATE if throttled else frequency))
+        sharing: cython.int = self._target.sharing
+        self._target.period = SECOND // (min(frequency, CONTENDED_RATE) if sharing else frequency)
+        self.schedule.set_period(self._target.period)
         self._reserve(RECORD.size)
-        self._add(RecordKind.PERIOD, self.schedule.period, throttled)
+        self._add(RecordKind.PERIOD, self.schedule.period, sharing)
+
+    def deadline(self) -> cython.longlong:
+        """When the next step is due."""
+        look_at: cython.longlong = self._target.look_at
+        return min(look_at, self.schedule.deadline) if look_at else self.schedule.deadline
 
     def run(self, until: cython.longlong) -> None:
-        """Take each tick that is due before `until`, and return at about that time."""
-        while self.schedule.deadline < until:
+        """Take each step that is due before `until`, and return at about that time."""
+        while self.deadline() < until:
             if self.ended or self._size > _LARGEST_SLICE:
                 return
-            self._clock.sleep_until(self.schedule.deadline)
-            self.tick()
-        # With a tick close ahead, the time just after this one is the best for other work.
-        if self.schedule.deadline - until > _WORTH_SLEEPING and not self.ended:
+            self._clock.sleep_until(self.deadline())
+            self.step()
+        # With a step close ahead, the time just after this one is the best for other work.
+        if self.deadline() - until > _WORTH_SLEEPING and not self.ended:
             self._clock.sleep_until(until)
 
-    def tick(self) -> None:
-        index: cython.int
-        count: cython.int = self._poll(_TICK, self._clock.now())
-        wanted: cython.int = 0
-        for index in range(count):
-            wanted += self._target.statuses[index].wanted
-        pause: cython.longlong = 0
-        if wanted:
-            self._reserve(wanted * _LARGEST_STATUS + (count + 1) * cython.sizeof(Record))
-            pause = self._take_stacks(count)
+    def step(self) -> None:
+        """A tick, or a look that the target has asked for before it."""
+        now: cython.longlong = self._clock.now()
+        if max(now, self.deadline()) < self.schedule.deadline:
+            self._sample(self._poll(_LOOK, now))
         else:
-            self._add_statuses(count)
-        self.schedule.advance(self._clock.now(), pause)
+            pause: cython.longlong = self._sample(self._poll(_TICK, now))
+            self.schedule.advance(self._clock.now(), pause)
 
     def stop(self) -> None:
         """Account for the CPU time since the last tick."""
@@ -87,13 +89,25 @@ class Sampler:
         return records
 
     def _poll(self, kind: cython.int, now: cython.longlong) -> cython.int:
-        count: cython.int = self._target.poll()
+        count: cython.int = self._target.look() if kind == _LOOK else self._target.poll()
         self.ended = count < 0
         if self.ended:
             return 0
         self._reserve((count + 1) * cython.sizeof(Record))
-        self._add(kind, now, self.schedule.arrive(now))
+        self._add(kind, now, 0 if kind == _LOOK else self.schedule.arrive(now))
         return count
+
+    def _sample(self, count: cython.int) -> cython.longlong:
+        """Adds a poll's statuses. Returns for how long that paused the target."""
+        index: cython.int
+        wanted: cython.int = 0
+        for index in range(count):
+            wanted += self._target.statuses[index].wanted
+        if not wanted:
+            self._add_statuses(count)
+            return 0
+        self._reserve(wanted * _LARGEST_STATUS + (count + 1) * cython.sizeof(Record))
+        return self._take_stacks(count)
 
     def _take_stacks(self, count: cython.int) -> cython.longlong:
         """Adds the statuses, with stacks. Returns an upper bound on the length of the pause."""

@@ -52,11 +52,11 @@ class SamplerWorker(Worker):
     @property
     def deadline(self) -> int:
         assert self._sampler
-        return self._sampler.schedule.deadline
+        return self._sampler.deadline()
 
     def step(self) -> None:
         assert self._sampler
-        self._sampler.tick()
+        self._sampler.step()
         self._check_for_end(self._sampler)
 
     def collect(self, frequency: int) -> bytes:

@@ -10,7 +10,10 @@ cdef struct ThreadStatus:
 
 cdef class Target:
     cdef readonly Clock clock
-    cdef readonly bint contended
+    cdef long long period
+    cdef public bint may_cost
+    cdef int sharing
+    cdef long long look_at
     cdef Memory memory
     cdef Walker walker
     cdef ThreadStatus* statuses
@@ -18,6 +21,7 @@ cdef class Target:
 
     cdef void reserve(self, int count) except *
     cdef int poll(self) except -2
+    cdef int look(self) except -2
     cdef bint pause(self) except -1
     cdef bint registers(self, int index, unsigned long long* registers) noexcept
     cdef int walk(self, int index, unsigned long long* frames, unsigned char* end) noexcept

@@ -27,8 +27,12 @@ class Target:
 
     def __init__(self, clock: Clock, memory: Memory, walker: Walker) -> None:
         self.clock = clock
-        # Whether it competes for a CPU, which each pause would then give away.
-        self.contended = False
+        # The sampler's mean time between ticks, and whether it is worth the target's CPU share.
+        self.period = 0
+        self.may_cost = False
+        # A `records.Sharing`, and when to call `look`, or 0. The target keeps both current.
+        self.sharing = 0
+        self.look_at = 0
         self.memory = memory
         self.walker = walker
         self.statuses = cython.NULL
@@ -49,8 +53,12 @@ class Target:
     def poll(self) -> cython.int:
         """Fill `statuses` without disturbing the target. Returns how many, or -1 if it has ended.
 
-        A thread's state is a `records.RecordKind`: ON_CPU, WAITING or IDLE.
+        A thread's state is a `records.RecordKind`: ON_CPU, WAITING, IDLE or PASSED.
         """
+        raise NotImplementedError
+
+    def look(self) -> cython.int:
+        """Like `poll`, but between ticks, at the time in `look_at`."""
         raise NotImplementedError
 
     def pause(self) -> cython.bint:
@@ -82,10 +90,6 @@ class Target:
     def ending(self) -> str:
         """What happened to a target that has ended, such as `crashed`."""
         raise NotImplementedError
-
-    def idle_addresses(self) -> Collection[int]:
-        """Where a thread stands that has halted, or has woken and not yet run."""
-        return ()
 
     def descriptors(self) -> Collection[int]:
         """The open files that the sampler's process needs, besides devices."""

@@ -3,22 +3,28 @@
 A sample does not simply stand for one period: the guest may have shared its CPU, and it does not
 run while it is paused. Nor does it stand for the CPU time since the tick before, which would count
 the end of a short burst for more than its start. Instead, each batch shares a thread's CPU time
-equally among its samples. A sample stands for at most the time since the tick before it, and what
-is left over is reported as unsampled.
+equally among its samples. Samples stand for no more than the time since the ticks before them,
+give or take chance, and what is left over is reported as unsampled.
 """
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
+from math import sqrt
 
+from agent.base.units import SECOND
 from agent.recording.facts import Batch, Sample, Tally
-from agent.sampling.records import RECORD, RecordKind
+from agent.sampling.records import RECORD, RecordKind, Sharing
 
 # A thread that is seldom busy gets too few samples in one batch and too many in the next, so
 # this many periods of its CPU time may wait for a later sample.
 _CARRIED_PERIODS = 4
-_ON_CPU, _IDLE, _TICK, _PAUSE = map(
-    int, (RecordKind.ON_CPU, RecordKind.IDLE, RecordKind.TICK, RecordKind.PAUSE)
-)
+# The CPU time of ticks that were passed over waits for the next sample, up to this much.
+_MOST_PASSED = 2 * SECOND
+# Chance makes the number of ticks that find a thread busy vary by its square root. So many times
+# that is allowed for, up to the number at which it no longer matters.
+_DEVIATIONS = 2
+_MOST_TICKS = 2500
+_ON_CPU, _IDLE, _PASSED = map(int, (RecordKind.ON_CPU, RecordKind.IDLE, RecordKind.PASSED))
+_TICK, _PAUSE = map(int, (RecordKind.TICK, RecordKind.PAUSE))
 
 
 @dataclass(slots=True)
@@ -32,20 +38,24 @@ class _Account:
     busy_span: int = 0
     idle: list[tuple[int, int, bytes]] = field(default_factory=list)
     idle_span: int = 0
+    passed_span: int = 0
+    busy_ticks: int = 0
+    luck: int = 0
+    """By how much the spans of earlier samples exceeded their weights. It may be negative."""
 
 
 class Weigher:
-    """Sample times count from `origin`. A stack whose leaf is an idle address counts as idle."""
+    """Sample times count from `origin`."""
 
-    def __init__(self, origin: int, idle_addresses: Collection[int] = ()) -> None:
-        self.was_throttled = False
-        """Whether contention for a CPU has lowered the rate. The reader may clear it."""
+    def __init__(self, origin: int) -> None:
+        self.sharings: set[Sharing] = set()
+        """With whom the target has competed for a CPU. The reader may clear it."""
         self._origin = origin
-        self._idle_leaves = {address.to_bytes(8, "little") for address in idle_addresses}
         self._accounts: dict[int, _Account] = {}
         self._tally = Tally()
         self._period = 1
         self._polled: int | None = None
+        self._time = 0
         self._ticked = False
         # The stretch before the current poll: how many ticks it had room for, the length of
         # the one that was taken, and how much of that the guest was not paused for.
@@ -62,11 +72,13 @@ class Weigher:
             if kind >= _ON_CPU:
                 self._add_status(kind, number, value, end, records[position - 8 * depth : position])
             elif kind == _PAUSE:
-                self._last_pause = value
+                self._last_pause += value
                 self._tally.add_pause(value)
             elif kind == RecordKind.PERIOD:
                 self._period = value
-                self.was_throttled |= bool(number)
+                self.sharings.add(Sharing(number))
+            elif kind == RecordKind.LOOK:
+                self._time, self._ticked, self._slots, self._span = value, False, 1, 0
             else:
                 self._add_poll(kind, value, number)
 
@@ -75,7 +87,7 @@ class Weigher:
         samples: list[Sample] = []
         for thread, account in list(self._accounts.items()):
             gone = last or account.seen != self._polled
-            samples += self._settle(thread, account, 0 if gone else _CARRIED_PERIODS * self._period)
+            samples += self._settle(thread, account, gone)
             if gone:
                 del self._accounts[thread]
         samples.sort()
@@ -87,7 +99,7 @@ class Weigher:
         if kind == RecordKind.START:
             # A sampler that replaces a dead one knows nothing of the ticks in between.
             missed = elapsed // self._period
-        self._polled = time
+        self._polled = self._time = time
         self._tally.duration += elapsed
         self._ticked = kind == _TICK
         self._tally.ticks += self._ticked
@@ -109,25 +121,41 @@ class Weigher:
         account.credit += used // self._slots
         if self._slots > 1:
             self._add_unsampled(used - used // self._slots)
-        if kind == _IDLE or stack[:8] in self._idle_leaves:
+        if kind == _IDLE:
             if self._ticked:
-                account.idle.append((self._polled - self._origin, end, stack))
+                account.idle.append((self._time - self._origin, end, stack))
                 account.idle_span += self._free_span
         elif stack:
-            account.busy.append((self._polled - self._origin, end, stack))
+            account.busy.append((self._time - self._origin, end, stack))
             account.busy_span += self._span
+            account.busy_ticks += 1
+        elif kind == _PASSED and self._ticked:
+            account.passed_span = min(account.passed_span + self._span, _MOST_PASSED)
+            account.busy_ticks += 1
 
-    def _settle(self, thread: int, account: _Account, carried: int) -> list[Sample]:
+    def _settle(self, thread: int, account: _Account, gone: bool) -> list[Sample]:
         busy, idle = account.busy, account.idle
-        weight = min(account.credit, account.busy_span) // max(len(busy), 1)
+        weight = self._spend(account) if busy else 0
         idle_weight = account.idle_span // max(len(idle), 1)
-        self._tally.cpu_time += weight * len(busy)
-        left = account.credit - weight * len(busy)
-        self._add_unsampled(max(left - carried, 0))
-        self._accounts[thread] = _Account(account.cpu_time, account.seen, min(left, carried))
+        carried = 0 if gone else _CARRIED_PERIODS * self._period + account.passed_span
+        self._add_unsampled(max(account.credit - carried, 0))
+        account.credit = min(account.credit, carried)
+        account.busy, account.busy_span, account.idle, account.idle_span = [], 0, [], 0
         return [Sample(time, thread, weight, 0, False, end, stack) for time, end, stack in busy] + [
             Sample(time, thread, idle_weight, 0, True, end, stack) for time, end, stack in idle
         ]
+
+    def _spend(self, account: _Account) -> int:
+        """Share the credit among the busy samples, and return what each of them gets."""
+        count, span = len(account.busy), account.busy_span + account.passed_span
+        deviation = sqrt(min(account.busy_ticks, _MOST_TICKS)) - 1
+        chance = int(_DEVIATIONS * deviation * self._period)
+        weight = min(account.credit, span + min(max(account.luck + chance, 0), span)) // count
+        account.luck = min(account.luck + span - weight * count, chance)
+        account.credit -= weight * count
+        account.passed_span = 0
+        self._tally.cpu_time += weight * count
+        return weight
 
     def _add_unsampled(self, cpu_time: int) -> None:
         self._tally.cpu_time += cpu_time

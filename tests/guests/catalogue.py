@@ -41,6 +41,11 @@ def _sleeping(microseconds: int, *flags: str) -> Guest:
     return _pvh(f"-DSLEEP_US={microseconds}", *flags, extra=("timer.c",))
 
 
+def _timed(steps: int, *flags: str) -> Guest:
+    flags = (_PVH_LINK, f"-DSTEPS={steps}", *flags)
+    return Guest(("pvh_boot.S", "timed.c", "timer.c"), flags, split=C_SPLIT, frames=_PLAIN_FRAMES)
+
+
 def _hostile(variant: str, **facts) -> Guest:
     return Guest(("pvh_boot.S", "hostile.c"), (_PVH_LINK, f"-D{variant}"), **facts)
 
@@ -66,6 +71,11 @@ GUESTS = {
     "c-bursts": _sleeping(5_000, "-DSTEPS=110000"),  # about 2 ms
     "c-light-simulated": _sleeping(90_000, "-DSTEPS=2000"),  # the same times in the simulator
     "c-bursts-simulated": _sleeping(5_000, "-DSTEPS=400"),
+    "c-blips-simulated": _sleeping(2_800, "-DSTEPS=20"),
+    "c-brief-simulated": _pvh("-DSTEPS=20"),
+    "timed-blips": _timed(5_000, "-DSLEEP_US=2800"),  # about 0.2 ms of work in the lab
+    "timed-bursts": _timed(50_000, "-DSLEEP_US=5000"),  # about 2 ms
+    "timed-notifying": _timed(200_000, "-DNOTIFY"),
     "c-poweroff": _sleeping(8_000, "-DROUNDS=300", "-DEND=SHUTDOWN_POWEROFF"),
     "c-crash": _sleeping(8_000, "-DROUNDS=300", "-DEND=SHUTDOWN_CRASH"),
     "c-events": _pvh("-DSLEEP_US=2000", "-mno-red-zone", extra=("events.c",)),

@@ -15,6 +15,7 @@ from agent.sampling.target import Target
 from agent.targets.image_options import ImageOptions
 from agent.targets.xen.death import find_death
 from agent.targets.xen.host import Host
+from agent.targets.xen.hypervisor import wake_up_module
 from agent.targets.xen.images import choose_image
 from agent.targets.xen.kernel import Kernel
 from agent.targets.xen.memory_watch import DomainMemoryWatch
@@ -69,6 +70,7 @@ class DomainSubject:
 
     def add_modules(self, sink: Sink) -> None:
         sink.add_module(self.module)
+        sink.add_module(wake_up_module())
 
     def deliver(self, sink: Sink, batch: Batch, origin: int, ending: str | None) -> None:
         if ending:

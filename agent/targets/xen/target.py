@@ -6,17 +6,21 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import cython
+from cython.cimports.libc.string import memmove
 
 from agent.base.units import SECOND
 from agent.sampling.records import RecordKind
 from agent.sampling.target import Target
+from agent.targets.xen.choice import Choice
 from agent.targets.xen.host import Host
+from agent.targets.xen.hypervisor import WAKE_UP_ADDRESS
 from hypercall.domains import Domain, describe_end
 from hypercall.guest_memory import GuestMemory, open_memory
-from hypercall.layouts import DomainFlag
+from hypercall.layouts import DomainFlag, SchedulerId
 from hypercall.pause import DomainPauser
 from symbolize.address_space import AddressSpace, LoadedModule
 from symbolize.unwind.memory import Memory
+from symbolize.unwind.walker import MAX_DEPTH
 
 if TYPE_CHECKING:
     from cython.cimports.agent.sampling.target import ThreadStatus
@@ -25,16 +29,13 @@ if TYPE_CHECKING:
 CLAIM_KIND = "pause"
 
 _ON_CPU = cython.declare(cython.int, RecordKind.ON_CPU)
-_WAITING = cython.declare(cython.int, RecordKind.WAITING)
 _IDLE = cython.declare(cython.int, RecordKind.IDLE)
 # A frame that the guest has ballooned out stays readable but stale, so no mapping lives long.
 _MAPPINGS_LAST = 10 * SECOND
 _PAUSED = cython.declare(cython.uint, DomainFlag.PAUSED)
-# Sampling cannot cost a vCPU more than the share of time that it waits for a CPU. Contention
-# begins and ends at different shares, since a lower rate lowers the share too.
-_CONTENDED_ABOVE = cython.declare(cython.double, 0.2)
-_CALM_BELOW = cython.declare(cython.double, 0.1)
-_WEIGHT_OF_A_POLL = cython.declare(cython.double, 1 / 128)
+_MAX_DEPTH = cython.declare(cython.int, MAX_DEPTH)
+_WAKE_UP = cython.declare(cython.ulonglong, WAKE_UP_ADDRESS)
+_RIP = cython.declare(cython.int, 16)
 
 
 class _DomainMemory(Memory):
@@ -59,13 +60,15 @@ class DomainTarget(Target):
         self._guest = open_memory(host.xen, domain)
         space = AddressSpace(_DomainMemory(self._guest), modules)
         super().__init__(host.runner.clock, space.memory, space.walker)
+        boosts = host.xen.is_scheduled_by(domain.id, SchedulerId.CREDIT)
         details = {"domain": domain.id, "uuid": domain.uuid}
         self._claim = host.runner.claims.create(CLAIM_KIND, details)
         self._pauser = DomainPauser(host.xen, domain, self._claim.address)
-        self._idle_addresses = idle_addresses
+        self._choice = Choice(domain.vcpus, boosts)
+        # The last is a sentinel for the search.
+        self._halts = array("Q", [*sorted(idle_addresses), 2**64 - 1])
         self._every_vcpu = every_vcpu
         self._context_requests = array("i", [0] * domain.vcpus)
-        self._waiting = array("d", [0] * domain.vcpus)
         self._unmapped_at = self.clock.now()
         self.reserve(domain.vcpus)
         for index in range(domain.vcpus):
@@ -73,35 +76,33 @@ class DomainTarget(Target):
             self.statuses[index].cpu_time = 0
 
     def poll(self) -> cython.int:
+        return self._poll(True)
+
+    def look(self) -> cython.int:
+        return self._poll(False)
+
+    def _poll(self, is_tick: cython.bint) -> cython.int:
         index: cython.int
         if not self._pauser.poll():
             return -1
         if self._guest.is_full():
             self.detach()
+        now: cython.longlong = self.clock.now()
         for index in range(self._pauser.vcpus):
             vcpu: VcpuState = self._pauser.vcpu(index)
+            vcpu.online = vcpu.online and not self._pauser.flags & _PAUSED
+            self._choice.observe(index, now, vcpu, is_tick)
+        if is_tick:
+            self.sharing = self._choice.grant(self.period, self.may_cost)
+        for index in range(self._pauser.vcpus):
+            vcpu = self._pauser.vcpu(index)
             status: cython.pointer[ThreadStatus] = self.statuses + index
-            # On a CPU that it shares with us a vCPU is never running, but its time moves on.
-            ran: cython.bint = vcpu.running or vcpu.cpu_time > status.cpu_time or self._every_vcpu
-            if not vcpu.online:
-                status.state = _WAITING
-            else:
-                status.state = _IDLE if vcpu.blocked else _ON_CPU if ran else _WAITING
             status.cpu_time = max(status.cpu_time, vcpu.cpu_time)
-            status.wanted = status.state == _ON_CPU or (self._every_vcpu and vcpu.online)
-        if not self._pauser.flags & _PAUSED:
-            self._watch_contention()
+            self._choice.choose(index, vcpu, status)
+            if self._every_vcpu:
+                status.wanted = vcpu.online and is_tick
+        self.look_at = self._choice.next_look()
         return self._pauser.vcpus
-
-    def _watch_contention(self) -> None:
-        index: cython.int
-        worst: cython.double = 0
-        for index in range(self._pauser.vcpus):
-            vcpu: VcpuState = self._pauser.vcpu(index)
-            waits: cython.double = vcpu.online and not (vcpu.blocked or vcpu.running)
-            self._waiting[index] += (waits - self._waiting[index]) * _WEIGHT_OF_A_POLL
-            worst = max(worst, self._waiting[index])
-        self.contended = worst > (_CALM_BELOW if self.contended else _CONTENDED_ABOVE)
 
     def pause(self) -> cython.bint:
         index: cython.int
@@ -112,9 +113,6 @@ class DomainTarget(Target):
         return self._pauser.pause()
 
     def registers(self, index: cython.int, registers: cython.p_ulonglong) -> cython.bint:
-        if self._pauser.all_blocked() and not self._every_vcpu:
-            self.statuses[index].state = _IDLE
-            return False
         context: cython.p_const_uchar = self._pauser.context(index, self._context_requests[index])
         if context == cython.NULL:
             return False
@@ -122,16 +120,64 @@ class DomainTarget(Target):
         self._guest.use_page_tables(
             control_register(context, 0), control_register(context, 3), control_register(context, 4)
         )
+        vcpu: VcpuState = self._pauser.vcpu(index)
+        status: cython.pointer[ThreadStatus] = self.statuses + index
+        at_halt: cython.bint = self._pauser.all_blocked() or self._is_halt(registers[_RIP])
+        if self._every_vcpu:
+            status.state = _IDLE if at_halt or vcpu.blocked else _ON_CPU
+            return True
+        at_call: cython.bint = not vcpu.running and self._follows_hypercall(registers[_RIP])
+        if not self._choice.is_sample(index, vcpu, at_halt, at_call):
+            if vcpu.blocked and not vcpu.running:
+                status.state = _IDLE
+            return False
+        status.state = _ON_CPU
+        # It had a CPU but stands at its halt, so Xen was putting it to sleep or waking it.
+        self._in_xen = at_halt
         return True
 
+    def walk(
+        self, index: cython.int, frames: cython.p_ulonglong, end: cython.p_uchar
+    ) -> cython.int:
+        self._in_xen = False
+        depth: cython.int = Target.walk(self, index, frames, end)
+        if self._in_xen and depth < _MAX_DEPTH:
+            memmove(frames + 1, frames, 8 * depth)
+            frames[0] = _WAKE_UP
+            return depth + 1
+        return depth
+
     def resume(self) -> cython.bint:
-        return self._pauser.release()
+        index: cython.int
+        released: cython.bint = self._pauser.release()
+        for index in range(self._pauser.vcpus):
+            if self._pauser.vcpu(index).running:
+                self._choice.of(index).note_release(self.clock.now(), self._pauser.vcpu(index))
+        self.look_at = self._choice.next_look()
+        return released
+
+    def _is_halt(self, address: cython.ulonglong) -> cython.bint:
+        low: cython.Py_ssize_t = 0
+        high: cython.Py_ssize_t = len(self._halts) - 1
+        while low < high:
+            middle: cython.Py_ssize_t = (low + high) >> 1
+            if self._halts[middle] < address:
+                low = middle + 1
+            else:
+                high = middle
+        return self._halts[low] == address and low < len(self._halts) - 1
+
+    def _follows_hypercall(self, address: cython.ulonglong) -> cython.bint:
+        """`vmcall`, `vmmcall`, or the `syscall` of a PV guest."""
+        back: cython.int
+        code: cython.uint = 0
+        for back in range(3, 0, -1):
+            page: cython.p_const_uchar = self._guest.page(address - back)
+            code = code << 8 | (page[(address - back) & 4095] if page != cython.NULL else 0)
+        return code in (0x0F01C1, 0x0F01D9) or code & 0xFFFF == 0x0F05
 
     def ending(self) -> str:
         return describe_end(self._pauser.flags)
-
-    def idle_addresses(self) -> Collection[int]:
-        return self._idle_addresses
 
     def descriptors(self) -> Collection[int]:
         return [self._claim.descriptor]

@@ -29,15 +29,15 @@ def test_the_sampling_line_has_what_went_wrong_and_every_figure_on_request():
     busy = Sample(0, 0, 7 * PERIOD, 0, False, End.ROOT, bytes(8))
     samples = [busy] * 99 + [
         busy._replace(end=End.NO_RULE),
-        Sample(0, 0, 200 * PERIOD, 0, True, 0, b""),
+        *[Sample(0, 0, PERIOD // 4, 0, True, 0, b"")] * 800,
     ]
     stream = io.BytesIO()
     Recorder(stream, make_header()).add(Batch(samples, tally))
     profile = load_profile([io.BytesIO(stream.getvalue())])
     assert summary.sampling_line(profile) == "100 samples at 990 Hz, paused 0.4% of the time"
     assert summary.sampling_line(profile, verbose=True) == (
-        "100 samples and 1 idle at 990 Hz, paused 0.4% of the time (p99 16.1 µs, longest 2.03 ms), "
-        "10 ticks missed, 99.0% of stacks complete"
+        "100 samples and 800 idle at 990 Hz, paused 0.4% of the time "
+        "(p99 16.1 µs, longest 2.03 ms), 10 ticks missed, 99.0% of stacks complete"
     )
     facts = dict(summary.describe(profile))
     assert facts["CPU time"] == (

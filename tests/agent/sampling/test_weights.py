@@ -1,3 +1,6 @@
+from random import Random
+
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -6,7 +9,7 @@ from agent.sampling.records import RECORD, RecordKind
 from agent.sampling.weights import Weigher
 
 PERIOD = 1000
-WORK, HALT = 0x1000, 0x2000
+WORK = 0x1000
 
 
 def record(kind, value, number=0, leaf=None):
@@ -16,7 +19,7 @@ def record(kind, value, number=0, leaf=None):
 
 class Run:
     def __init__(self):
-        self.weigher = Weigher(origin=0, idle_addresses=[HALT])
+        self.weigher = Weigher(origin=0)
         self.time = self.cpu_time = 0
         self.weigher.add(record(RecordKind.PERIOD, PERIOD))
         self.poll(RecordKind.START, RecordKind.WAITING, 0, elapsed=0)
@@ -69,10 +72,33 @@ def test_work_that_no_tick_sees_is_not_put_on_a_later_sample():
     assert tally.unsampled_time == 101 * 300 - PERIOD
 
 
-def test_a_vcpu_that_stands_at_a_halt_is_idle():
+@pytest.mark.parametrize(("seen", "unsampled"), [(1, 0), (0.4, 0.6)])
+def test_chance_is_not_taken_for_unseen_work_nor_unseen_work_for_chance(seen, unsampled):
+    """The thread is 7% busy, and a batch has 25 ticks, so that many have no sample."""
+    run, random, tally = Run(), Random(1), Tally()
+    for index in range(50_000):
+        run.tick(RecordKind.ON_CPU if random.random() < 0.07 * seen else RecordKind.IDLE, 70)
+        if index % 25 == 0:
+            tally += run.weigher.take().tally
+    assert tally.unsampled_time / tally.cpu_time == pytest.approx(unsampled, abs=0.04)
+
+
+def test_ticks_that_were_passed_over_wait_for_the_next_sample():
     run = Run()
-    run.tick(RecordKind.ON_CPU, 10, leaf=HALT)
-    assert run.finish()[0] == [(True, PERIOD)]
+    for _ in range(30):
+        run.tick(RecordKind.PASSED, PERIOD)
+    assert run.weigher.take().tally.unsampled_time == 0
+    run.tick(RecordKind.ON_CPU, PERIOD)
+    assert run.finish()[0] == [(False, 31 * PERIOD)]
+
+
+def test_a_look_between_ticks_gives_a_sample_but_no_tick_and_no_idle_time():
+    run = Run()
+    run.tick(RecordKind.PASSED, PERIOD)
+    run.poll(RecordKind.LOOK, RecordKind.ON_CPU, 0, elapsed=100, leaf=WORK)
+    run.poll(RecordKind.LOOK, RecordKind.IDLE, 0, elapsed=100)
+    samples, tally = run.finish()
+    assert (samples, tally.ticks) == ([(False, PERIOD)], 1)
 
 
 def test_cpu_time_that_steps_back_is_not_counted_twice():
@@ -110,5 +136,5 @@ def test_sampled_and_unsampled_time_add_up_to_the_cpu_time(ticks):
     for samples, tally in batches:
         weights = [sample.weight for sample in samples if not sample.idle]
         assert sum(weights) + tally.unsampled_time == tally.cpu_time
-        assert all(0 <= weight <= PERIOD for weight in weights)
+        assert all(0 <= weight <= 2 * PERIOD for weight in weights)
     assert sum((batch.tally for batch in batches), Tally()).cpu_time == run.cpu_time

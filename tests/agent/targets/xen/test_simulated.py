@@ -1,94 +1,23 @@
 """Sampling a domain, against the simulator's exact truth."""
 
 import shutil
-from collections import Counter
 from types import SimpleNamespace
 
 import pytest
 
 from agent.base.units import MILLISECOND, SECOND
-from agent.capture.source import Capture
-from agent.capture.timer import TimerSource
-from agent.recording.facts import Tally
-from agent.sampling.sampler import CONTENDED_RATE
-from agent.targets.image_options import ImageOptions
-from agent.targets.xen.host import VirtualHost
 from agent.targets.xen.idling import idle_addresses
-from agent.targets.xen.subject import DomainSubject, wait_for_domain
-from hypercall.domains import find_domain
+from agent.targets.xen.subject import wait_for_domain
 from hypercall.xen import Xen
 from sim.host import SimulatedHost
 from symbolize.unwind.end import End
 from tests import guests
-
-
-class Collector:
-    def __init__(self):
-        self.samples, self.tally, self.facts = [], Tally(), set()
-
-    def add_module(self, module):
-        pass
-
-    def add_facts(self, kind, value):
-        self.facts.add((kind, value))
-
-    def add(self, batch):
-        self.samples += [sample for sample in batch.samples if not sample.idle]
-        self.tally += batch.tally
+from tests.agent.targets.xen.simulated import create, sample
 
 
 @pytest.fixture
 def host():
     return SimulatedHost(0)
-
-
-def create(host, guest, name="web", **settings):
-    settings = {"head_start": 100_000, "cpus": frozenset([1]), "memory_mib": 16, **settings}
-    return host.xl.create(name, guests.build(guest), **settings)
-
-
-def sample(host, duration=SECOND // 4, frequency=999):
-    virtual, collector = VirtualHost(host), Collector()
-    subject = DomainSubject(virtual, find_domain(virtual.xen, "web"), ImageOptions())
-    capture = Capture(subject, collector, frequency)
-    TimerSource(virtual.runner, duration).run([capture], lambda: False)
-    collector.ending = capture.ending
-    collector.notes = subject.notes
-    return collector
-
-
-def test_waiting_behind_another_guest_carries_no_weight(host):
-    domain = create(host, "c-split")
-    create(host, "c-deep", "rival")
-    run = sample(host, 2 * SECOND)
-    assert run.tally.cpu_time == pytest.approx(domain.cpu_time(host.now()), rel=0.001)
-    weight = sum(sample.weight for sample in run.samples)
-    assert weight == pytest.approx(run.tally.cpu_time, rel=0.02)
-    assert weight < run.tally.duration / 2
-
-
-def test_the_rate_is_lower_only_while_the_guest_competes_for_its_cpu(host):
-    create(host, "c-split", speed=1)
-    rivals = []
-    host.xl.at(SECOND, lambda: rivals.append(create(host, "c-deep", "rival", speed=1)))
-    host.xl.at(3 * SECOND, lambda: host.xl.destroy(rivals[0]))
-    run = sample(host, 6 * SECOND)
-    by_second = Counter(sample.time // SECOND for sample in run.samples)
-    assert by_second[2] < 1.1 * CONTENDED_RATE
-    assert min(by_second[0], by_second[5]) > 950
-    assert run.tally.missed_ticks == 0
-    assert run.tally.unsampled_time < 0.02 * run.tally.cpu_time
-    [(kind, note)] = run.facts
-    assert (kind, f"{CONTENDED_RATE} Hz" in note) == ("note", True)
-
-
-@pytest.mark.parametrize("guest", ["c-split", "c-bursts"])
-def test_sleeping_or_being_paused_is_not_competing(host, guest):
-    domain = create(host, guest, speed=100 if guest == "c-bursts" else 1)
-    host.xl.at(SECOND // 4, lambda: host.xl.pause(domain))
-    run = sample(host, SECOND)
-    assert not run.facts
-    assert run.tally.rate > 950
 
 
 def test_an_idle_guest_is_never_paused(host):

@@ -1,5 +1,6 @@
 """Guests with a known split of work, in the simulator, where a seed makes the statistics repeat."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -78,3 +79,11 @@ def test_a_guest_with_two_vcpus(agent, host):
     recording = record(agent, 3)
     for vcpu, split in enumerate([GUESTS["c-smp"].split, SECOND_VCPU_SPLIT]):
         assert runs.split_error(runs.report_of(recording, vcpus=[vcpu]), split) <= TOLERANCE
+
+
+def test_the_default_rate_spares_a_guest_with_a_rival_and_the_summary_gives_the_rate(agent, host):
+    domain = create(host, "c-brief-simulated", cpus=frozenset([1]), speed=0.2)
+    create(host, "c-brief-simulated", "rival", cpus=frozenset([1]), speed=0.01)
+    result = agent("--simulate", "-d", 10, "-o", "run.unikprof")
+    assert domain.cpu_time(host.now()) >= 0.49 * host.now()
+    assert re.search(r"samples at 4\d Hz \(ticks at (9[89]|100) Hz\)", result.output)
