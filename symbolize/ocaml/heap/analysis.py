@@ -17,13 +17,15 @@ from symbolize.ocaml.heap.graph import Graph
 from symbolize.ocaml.heap.holdings import Holding, holdings
 from symbolize.ocaml.heap.roots import FunctionAt, function_holder, other_roots
 from symbolize.ocaml.heap.stacks import Stacks
+from symbolize.ocaml.scan import relocate
 from symbolize.ocaml.state import Runtime
 from symbolize.snapshot import IsReady, Thread
 from symbolize.unwind.walker import Walker
-from symbolize.words import Words
+from symbolize.words import WORD, Words
 from symbolize.x86_64.registers import Register
 
 _TOLERABLE_STRAYS, _TOLERABLE_STRAY_SHARE = 100, 0.01
+_MAX_IDENTIFIER = 64
 
 Progress = Callable[[float], None]
 """Is told now and then what share of the work is done."""
@@ -87,7 +89,7 @@ class LiveHeap:
         end = max(runtime.statics.end, *(runtime.bias + s.address + s.file_size for s in segments))
         self.graph = Graph(
             blocks,
-            Bigarrays(blocks, self._read_constant, program.max_size),
+            Bigarrays(blocks, self._identifier_of, program.max_size),
             range(runtime.bias + min(segment.address for segment in segments), end),
             self._read_fiber,
             lambda live: progress(min(live / max(blocks.allocated, 1), 1)),
@@ -95,10 +97,14 @@ class LiveHeap:
         self.graph.build([each.value for each in variables], [root.values for root in others])
         memory.check()
 
-    def _read_constant(self, address: int, size: int) -> bytes:
-        """A snapshot of a running program leaves out what is read-only."""
-        found = self._words.data(address, size)
-        return found if any(found) else self._runtime.image.read(address - self._runtime.bias, size)
+    def _identifier_of(self, operations: int) -> bytes:
+        """From the image, since a snapshot of a running program leaves out what is read-only."""
+        image, address = self._runtime.image, (operations - self._runtime.bias) % 2**64
+        pointer = image.read(address, WORD)
+        if pointer and (relocations := image.section(".rela.dyn")):
+            pointer = relocate(pointer, address, relocations.data)
+        name = int.from_bytes(pointer, "little")
+        return image.read(name, _MAX_IDENTIFIER).partition(b"\0")[0]
 
     def _read_fiber(self, stack: int) -> tuple[list[int], int]:
         values = [value for frame in self.stacks.of_fiber(stack) for value in frame.values]

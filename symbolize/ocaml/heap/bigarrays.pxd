@@ -6,7 +6,7 @@ from symbolize.ocaml.heap.blocks cimport Blocks
 @cython.final
 cdef class Bigarrays:
     cdef Blocks _blocks
-    cdef object _read_text
+    cdef object _identifier_of
     cdef dict _is_bigarray
     cdef uint64_t _max_size
 

@@ -16,7 +16,7 @@ from cython.cimports.symbolize.unwind.memory import peek
 
 from symbolize.ocaml.heap.blocks import Blocks
 
-_IDENTIFIER = b"_bigarr02\0"
+_IDENTIFIER = b"_bigarr02"
 _MAX_KINDS_OF_CUSTOM = 4096
 _DATA = cython.declare(uint32_t, 1)
 _DIMENSIONS = cython.declare(uint32_t, 2)
@@ -33,12 +33,12 @@ _MAPPED = cython.declare(uint64_t, 2)
 
 
 class Bigarrays:
-    """`read_text` also reads the program's constants. No buffer is larger than `max_size`."""
+    """`identifier_of` names a custom block's operations. No buffer is larger than `max_size`."""
 
     def __init__(
-        self, blocks: Blocks, read_text: Callable[[int, int], bytes], max_size: int
+        self, blocks: Blocks, identifier_of: Callable[[int], bytes], max_size: int
     ) -> None:
-        self._blocks, self._read_text, self._max_size = blocks, read_text, max_size
+        self._blocks, self._identifier_of, self._max_size = blocks, identifier_of, max_size
         self._is_bigarray = {}  # type: dict[int, bool]
 
     def owns_buffer(self, block: uint32_t) -> cython.bint:
@@ -49,8 +49,7 @@ class Bigarrays:
         if operations not in self._is_bigarray:
             if len(self._is_bigarray) == _MAX_KINDS_OF_CUSTOM:
                 return False
-            name = int.from_bytes(self._read_text(operations, 8), "little")
-            self._is_bigarray[operations] = self._read_text(name, len(_IDENTIFIER)) == _IDENTIFIER
+            self._is_bigarray[operations] = self._identifier_of(operations) == _IDENTIFIER
         flags: uint64_t = blocks.field(block, _FLAGS)
         dimensions: uint64_t = blocks.field(block, _DIMENSIONS)
         return (
