@@ -23,17 +23,18 @@ from cython.cimports.symbolize.unwind.x86_64.code_path import (
     move_stack,
     note_call,
 )
-from cython.cimports.symbolize.unwind.x86_64.lookahead import MAX_BRANCHES, MAX_FORKS
+from cython.cimports.symbolize.unwind.x86_64.lookahead import BRANCH_SLOTS, MAX_BRANCHES, MAX_FORKS
 from cython.cimports.symbolize.x86_64.instruction import Instruction, decode
 from cython.cimports.symbolize.x86_64.registers import CALLEE_SAVED, RBP, RSP
 
 from symbolize.unwind.memory import Memory
 
 # Reads, mostly of one instruction, in one search and in one walk.
-_REACH = cython.declare(cython.int, 600)
+_REACH = cython.declare(cython.int, 2000)
 _WALK_BUDGET = cython.declare(cython.int, 6000)
 
 _PROLOGUE_REACH = cython.declare(uint64_t, 4096)  # bytes
+_SWITCH_REACH = cython.declare(uint64_t, 48)  # from the bounds check to the jump
 _PUSH_RBP = cython.declare(cython.uchar, 0x55)
 _SET_RBP = cython.declare(cython.p_const_char, b"\x48\x89\xe5")  # mov %rsp, %rbp
 _NOWHERE = cython.declare(uint64_t, 2**64 - 1)  # 0 is an address in a PV guest
@@ -154,6 +155,7 @@ class Lookahead:
         path.pc = pc
         path.base = RSP
         self.forks_made = self.forks_taken = self.branch_count = 0
+        memset(self.slots_used, 0, BRANCH_SLOTS)
 
     def _step(self, memory: Memory, path: cython.pointer[CodePath]) -> cython.int:
         """Takes the path over one instruction."""
@@ -169,7 +171,9 @@ class Lookahead:
         if opcode == 0xCF:
             return _ENDS_INTERRUPT
         if operation == 4:  # a tail call, if through the GOT or after the epilogue; else a switch
-            return _RETURNS if instruction.base == -2 or path.popped >> RBP & 1 else _DEAD_END
+            if instruction.base == -2 or path.popped >> RBP & 1:
+                return _RETURNS
+            return self._leave_switch(memory, path, start)
         if opcode in (0xCA, 0xCB, 0xCC, 0x0F07, 0x0F0B) or operation == 5:
             return _DEAD_END
         if opcode == 0xE8 or operation == 2:
@@ -185,6 +189,46 @@ class Lookahead:
         else:
             move_stack(path, cython.address(instruction))
         return _GOES_ON
+
+    def _leave_switch(
+        self, memory: Memory, path: cython.pointer[CodePath], jump: uint64_t
+    ) -> cython.int:
+        """The jump through a switch's table has the frame of its default case.
+
+        A path that came through the bounds check has put that off already.
+        """
+        if self.forks_taken != self.forks_made or not self._first_visit(jump):
+            return _DEAD_END
+        distance: uint64_t
+        for distance in range(4, min(_SWITCH_REACH, jump) + 1):
+            path.pc = self._default_case(memory, jump - distance, jump)
+            if path.pc != _NOWHERE:
+                return _GOES_ON
+        return _DEAD_END
+
+    def _default_case(self, memory: Memory, start: uint64_t, jump: uint64_t) -> uint64_t:
+        """Where the `ja` leads, if this code is `cmp $last; ja` and then leaves the stack alone."""
+        instruction = cython.declare(Instruction)
+        trial = cython.declare(CodePath)
+        memset(cython.address(trial), 0, cython.sizeof(CodePath))
+        trial.pc = start
+        target: uint64_t = _NOWHERE
+        while trial.pc < jump:
+            if not self._read(memory, trial.pc) or not decode(
+                self.code, cython.address(instruction)
+            ):
+                return _NOWHERE
+            if trial.pc == start and not _compares_with_number(cython.address(instruction)):
+                return _NOWHERE
+            trial.pc += instruction.length
+            if instruction.opcode in (0x77, 0x0F87):
+                target = trial.pc + instruction.immediate
+            elif _may_leave(cython.address(instruction)):
+                return _NOWHERE
+            move_stack(cython.address(trial), cython.address(instruction))
+            if trial.height or trial.rsp_unknown or trial.framed or trial.base or trial.stops:
+                return _NOWHERE
+        return target if trial.pc == jump else _NOWHERE
 
     def _go_on(self, path: cython.pointer[CodePath], outcome: cython.int) -> cython.bint:
         """Keeps the path, or swaps it for one that was put off. False if none is left."""
@@ -209,13 +253,15 @@ class Lookahead:
         return True
 
     def _first_visit(self, address: uint64_t) -> cython.bint:
-        index: cython.int
-        for index in range(self.branch_count):
-            if self.branches[index] == address:
+        slot: uint64_t = address % BRANCH_SLOTS
+        while self.slots_used[slot]:
+            if self.branches[slot] == address:
                 return False
+            slot = (slot + 1) % BRANCH_SLOTS
         if self.branch_count == MAX_BRANCHES:
             return False
-        self.branches[self.branch_count] = address
+        self.slots_used[slot] = True
+        self.branches[slot] = address
         self.branch_count += 1
         return True
 
@@ -228,3 +274,18 @@ def _in_next_function(path: cython.pointer[cython.const[CodePath]], start: uint6
     A function makes its calls with rsp below its return address.
     """
     return path.called and path.height <= path.call_height and start != path.call_end
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _compares_with_number(instruction: cython.pointer[cython.const[Instruction]]) -> cython.bint:
+    opcode: cython.int = instruction.opcode
+    return opcode in (0x3C, 0x3D) or (opcode in (0x80, 0x81, 0x83) and instruction.reg & 7 == 7)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _may_leave(instruction: cython.pointer[cython.const[Instruction]]) -> cython.bint:
+    """Whether this is a jump, a call, a return or a trap. A few others count too."""
+    opcode: cython.int = instruction.opcode
+    return opcode >> 4 in (0x7, 0xE, 0xF8) or opcode in (0xC2, 0xC3, 0xCC, 0xFF, 0x0F0B)

@@ -88,6 +88,15 @@ def test_c_with_and_without_frame_pointers(flags):
     assert_right_below_the_root(program.steps("_start", "done", limit=900), 300)
 
 
+@pytest.mark.parametrize(
+    "flags", ["-fno-pie -fno-omit-frame-pointer", "-fpie -fomit-frame-pointer"]
+)
+def test_a_large_loop_around_a_switch_as_in_vsnprintf(flags):
+    program = Program("format.c", "-O2", "-fno-asynchronous-unwind-tables", *flags.split())
+    assert not program.image.section(".eh_frame")
+    assert_right_below_the_root(program.steps("_start", "done", limit=1500), 800)
+
+
 @pytest.mark.parametrize("text", [0, 0x100000])
 def test_boot_code_is_a_root_and_the_hypercall_page_is_read_from_the_guest(text):
     assert_right_below_the_root(Program("unikernel.S", text=text).steps("_start", "booted"), 15)
