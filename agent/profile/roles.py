@@ -5,7 +5,7 @@ from enum import IntEnum
 from functools import lru_cache
 
 from agent.profile.patterns import is_marker
-from agent.recording.code import Function, Location
+from agent.recording.code import WAKE_UP, Function, Location
 from symbolize.ocaml.roles import role_of
 
 MARKER = "marker"
@@ -25,6 +25,7 @@ class Activity(IntEnum):
     CLOCK = 7
     INTERRUPT = 8
     HYPERCALL = 9
+    WAKING = 10
 
 
 # The names are those of Solo5, Mini-OS, Unikraft, Linux, glibc, musl and dlmalloc.
@@ -51,12 +52,13 @@ _KINDS = {
     Activity.MAJOR_GC: "gc",
     Activity.LWT: "lwt",
     Activity.HYPERCALL: "xen",
+    Activity.WAKING: "xen",
 }
 
 
 def activity_of(location: Location) -> Activity:
     if location.in_xen:
-        return Activity.HYPERCALL
+        return Activity.WAKING if location.name == WAKE_UP else Activity.HYPERCALL
     function = location.function
     return _activity_in(function.name, function.language) if function else Activity.AS_CALLER
 

@@ -21,6 +21,7 @@ _PARTS = {
     Activity.CLOCK: "clock",
     Activity.INTERRUPT: "interrupts",
     Activity.HYPERCALL: "hypercalls",
+    Activity.WAKING: "sleep and wake-up",
     Activity.AS_CALLER: _UNKNOWN,
 }
 # What a collector allocates and frees is a part of collecting.

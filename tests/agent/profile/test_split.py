@@ -47,6 +47,7 @@ def test_the_innermost_frame_with_a_role_decides_the_split():
         ("Web.serve;__vdso_clock_gettime", "clock"),
         ("Web.serve;caml_ba_alloc;posix_memalign;internal_memalign.constprop.0", "malloc"),
         ("Web.serve;caml_call_gc;caml_sweep;free", "major GC"),
+        ("main;HYPERCALL_sched_op;xen:[sleep and wake-up]", "sleep and wake-up"),
         ("main;_int_free", "malloc"),
         ("main;free_list_add", "program"),
         ("main;free::List::new", "program"),
