@@ -48,7 +48,8 @@ class FrameTable:
         """The addresses of each module's table with its lines and names, which never change."""
         limits = pairwise([*self._tables, len(self._data)])
         ends = [(table, self._scanner.table_end(self._base + table), top) for table, top in limits]
-        return [(self._base + table, self._base + end) for table, end, top in ends if end <= top]
+        # The last is the runtime's own. It has no names, and a variable may lie in its padding.
+        return [(self._base + t, self._base + end) for t, end, top in ends[:-1] if end <= top]
 
     def _index(self, return_address: int) -> int | None:
         index = bisect_left(self.return_addresses, return_address)

@@ -128,8 +128,8 @@ def find_runtime(image: Image, read: ReadMemory, bias: int = 0) -> Runtime:
             "only OCaml's heap can be read"
         )
     words = Words(read)
-    statics = _read_statics(image, words, bias)
-    end = bias + max(segment.address + segment.file_size for segment in image.segments)
+    statics = _read_statics(image, frames, words, bias)
+    end = statics.address
     # The C heap mostly starts just after the image. In this order the state comes early, so that
     # few stray numbers are taken for addresses and read.
     pointers = (word for word in set(statics.words) if not word % WORD)
@@ -144,13 +144,15 @@ def find_runtime(image: Image, read: ReadMemory, bias: int = 0) -> Runtime:
     )
 
 
-def _read_statics(image: Image, words: Words, bias: int) -> Statics:
+def _read_statics(image: Image, frames: FrameTable, words: Words, bias: int) -> Statics:
     segment = max(
         image.segments, key=lambda each: (each.memory_size - each.file_size, each.address)
     )
     start = segment.address + segment.file_size
-    # An image that was rebuilt from memory ends with its data.
-    size = _UNKNOWN_STATIC_SIZE if image.from_memory else segment.memory_size - segment.file_size
+    size = segment.memory_size - segment.file_size
+    if image.from_memory:
+        # It ends anywhere past the runtime's frame table, which is linked last.
+        start, size = frames.table_addresses[-1], _UNKNOWN_STATIC_SIZE
     address = bias + start + -start % WORD
     return Statics(address, words.many(address, min(size, _MAX_STATIC_SIZE) // WORD))
 

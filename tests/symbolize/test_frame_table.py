@@ -77,3 +77,12 @@ def test_an_impossibly_large_allocation_reads_no_code():
 
 def test_c_has_no_table(tmp_path):
     assert read_frame_table(open_image(strip(kernel(), tmp_path / "bare"))) is None
+
+
+@pytest.mark.slow
+def test_the_padding_after_the_runtimes_table_is_not_part_of_it():
+    """On Solo5, the linker puts a variable there."""
+    image = open_image(guests.build("ocaml5-split"))
+    table = image.symbols.find("caml_system.frametable").address
+    extents = read_frame_table(image).extents
+    assert extents and not any(start <= table + 36 < end for start, end in extents)
