@@ -6,7 +6,7 @@
 enum { MEMORY_OP = 12, SET_TIMER_OP = 15, EVENT_CHANNEL_OP = 32, HVM_OP = 34 };
 enum { ADD_TO_PHYSMAP = 7, BIND_VIRQ = 1, SEND = 4, GET_PARAM = 1, SET_UPCALL_VECTOR = 23 };
 enum { DOMID_SELF = 0x7ff0, STORE_PFN = 1, STORE_EVTCHN = 2, VIRQ_TIMER = 0, XS_WRITE = 11 };
-enum { RING_SIZE = 1024, REPLY_SIZE = 16 + sizeof "OK" };
+enum { RING_SIZE = 1024, REPLY_SIZE = 16 + sizeof "OK", HLT = 0xf4 };
 
 static volatile struct __attribute__((aligned(4096))) {
     uint8_t upcall_pending;
@@ -27,8 +27,11 @@ static volatile struct {
 static uint32_t store_port, timer_port;
 static volatile uint64_t delivered; /* a bit for each port */
 
-__attribute__((interrupt)) static void upcall(void *frame)
+__attribute__((interrupt)) static void upcall(const uint8_t *volatile *return_address)
 {
+    /* QEMU can let an interrupt in between `sti` and `hlt`, which no real CPU does. */
+    if (**return_address == HLT)
+        ++*return_address;
     shared.upcall_pending = 0;
     __atomic_exchange_n(&shared.pending_selector, 0, __ATOMIC_SEQ_CST);
     delivered |= __atomic_exchange_n(&shared.pending[0], 0, __ATOMIC_SEQ_CST);

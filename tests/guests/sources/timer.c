@@ -9,15 +9,17 @@
 void halt(void), timer_interrupt(void);
 
 /* The handler lies inside halt, the only place that takes interrupts, so plain CFI covers it:
-   the CPU pushes 40 bytes onto an aligned stack. */
+   the CPU pushes 40 bytes onto an aligned stack. It returns past the `hlt`, since QEMU can let an
+   interrupt in just before that, which no real CPU does. */
 __asm__(".text\n"
         ".type halt, @function\n"
         "halt: .cfi_startproc\n"
         "  push %rax; .cfi_def_cfa_offset 16\n"
-        "  sti; hlt; cli\n"
+        "  sti; hlt; .Lwoken: cli\n"
         "  pop %rax; .cfi_def_cfa_offset 8\n"
         "  ret\n"
         "timer_interrupt: .cfi_def_cfa_offset 56\n"
+        "  movq $.Lwoken, (%rsp)\n"
         "  iretq\n"
         ".cfi_endproc\n"
         ".size halt, . - halt");
