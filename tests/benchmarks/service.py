@@ -1,10 +1,9 @@
 """The daemon's figures: `python -m tests.benchmarks.service [cost report crowd flat soak]`.
 
-With no argument, it measures all. `crowd` and `flat` take some minutes, nearly all of it in the
-simulator, and `soak` needs the lab.
+With no argument, it measures all. `flat` takes some minutes, nearly all of it in the simulator, and
+`crowd` and `soak` need the lab.
 """
 
-import resource
 import statistics
 import subprocess
 import sys
@@ -40,6 +39,11 @@ from tests.lab.lifecycle import open_lab
 from tests.symbolize.unwind.copied_memory import CopiedMemory
 
 MB = 10**6
+
+_PSS_KIB = """
+for pid in $0 $(pgrep -P $0); do cat /proc/$pid/smaps_rollup /proc/$pid/status; done |
+    awk '/^(Pss|VmPTE):/ { sum += $2 } END { print sum }'
+"""
 
 
 @contextmanager
@@ -180,19 +184,24 @@ def _cpu_seconds(*arguments):
     return sum(psutil.Process().cpu_times()[2:4]) - before
 
 
-def crowd():
-    with simulated(cpus=9) as harness:
-        for number in range(100):
-            harness.create(f"guest-{number}")
-        harness.host.sleep_until(SECOND)
-        alone = _resident()
-        harness.start()
-        harness.run(60)
-        metrics = harness.metrics()
-        print(
-            f"{metrics('profiled'):.0f} guests for a minute, {metrics('ticks_total'):,.0f} ticks: "
-            f"{_peak() / MB:.0f} MB at most, of which {alone / MB:.0f} MB came before the daemon"
-        )
+def crowd(count=9, image="ocaml5-split"):
+    """The daemon and its forked samplers on Xen, as guests arrive one by one."""
+    config = 'domains = ["*"]\nfreq = 19\nwindow = "5s"'
+    with open_lab("4.17") as lab, Service(lab, config) as service:
+        service.systemctl("start")
+        sizes = []
+        for number in range(1, count + 1):
+            guest = lab.create_guest(image, f"guest-{number}")
+            # Only the newest runs, or dom0 would get too little of the machine.
+            service.wait_until(partial(_has_a_window, service, guest.name))
+            guest.pause()
+            sizes.append(int(lab.run("sh", "-c", _PSS_KIB, service.show("MainPID")).stdout) * 1024)
+            print(f"{number} guests: {sizes[-1] / MB:.1f} MB (PSS and page tables)", flush=True)
+        print(f"each further guest: {(sizes[-1] - sizes[0]) / (count - 1) / MB:.1f} MB")
+
+
+def _has_a_window(service, name):
+    return service.metrics()("windows_total", domain=name)
 
 
 def flat():
@@ -207,10 +216,6 @@ def flat():
 
 def _resident():
     return psutil.Process().memory_info().rss
-
-
-def _peak():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def soak(cycles=50):
