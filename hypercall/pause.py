@@ -192,7 +192,7 @@ class DomainPauser:
         address = cython.cast(cython.size_t, entries)
         result: cython.long = self._transport.hypercall(_MULTICALL, address, count)
         if result < 0:
-            raise HypercallError("multicall, which a PVH dom0 has only from Xen 4.16", -result)
+            raise HypercallError("multicall, which a PVH dom0 has only from Xen 4.15.1", -result)
 
 
 def read_registers(context: cython.p_const_uchar, registers: cython.p_ulonglong) -> None:
