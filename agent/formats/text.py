@@ -66,7 +66,7 @@ def _entry_lines(table: Table, options: Options) -> list[str]:
             cells += [amount(each, table.event) for each in weights]
         else:
             cells += [amount(weight, table.event), f"{samples:,}"]
-        rows.append([*cells, _label(entry.frame, by_task, several_modules)])
+        rows.append([*cells, _label(entry.frame, by_task or exact, several_modules)])
     return align(rows, ">>>><") + rest
 
 
