@@ -2,13 +2,10 @@
 
 import gzip
 import json
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from tests.agent.targets.process import builds
-from tests.agent.targets.process.runs import eventually
 from tests.symbolize.heap.holders import program, running
 
 pytestmark = pytest.mark.slow
@@ -23,10 +20,6 @@ PROGRAMS = {
 
 def string(length):
     return length // 8 * 8 + 16
-
-
-def wait_until_asleep(pid):
-    eventually(lambda: ") S " in Path(f"/proc/{pid}/stat").read_text())
 
 
 def report(agent, holders, name="heap.unikprof"):
@@ -46,7 +39,7 @@ def totals(rows):
 )
 def test_every_holder_has_the_bytes_that_the_runtime_counts(agent, name):
     with running(*PROGRAMS[name]()) as holders:
-        wait_until_asleep(holders.pid)
+        holders.wait_until_asleep()
         found, rows = report(agent, holders)
     own, sizes, held = holders.counts, found["heap"], totals(rows)
     assert found["notes"] == []
@@ -95,7 +88,7 @@ def test_what_grew_tops_the_diff_and_what_was_dropped_is_not_live(agent):
         report(agent, holders, "before.unikprof")
         holders.tell("grow")
         holders.tell("drop")
-        wait_until_asleep(holders.pid)
+        holders.wait_until_asleep()
         after, _ = report(agent, holders, "after.unikprof")
     rows = json.loads(agent("diff", "before.unikprof", "after.unikprof", "-f", "json").data)["rows"]
     grown = ["Holders.table: Hashtbl of 4,000 entries", "Holders.buffers: 100 Bigarrays"]
@@ -126,8 +119,7 @@ def test_the_default_outputs_and_every_format_hold_names_and_no_contents(agent, 
 
 
 def test_another_program_is_refused_without_a_pause(agent, tmp_path):
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as cat:
-        wait_until_asleep(cat.pid)
-        refused = agent("heap", "--pid", cat.pid)
+    with running("sh", "-c", "echo ready; read line") as shell:
+        refused = agent("heap", "--pid", shell.pid)
     assert refused.status == 1 and "OCaml 4.13, 4.14 or 5.3" in refused.errors
     assert "Paused" not in refused.errors and list(tmp_path.iterdir()) == []

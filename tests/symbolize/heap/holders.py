@@ -2,9 +2,11 @@
 
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 from tests import guests
 from tests.cache import cached, run_tool
+from tests.waiting import wait_until
 
 
 class Holders:
@@ -18,6 +20,9 @@ class Holders:
     def tell(self, command):
         print(command, file=self._process.stdin, flush=True)
         self._listen()
+
+    def wait_until_asleep(self):
+        wait_until(lambda: ") S " in Path(f"/proc/{self.pid}/stat").read_text())
 
     def _listen(self):
         while (line := self._process.stdout.readline()) != "ready\n":
