@@ -19,7 +19,7 @@ from symbolize.names.generated import CodeMap, GeneratedCode
 from symbolize.names.symbol_file import read_symbol_file
 from symbolize.names.x86_64_hypercall_page import hypercall_symbols
 from symbolize.names.x86_64_plt import plt_symbols
-from symbolize.runtimes import naming_for
+from symbolize.runtimes import naming_for, note_for
 from symbolize.x86_64.references import references, shape
 
 # A recording cuts names at 2,000 characters, which must not take off what sets one apart.
@@ -99,9 +99,16 @@ class Names:
         function = position and self.function_at(address)
         return SourceLine(function.name, *position) if position and function else None
 
+    @cached_property
+    def _runtime_note(self) -> str | None:
+        return note_for(self._image) if self._image else None
+
     @property
     def advice(self) -> str | None:
-        """Which file would give better names, if any would."""
+        """What the stacks and names lack, and what would help."""
+        return ". ".join(filter(None, (self._runtime_note, self._missing_file()))) or None
+
+    def _missing_file(self) -> str | None:
         image = self._image
         if self._listed or self._generated.codes or (image and not image.stripped):
             return None

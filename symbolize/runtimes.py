@@ -5,12 +5,11 @@ A runtime supplies `Corrections` (unwind/table.py), a `Search` (unwind/search.py
 """
 
 from collections.abc import Callable
-from functools import partial
 
 from symbolize.image import Image
 from symbolize.names.naming import Naming
 from symbolize.ocaml import frametable
-from symbolize.ocaml.corrections import OcamlCorrections, frame_sizes
+from symbolize.ocaml.corrections import OcamlCorrections, has_runtime, runtime_note
 from symbolize.ocaml.naming import OcamlNaming
 from symbolize.unwind.inputs import read_inputs
 from symbolize.unwind.table import Corrections, UnwindTable, table_from
@@ -24,7 +23,12 @@ def build_table(image: Image) -> UnwindTable:
 
 
 def corrections_for(image: Image) -> Corrections:
-    return OcamlCorrections(partial(frame_sizes, image))
+    return OcamlCorrections(has_runtime(image))
+
+
+def note_for(image: Image) -> str | None:
+    """What is lost because the image has a runtime in a version that we do not know."""
+    return runtime_note(image)
 
 
 def naming_for(image: Image | None) -> Naming:

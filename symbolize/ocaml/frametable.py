@@ -3,8 +3,10 @@
 The runtime needs it, so it survives `strip`. The layout is that of OCaml 4.11 and later.
 """
 
+import re
 import struct
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -22,6 +24,10 @@ _WIDE_RECORD = 1 << 31
 _MAX_INLINING = 64
 _MAX_TEXT = 512  # any number of functions can point at one name, and each gets a copy
 _MAX_MODULES_EXAMINED = 200
+_MAX_PLACES_EXAMINED = 200
+_FAILWITH_LINES = range(20, 58)  # it has been at 29 in every release with names in this table
+_DEFINITION = re.compile(r"[A-Z][\w']*(\.|$)")
+_FILE = re.compile(r"[^\0-\x1f]+\.\w+")
 
 
 class Place(NamedTuple):
@@ -46,7 +52,7 @@ class FrameTable:
     @cached_property
     def extents(self) -> list[tuple[int, int]]:
         """The addresses of each module's table with its lines and names, which never change."""
-        limits = pairwise([*self._tables, len(self._data)])
+        limits = pairwise([*self._tables, len(self._data)] if self.has_places else ())
         ends = [(table, self._scanner.table_end(self._base + table), top) for table, top in limits]
         # The last is the runtime's own. It has no names, and a variable may lie in its padding.
         return [(self._base + t, self._base + end) for t, end, top in ends[:-1] if end <= top]
@@ -73,7 +79,7 @@ class FrameTable:
     def places(self, return_address: int) -> tuple[Place, ...]:
         """Where the call is written: innermost inlined function first, the real one last."""
         index = self._index(return_address)
-        return () if index is None else self._places(self._offsets[index])
+        return () if index is None or not self.has_places else self._places(self._offsets[index])
 
     def calls_within(self, start: int, end: int) -> range:
         """The indexes of the calls in the code at [start, end)."""
@@ -111,10 +117,39 @@ class FrameTable:
     def block_place(self, index: int, block: int) -> Place | None:
         """The outermost place of one of those blocks."""
         chains = self._chains(self._offsets[index])
-        return self._outermost(chains[-1 - block]) if chains else None
+        return self._outermost(chains[-1 - block]) if chains and self.has_places else None
 
     def outermost_place(self, index: int) -> Place | None:
-        return self._outermost(self._first_chain(self._offsets[index]))
+        return self._outermost(self._first_chain(self._offsets[index])) if self.has_places else None
+
+    @cached_property
+    def has_places(self) -> bool:
+        """Whether the debug records read as the names of modules, of files and as lines."""
+        examined = self._offsets[:: len(self) // _MAX_PLACES_EXAMINED + 1]
+        places = [self._outermost(chain) for chain in map(self._first_chain, examined) if chain]
+        sound = [
+            place
+            for place in places
+            if place and _DEFINITION.match(place.definition) and _FILE.fullmatch(place.file)
+        ]
+        return len(sound) >= 0.75 * len(places) > 0 and self._reads_known_lines()
+
+    def _reads_known_lines(self) -> bool:
+        """stdlib.ml opens with these two, a line apart. Read with a wrong shift, they are not."""
+        module = bisect_right(self._tables, self._data.find(b"Stdlib.invalid_arg\0")) - 1
+        if module < 0:
+            return True
+        chains = map(self._first_chain, self._descriptors(self._tables[module]))
+        lines = {p.definition: p.line for p in map(self._outermost, chains) if p}
+        first, second = lines.get("Stdlib.failwith"), lines.get("Stdlib.invalid_arg")
+        return first is None or (first in _FAILWITH_LINES and second == first + 1)
+
+    def _descriptors(self, table: int) -> Sequence[int]:
+        """A module's, by address. Its table lists its last call first."""
+        count = int.from_bytes(self._data[table : table + 8], "little")
+        address = int.from_bytes(self._data[table + 8 : table + 16], "little")
+        last = bisect_left(self.return_addresses, address)
+        return self._offsets[max(last - count + 1, 0) : last + 1]
 
     def _outermost(self, chain: int) -> Place | None:
         try:
@@ -181,11 +216,9 @@ class FrameTable:
         return sum(line < 128 for line in lowest) * 5 < len(lowest)
 
     def _lowest_old_line(self, table: int) -> int:
-        """Among some of a module's calls, or 0. A table lists its last call first."""
-        count = int.from_bytes(self._data[table : table + 8], "little")
-        address = int.from_bytes(self._data[table + 8 : table + 16], "little")
-        last = bisect_left(self.return_addresses, address)
-        examined = self._offsets[max(last - count + 1, 0) : last + 1 : max(count // 16, 1)]
+        """Among some of a module's calls, or 0."""
+        descriptors = self._descriptors(table)
+        examined = descriptors[:: max(len(descriptors) // 16, 1)]
         try:
             chains = map(self._first_chain, examined)
             lines = [position >> 12 for chain in chains for _, position in self._records(chain)]

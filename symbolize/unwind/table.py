@@ -58,7 +58,7 @@ def cfi_rows(inputs: TableInputs) -> tuple[Layer, Functions]:
     layer = Layer(RulePool(), inputs.start, inputs.start + len(inputs.text))
     functions: Functions = []
     for section in frame_sections(inputs.debug_frame, inputs.eh_frame):
-        listed = section.functions()
+        listed = [f for f in section.functions() if f[1] > layer.start and f[0] < layer.end]
         rows = layer.empty_like()
         interpret(section, listed, rows)
         layer = layer.overlaid(rows)

@@ -7,7 +7,7 @@ from symbolize.unwind.frame_rule import FrameRule, RuleKind, RuleSpan
 from symbolize.unwind.patterns import CodePattern
 from symbolize.x86_64.registers import Register
 
-_REACH = 4096  # all of amd64.S lies this close to caml_raise_exn
+RUNTIME_REACH = 4096  # all of amd64.S lies this close to caml_raise_exn
 _TEST_BACKTRACE_ACTIVE = "49 f7 86 .. .. 00 00 01 00 00 00"  # testq $1, backtrace_active(%r14)
 _LOAD_STACK = "49 8b 66 .."  # mov exn_handler(%r14), %rsp, or the same from c_stack
 _POP_HANDLER = "41 8f 46 .."  # pop exn_handler(%r14)
@@ -56,7 +56,9 @@ def find_runtime(text: bytes) -> Runtime | None:
 def runtime_spans(text: bytes, runtime: Runtime) -> Iterator[RuleSpan]:
     link = 16 if runtime.frame_pointers else 8  # the return address, and rbp if it is pushed
     for stub in (*_LANDINGS, *_ocaml4_stubs(runtime), *_ocaml5_stubs(link)):
-        yield from stub.spans(text, runtime.raise_exn - _REACH, runtime.raise_exn + _REACH)
+        yield from stub.spans(
+            text, runtime.raise_exn - RUNTIME_REACH, runtime.raise_exn + RUNTIME_REACH
+        )
     yield from _INLINE_RAISE.spans(text, 0, len(text))
 
 
@@ -112,27 +114,29 @@ def _ocaml5_stubs(link: int) -> Iterator[CodePattern]:
     def in_start_program(base: Register, slot: int) -> FrameRule:
         return FrameRule(80, base, (slot,), saved=_PUSHED_BY_START)
 
-    yield CodePattern(("48 83 c8 02 49 89 e2 eb ..", in_start_program(Register.RSP, 0)))
+    # The epilogue in between is part of the pattern, since it proves that distance.
     yield CodePattern(
         ("4d 8b 5a 08 4d 89 5e .. 49 83 c2 10", in_start_program(Register.R10, 0)),
         (f"4d 89 7e .. 4d 8b 5e .. 4d 89 13 {_LOAD_STACK}", in_start_program(Register.R10, -16)),
+        ("4c 8b 54 24 10 4d 89 56 .. 48 83 c4 18 41 5f 41 5e 41 5d 41 5c 5d 5b c3", None),
+        ("48 83 c8 02 49 89 e2 eb ..", in_start_program(Register.RSP, 0)),
     )
 
     # The same two parts of caml_runstack. A fiber's handler holds its parent at 24, and the parent
     # starts with its stack pointer.
     yield CodePattern(
-        ("4c 8d 5c 24 10 49 8b 5b 08 eb ..", FrameRule(link, Register.RSP, (16 + 24, 0)))
-    )
-    yield CodePattern(
         ("49 8b 7e .. 4d 8b 53 18", FrameRule(link, Register.R11, (24, 0))),
         ("4d 8b 5a 08 4d 89 56 .. 4d 89 5e .. 4d 8b 2a", FrameRule(link, Register.R10, (0,))),
+        (f"49 89 c4 {_LOAD_STACK} {_CALL} 4c 89 ec 4c 89 e0{' 5d' * (link > 8)} ff 23", None),
+        ("4c 8d 5c 24 10 49 8b 5b 08 eb ..", FrameRule(link, Register.RSP, (16 + 24, 0))),
     )
 
+    # After these switches, the stack that is entered has a return address where the CFI expects it.
+    if link == 8:
+        yield CodePattern(("49 8b 22", None), ("4d 8b 62 08 4d 89 66 ..", FrameRule(8)))
+        yield CodePattern(("4d 8b 56 .. 49 8b 22", None), ("e9 .. .. .. ..", FrameRule(8)))
     # With frame pointers, caml_perform and caml_resume push rbp before a switch and pop it after.
-    switch = ("4d 8b 62 08 4d 89 66 .. 5d", FrameRule(16))
-    yield CodePattern(("49 8b 22", None), switch, ("ff 23", FrameRule(8)))
-    to_handler = "49 c7 43 18 00 00 00 00 49 8b 73 10 e9 .. .. .. .."
-    yield CodePattern(("49 8b 22", None), switch, (to_handler, FrameRule(8)))
+    yield CodePattern(("49 8b 22", None), ("4d 8b 62 08 4d 89 66 .. 5d", FrameRule(16)))
     # caml_raise_exception pushes rbp too, and the CFI misses that.
     from_c = "48 89 e5 49 89 fe 48 89 f0 4d 8b 7e .. 4d 8b 56 .. 49 8b 22 e9 .. .. .. .."
     yield CodePattern(("55", FrameRule(8)), (from_c, FrameRule(16, saved=((Register.RBP, -16),))))

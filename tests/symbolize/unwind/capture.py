@@ -11,7 +11,6 @@ import click
 
 from symbolize.dwarf.frame_section import FrameSection
 from symbolize.image import open_image
-from symbolize.ocaml.frametable import read_frame_table
 from symbolize.ocaml.x86_64.runtime import find_runtime
 from symbolize.runtimes import build_table
 from symbolize.unwind.end import End
@@ -22,7 +21,7 @@ from tests.symbolize.unwind.proof import guest_states, locator
 from tests.symbolize.unwind.snapshot import Snapshot, encode
 
 _MAX_INSTRUCTIONS = 5_000_000
-_SMALL_FUNCTION = 256  # bytes; of a larger one only the code around a frame is kept
+_SMALL_FUNCTION = 1024  # bytes; of a larger one only the code around a frame is kept
 
 
 class Fault(NamedTuple):
@@ -91,13 +90,10 @@ class SnapshotMaker:
         arrived = [state, *itertools.islice(run, landing)][-1]
         frames = [arrived.pc, *arrived.callers]
         text, eh_frame = self._code_around([state.pc, *frames])
-        table = read_frame_table(self.image)
-        sizes = {frame + 1: table.frame_size(frame + 1) for frame in sorted(frames)}
         snapshot = Snapshot(
             frames=[f"{frame:x} {self.locate(frame).name}" for frame in frames],
             registers=" ".join(f"{value:x}" for value in state.registers),
             image_size=self.inputs.start + self.inputs.image_size - min(text),
-            frame_sizes={f"{address:x}": size for address, size in sizes.items() if size},
             text=encode(text),
             eh_frame=encode(eh_frame),
             memory=encode(_words(state.memory.pages)),

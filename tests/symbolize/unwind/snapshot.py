@@ -20,7 +20,6 @@ class Snapshot:
     frames: list[str]  # the true stack: each address, then its symbol for the reader
     registers: str
     image_size: int
-    frame_sizes: dict[str, int]
     text: dict[str, str]
     eh_frame: dict[str, str]
     memory: dict[str, str]
@@ -37,14 +36,13 @@ class Snapshot:
 
     def walker(self):
         start, text = _join(_decode(self.text), bytes)
-        sizes = {int(address, 16): size for address, size in self.frame_sizes.items()}
         inputs = TableInputs(
             start,
             text,
             eh_frame=SectionData(*_join(_decode(self.eh_frame), _empty_entry)),
             image_size=self.image_size,
         )
-        return Walker([(table_of(inputs, sizes), 0)])
+        return Walker([(table_of(inputs), 0)])
 
     def walk(self, walker):
         values = [int(value, 16) for value in self.registers.split()]

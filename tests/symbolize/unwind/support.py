@@ -72,10 +72,9 @@ def eh_frame(*functions, augmentation=b"zR"):
     return SectionData(0, content)
 
 
-def table_of(inputs, frame_sizes=None):
-    """With OCaml's corrections, as every table has. `frame_sizes` is by return address."""
-    sizes = frame_sizes or {}
-    return table_from(inputs, OcamlCorrections(lambda: (list(sizes), list(sizes.values()))))
+def table_of(inputs):
+    """With OCaml's corrections, as every table has."""
+    return table_from(inputs, OcamlCorrections())
 
 
 def walker_for(section, text=CALL * 64):

@@ -10,21 +10,27 @@ from symbolize.x86_64.instruction import split
 from tests.cache import cached, run_tool
 from tests.symbolize.unwind.support import STACK, memory_of, registers, symbol_for, words
 
-SOURCE = "let[@inline never] get a i = try a.(i) + 1 with Invalid_argument _ -> 0\n"
+INSIDE = "let[@inline never] get a i = try a.(i) + 1 with Invalid_argument _ -> 0\n"
+# Without -g, these two checks share one call, which they reach at different heights.
+BOTH = "let[@inline never] get a i = let first = a.(0) in try a.(i) + first with _ -> 0\n"
 
 
-def compiled(flags):
+def compiled(source, flags):
     def fill(folder):
-        (folder / "bounds.ml").write_text(SOURCE)
+        (folder / "bounds.ml").write_text(source)
         run_tool("ocamlopt", *flags, "bounds.ml", "-o", "program", cwd=folder)
 
-    return open_image(cached("unwind/bounds", [SOURCE, flags], fill) / "program")
+    return open_image(cached("unwind/bounds", [source, flags], fill) / "program")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("flags", "whole"), [(["-g"], True), ([], False)])
-def test_a_stale_return_address_is_not_taken_for_the_caller(flags, whole):
-    image = compiled(flags)
+@pytest.mark.parametrize(
+    ("source", "flags", "whole"),
+    [(INSIDE, ["-g"], True), (INSIDE, [], True), (BOTH, [], False)],
+    ids=["-g", "inside", "both"],
+)
+def test_a_stale_return_address_is_not_taken_for_the_caller(source, flags, whole):
+    image = compiled(source, flags)
     get = symbol_for(image, "camlBounds__get_")
     start_code = split(image.read(image.entry, 64))
     in_root = image.entry + next(end for _, end, opcode, _ in start_code if opcode in (0xE8, 0xFF))
