@@ -90,6 +90,7 @@ def test_core_scheduling_invents_no_migrations():
     wheel = build_wheel()
     with boot("4.17", cpus) as lab:
         lab.install(wheel)
+        lab.run("unikprof-agent", "list")  # its imports take far longer once guests are busy
         lab.shell(
             "xl cpupool-cpu-remove Pool-0 2-3 && xl cpupool-create 'name=\"cores\"' 'cpus=[]' && "
             "xenhypfs write /cpupool/1/sched-gran core && xl cpupool-cpu-add cores 2"
