@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 from agent.formats import memory
 from agent.formats.options import Options
 from agent.profile import summary
-from agent.profile.counters import counters
+from agent.profile.counters import counters, state_counters
 from agent.profile.figures import unit_of
 from agent.profile.heap_sizes import heap_sizes
 from agent.profile.model import Profile
@@ -25,7 +25,7 @@ def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
     events = [_event(view, event, options) for event in view.events()]
     report = {
         "samples": sum(event["samples"] for event in events),
-        "counters": [figure._asdict() for figure in counters(profile)],
+        "counters": [figure._asdict() for figure in (*counters(profile), *state_counters(profile))],
         "events": events,
     }
     dump(describe(profile) | report, stream)

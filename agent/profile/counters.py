@@ -6,6 +6,7 @@ from typing import NamedTuple
 from agent.base.text import printable
 from agent.profile.figures import length_of_time
 from agent.profile.model import Profile
+from agent.profile.states import states
 
 
 class CounterFigure(NamedTuple):
@@ -31,6 +32,18 @@ def counters(profile: Profile) -> list[CounterFigure]:
                 subject, *rest = (str(row.get(name, "")) for name in CounterFigure._fields[:-1])
                 sums[guest + subject, *rest] += value  # type: ignore[assignment]
     return [CounterFigure._make((*key, value)) for key, value in sums.items()]
+
+
+def state_counters(profile: Profile) -> list[CounterFigure]:
+    """The times of a timer recording's vCPUs, in the form of counters."""
+    figures = []
+    for (guest, number), times in states(profile).items():
+        subject = f"{guest}, vCPU {number}" if len(profile.names) > 1 else f"vCPU {number}"
+        for name, time in times._asdict().items():
+            how = "measured" if name == "running" else "sampled"
+            label = "simulated" if profile.simulated else how
+            figures.append(CounterFigure(subject, name, "ns", label, time))
+    return figures
 
 
 def counter_rows(profile: Profile) -> list[list[str]]:

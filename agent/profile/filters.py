@@ -163,4 +163,5 @@ def _clip(interval: Interval, start: int, end: int, profile: Profile, header: He
     }
     if CPU_TIME in header.events:
         figures["cpu_time"] = min(sampled[True] + figures["unsampled_time"], 2**64 - 1)
-    return interval._replace(start=start, figures=array("Q", figures.values()))
+    states = array("Q", [round(time * by_time) for time in interval.states])
+    return interval._replace(start=start, figures=array("Q", figures.values()), states=states)

@@ -267,16 +267,16 @@ class _RunReader:
         for column, values in zip(self._merger.samples, samples, strict=True):
             column.extend(values)
         if any(block.tally):
-            interval = Interval(self._clock, *block[:3])
+            interval = Interval(self._clock, *block[:3], block.states)
             if interval.end >= 2**63:
                 raise ValueError("it lasts for centuries")
             self.run.intervals.append(interval)
             self._clock = interval.end
+            if (times := samples[0]) and interval.figures[0]:
+                self._lag = max(self._lag, times[-1] + 1 - interval.end)
         if block.memory_changes:
             self._memory = memory.with_changes(self._memory, block.memory_changes)
             self.run.memory.extend([self._clock, *self._memory])
-            if (times := samples[0]) and interval.figures[0]:
-                self._lag = max(self._lag, times[-1] + 1 - interval.end)
 
     def _read_addresses(self, block: payloads.SampleColumns) -> None:
         self._locations += self._code.number_locations(

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from agent.profile import column_ops
@@ -67,6 +68,7 @@ class Interval(NamedTuple):
     figures: Column
     pause_length_steps: Column
     pause_counts: Column
+    states: Column
 
     @property
     def end(self) -> int:
@@ -85,9 +87,11 @@ def merge_intervals(intervals: list[Interval]) -> Interval:
     figures = [
         sum(each.figures[i] for each in intervals) % 2**64 for i in range(len(TALLY_FIGURES))
     ]
+    by_figure = zip_longest(*(each.states for each in intervals), fillvalue=0)
+    states = [sum(times) % 2**64 for times in by_figure]
     start = intervals[0].start if intervals else 0
     steps = columns.to_steps(lengths.keys[1 : lengths.size])
-    return Interval(start, array("Q", figures), steps, sums[1:])
+    return Interval(start, array("Q", figures), steps, sums[1:], array("Q", states))
 
 
 @dataclass
@@ -174,7 +178,8 @@ class Profile:
         whole = merge_intervals([interval for run in self.runs for interval in run.intervals])
         lengths = columns.from_steps(whole.pause_length_steps, 0)
         pauses = Counter(dict(zip(lengths, whole.pause_counts, strict=True)))
-        return Tally(**dict(zip(TALLY_FIGURES, whole.figures, strict=True)), pauses=pauses)
+        figures = dict(zip(TALLY_FIGURES, whole.figures, strict=True))
+        return Tally(**figures, pauses=pauses, states=Counter())
 
     @property
     def notes(self) -> list[str]:

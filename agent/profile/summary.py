@@ -10,6 +10,7 @@ from agent.profile.heap_sizes import heap_lines
 from agent.profile.memory.words import describe_memory
 from agent.profile.model import Profile
 from agent.profile.split import split_line
+from agent.profile.states import state_lines
 from agent.recording.facts import CPU_TIME, SNAPSHOT_EVENTS, Tally
 from symbolize.unwind.end import End
 
@@ -125,6 +126,7 @@ def describe(profile: Profile, verbose: bool = False) -> list[tuple[str, str]]:
         facts += [("Run", _run(profile)), ("Sampling", sampling_line(profile, verbose))]
     if CPU_TIME in whole.events:
         facts.append(("CPU time", _cpu_time(whole, verbose)))
+    facts += state_lines(whole, verbose)
     facts += describe_memory(profile)
     if profile.applied_filters:
         text = ", ".join(profile.applied_filters)

@@ -58,6 +58,17 @@ class Sample(NamedTuple):
     """Little-endian u64 lookup addresses, leaf first. Empty for a blocked vCPU."""
 
 
+class StateTally(NamedTuple):
+    """One vCPU's time over a stretch of a run, in nanoseconds."""
+
+    elapsed: int
+    running: int
+    """As Xen counts it. Each of the others is the time after ticks that found the vCPU so."""
+    waiting: int
+    blocked: int
+    paused: int
+
+
 @dataclass
 class Tally:
     """The bookkeeping of a stretch of a run. Tallies add up; times are in nanoseconds."""
@@ -72,6 +83,8 @@ class Tally:
     paused_time: int = 0
     pauses: Counter[int] = field(default_factory=Counter)
     """How many pauses had each length, rounded up."""
+    states: Counter[int] = field(default_factory=Counter, compare=False)
+    """The figures of each vCPU's `StateTally`, numbered one after the other."""
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from agent.recording import columns
 from agent.recording.code import MAX_INLINED, Function, Line, ModuleInfo
-from agent.recording.facts import Header, Tally
+from agent.recording.facts import Header, StateTally, Tally
 from agent.recording.tree import Column
 
 END_MARK = struct.Struct("<Q")
@@ -40,6 +40,7 @@ class SampleColumns(NamedTuple):
     contexts: Column
     stacks: Column
     memory_changes: Column = array("Q")
+    states: Column = array("Q")
 
 
 def pack_context(thread: int, event: int, idle: bool, end: int) -> int:
@@ -54,6 +55,12 @@ def tally_figures(tally: Tally) -> Column:
     return array("Q", [max(getattr(tally, name), 0) for name in TALLY_FIGURES])
 
 
+def state_figures(tally: Tally) -> Column:
+    size = len(StateTally._fields)
+    vcpus = max(tally.states, default=-1) // size + 1
+    return array("Q", [tally.states[index] for index in range(vcpus * size)])
+
+
 def read_samples(payload: bytes) -> SampleColumns:
     """Columns and tally figures that a later release added are left out."""
     block = SampleColumns(*columns.unpack(payload)[: len(SampleColumns._fields)])
@@ -61,6 +68,7 @@ def read_samples(payload: bytes) -> SampleColumns:
         len(block.tally) >= len(TALLY_FIGURES)
         and len(block.pause_length_steps) == len(block.pause_counts)
         and len(set(map(len, block[3:8]))) == 1
+        and len(block.states) % len(StateTally._fields) == 0
         and len(block.node_distances) == len(block.node_addresses)
         and len(block.time_steps) == len(block.weights) == len(block.contexts) == len(block.stacks)
     ):

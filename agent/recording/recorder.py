@@ -125,6 +125,7 @@ class Recorder:
             array("Q", [pack_context(s.thread, s.event, s.idle, s.end) for s in samples]),
             nodes,
             self._memory_changes() if tally.duration else array("Q"),
+            payloads.state_figures(tally),
         )
         self._blocks.add(BlockKind.SAMPLES, columns.pack(block))
 

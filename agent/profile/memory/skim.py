@@ -38,7 +38,7 @@ def _skim(path: Path) -> Run | None:
         run = Run(payloads.read_header(next(content)[1]))
         for kind, payload in content:
             if kind == BlockKind.SAMPLES and (block := payloads.read_samples(payload)).tally[0]:
-                run.intervals.append(Interval(run.header.started, *block[:3]))
+                run.intervals.append(Interval(run.header.started, *block[:3], block.states))
                 if block.memory_changes:
                     figures = memory.with_changes([0] * memory.FIGURES, block.memory_changes)
                     run.memory.extend([run.intervals[0].end, *figures])

@@ -13,6 +13,7 @@ from agent.recording.sink import Sink
 from agent.sampling.subject import new_header
 from agent.sampling.target import Target
 from agent.targets.image_options import ImageOptions
+from agent.targets.xen.counters.states import StateTimes
 from agent.targets.xen.death import find_death
 from agent.targets.xen.host import Host
 from agent.targets.xen.hypervisor import wake_up_module
@@ -41,6 +42,7 @@ class DomainSubject:
         self._host = host
         self.domain = domain
         self._every_vcpu = every_vcpu
+        self._states: StateTimes | None = None
         require_64_bits(host.xen, domain)
         self.image, self.notes = choose_image(host.xen, domain, options)
         self.kernel = Kernel(self.image, domain.name, domain.hvm, options)
@@ -63,7 +65,9 @@ class DomainSubject:
 
     def open_target(self) -> Target:
         loaded, halts = [self.kernel.loaded], self.kernel.idle_addresses
-        return DomainTarget(self._host, self.domain, loaded, halts, self._every_vcpu)
+        target = DomainTarget(self._host, self.domain, loaded, halts, self._every_vcpu)
+        self._states = target.states
+        return target
 
     def open_source(self) -> DomainSource:
         return DomainSource(self._host, self.domain, self.kernel, self.header(0))
@@ -77,6 +81,8 @@ class DomainSubject:
             sink.add_facts(DEATH, self._find_death(ending))
         elif not self._every_vcpu and (reading := self._memory.reading(batch.tally.cpu_time > 0)):
             sink.add_facts(MEMORY, reading)
+        if self._states and batch.tally.duration:
+            batch.tally.states = self._states.take()
         sink.add(batch)
 
     def _find_death(self, ending: str) -> Death:

@@ -1,5 +1,6 @@
 from agent.sampling.target cimport ThreadStatus, Target
 from agent.targets.xen.choice cimport Choice
+from agent.targets.xen.counters.states cimport StateTimes
 from hypercall.guest_memory cimport GuestMemory
 from hypercall.pause cimport DomainPauser, VcpuState, control_register, read_registers
 from symbolize.unwind.memory cimport Memory
@@ -14,6 +15,7 @@ cdef class DomainTarget(Target):
     cdef GuestMemory _guest
     cdef object _claim
     cdef Choice _choice
+    cdef readonly StateTimes states
     cdef unsigned long long[::1] _halts
     cdef bint _in_xen
     cdef bint _every_vcpu

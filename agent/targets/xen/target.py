@@ -12,6 +12,7 @@ from agent.base.units import SECOND
 from agent.sampling.records import RecordKind
 from agent.sampling.target import Target
 from agent.targets.xen.choice import Choice
+from agent.targets.xen.counters.states import StateTimes
 from agent.targets.xen.host import Host
 from agent.targets.xen.hypervisor import WAKE_UP_ADDRESS
 from hypercall.domains import Domain, describe_end
@@ -65,6 +66,7 @@ class DomainTarget(Target):
         self._claim = host.runner.claims.create(CLAIM_KIND, details)
         self._pauser = DomainPauser(host.xen, domain, self._claim.address)
         self._choice = Choice(domain.vcpus, boosts)
+        self.states = StateTimes(domain.vcpus)
         # The last is a sentinel for the search.
         self._halts = array("Q", [*sorted(idle_addresses), 2**64 - 1])
         self._every_vcpu = every_vcpu
@@ -92,6 +94,8 @@ class DomainTarget(Target):
             vcpu: VcpuState = self._pauser.vcpu(index)
             vcpu.online = vcpu.online and not self._pauser.flags & _PAUSED
             self._choice.observe(index, now, vcpu, is_tick)
+            if is_tick:
+                self.states.observe(index, now, vcpu)
         if is_tick:
             self.sharing = self._choice.grant(self.period, self.may_cost)
         for index in range(self._pauser.vcpus):
