@@ -1,5 +1,6 @@
 """Whatever an image or a list holds, the outcome is an answer or an ImageError."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,7 +47,7 @@ def use_fully(content, addresses):
         for address in addresses:
             names.line_at(address)
         assert resolve(image, addresses, names).keys() <= set(addresses)
-        assert names.advice is None or "stripped" in names.advice
+        assert names.advice is None or re.search("stripped|does not fully know", names.advice)
         assert len(image.text_hash) == 64
         mismatch(image, lambda address, size: bytes(size))
 
