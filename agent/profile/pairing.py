@@ -1,12 +1,13 @@
 """Gives a function one name across recordings, although its line, stamp and rank may change.
 
-Namesakes, such as the closures of one function, form a family. Its members count as one, since
-their sum is right however they correspond.
+Namesakes, such as the closures of one function, form a family. A member is paired by the
+fingerprint of its code. The members that this leaves in doubt count as one, since their sum is
+right however they correspond.
 """
 
 import re
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import cache
@@ -119,9 +120,10 @@ def _common_functions(
             families[_UNNAMED if hidden else _family(function)][build][key] = function
     for family, members in families.items():
         in_doubt = comparing and len(builds) > 1 if family == _UNNAMED else len(members) > 1
-        name = _common_name(family, list(members.values())) if in_doubt else ""
+        paired, rest = _common_names(family, list(members.values())) if in_doubt else ({}, "")
         for build, functions in members.items():
             for key, function in functions.items():
+                name = paired.get(function.fingerprint, rest)
                 renamed = function._replace(name=name) if name else function
                 yield build, key, UNNAMED_CODE if name == _UNNAMED else renamed
 
@@ -141,10 +143,17 @@ def _family(function: Function) -> str:
     return family if function.symbol else _ADDRESS.sub("", family)
 
 
-def _common_name(family: str, builds: list[_Functions]) -> str:
+def _common_names(family: str, builds: list[_Functions]) -> tuple[dict[str, str], str]:
+    """By fingerprint for the members that each build has once, and one name for all the rest."""
     if family == _UNNAMED:
-        return family
-    if max(map(len, builds)) > 1:
-        return f"{family} (grouped)"
-    [last] = builds[-1].values()
-    return last.name
+        return {}, family
+    counts = [Counter(f.fingerprint for f in functions.values()) for functions in builds]
+    paired = {
+        function.fingerprint: function.name
+        for function in builds[-1].values()
+        if function.fingerprint and all(count[function.fingerprint] == 1 for count in counts)
+    }
+    left = [[f.name for f in each.values() if f.fingerprint not in paired] for each in builds]
+    alone = [names[0] for names in left if names] if max(map(len, left)) == 1 else []
+    is_clear = alone and alone[-1] not in paired.values()
+    return paired, alone[-1] if is_clear else f"{family} (grouped)"

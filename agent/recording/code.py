@@ -45,6 +45,8 @@ class Function(NamedTuple):
     language: str = ""
     key: str = ""
     """The same in the next build, where `name` may differ. Empty if that is `name` itself."""
+    fingerprint: str = ""
+    """A hash of its code that is the same wherever that is linked. It tells namesakes apart."""
 
 
 class Line(NamedTuple):

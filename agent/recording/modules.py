@@ -1,8 +1,8 @@
 """Code that a target has loaded, with the means to name it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,9 +11,11 @@ from agent.recording.code import MAX_INLINED, Function, Line, Location, ModuleIn
 if TYPE_CHECKING:
     from symbolize.image import Image
     from symbolize.lookup import Names
+    from symbolize.names.function import Function as NamedFunction
 
 MAX_TEXT = 2000
 """Longer names and paths are cut. The guest chooses them."""
+_CACHED_FINGERPRINTS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +64,14 @@ class Module:
             found.line or 0,
             found.language,
             found.key[:MAX_TEXT] if found.key != found.name else "",
+            self._fingerprint(found),
         )
+
+    @cached_property
+    def _fingerprint(self) -> "Callable[[NamedFunction], str]":
+        """It decodes the whole function, and each of a function's addresses asks for it."""
+        assert self.names
+        return lru_cache(_CACHED_FINGERPRINTS)(self.names.fingerprint)
 
     def line_at(self, address: int) -> tuple[str, int]:
         """The file and line, if they are known without reading DWARF."""

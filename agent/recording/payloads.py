@@ -118,7 +118,7 @@ def read_module(payload: bytes) -> ModuleInfo:
 
 def read_function(row: bytes) -> Function:
     function = Function(*from_json(row)[: len(Function._fields)])
-    if tuple(map(type, function)) != (str, str, int, int, str, int, str, str):
+    if tuple(map(type, function)) != (str, str, int, int, str, int, str, str, str):
         raise ValueError("a function is malformed")
     return function
 

@@ -68,6 +68,9 @@ class FakeNames:
         index = (address - self.start) // FUNCTION_SIZE
         return self.functions[index] if 0 <= index < len(self.functions) else None
 
+    def fingerprint(self, function):
+        return function.fingerprint
+
     def line_at(self, address):
         function = self.function_at(address)
         return function and Line(function.name, function.file, function.line + 1)
