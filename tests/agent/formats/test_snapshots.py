@@ -17,9 +17,7 @@ def test_a_snapshot_has_sizes_and_says_nothing_of_sampling():
     profile = heap(3 * 2**20)
     text = render(profile, "text").decode()
     assert "Shares of bytes: 4.00 MiB\n" in text
-    assert ["0.0%", "75.0%", "0", "B", "3.00", "MiB", "Web.cache"] in map(
-        str.split, text.split("\n")
-    )
+    assert " 0.0%  75.0%        0 B    3.00 MiB  Web.cache (main.ml:10)\n" in text
     for shown in (text, render(profile, "svg").decode()):
         assert not any(word in shown for word in ("ampl", "Hz", "Split", "Run"))
 
