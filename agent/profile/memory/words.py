@@ -42,7 +42,9 @@ def trend_line(series: Series) -> str:
     article = "an" if unit == "hour" else "a"
     rates = [f"the {FIGURE_NAMES[n]} by {size(rate * seconds)}" for n, rate in trend.leaks.items()]
     line = f"steady growth {over}: {' and '.join(rates)} {article} {unit}"
-    if trend.full_in is not None:
+    if trend.full_in is not None and trend.full_in < SECOND:
+        line += ". The guest is full"
+    elif trend.full_in is not None:
         line += f". If that goes on, the guest is full within {rough_time(trend.full_in)}"
     return line
 
