@@ -17,7 +17,7 @@ from agent.profile.numbering import Numbering
 from agent.profile.summary import title
 from agent.profile.view import root_names, shown_samples
 from agent.recording.code import Location, ModuleInfo
-from agent.recording.facts import BLOCKS, BYTES, CPU_TIME
+from agent.recording.facts import BYTES, CPU_TIME
 
 # Fields of the Profile message.
 _SAMPLE_TYPE, _SAMPLE, _MAPPING, _LOCATION, _FUNCTION, _STRING = 1, 2, 3, 4, 5, 6
@@ -25,7 +25,7 @@ _START_AND_DURATION, _PERIOD_TYPE, _PERIOD, _COMMENT, _DEFAULT_TYPE = 9, 11, 12,
 # Fields of Sample and of Location.
 _STACK, _VALUES, _LABEL, _LINE = 1, 2, 3, 4
 # As Go calls them, which pprof has options for.
-_TYPE_NAMES = {CPU_TIME: "cpu", BYTES: "inuse_space", BLOCKS: "inuse_objects"}
+_TYPE_NAMES = {CPU_TIME: "cpu", BYTES: "inuse_space"}
 
 
 def write(profile: Profile, stream: BinaryIO, options: Options) -> None:

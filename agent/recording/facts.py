@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
 CPU_TIME = "cpu-time"
-BYTES, BLOCKS = "bytes", "blocks"
-SNAPSHOT_EVENTS = (BYTES, BLOCKS)
+BYTES = "bytes"
+SNAPSHOT_EVENTS = (BYTES,)
 """These are counted in full at one moment, so they have no duration, rate or sampling noise."""
 
 # Pause lengths keep this many leading bits, so a percentile is at most 3% too high.
