@@ -1,9 +1,11 @@
 """The daemon's figures: `python -m tests.benchmarks.service [cost report crowd flat soak]`.
 
 With no argument, it measures all. `flat` takes some minutes, nearly all of it in the simulator, and
-`crowd` and `soak` need the lab.
+`soak` needs the lab.
 """
 
+import gc
+import json
 import statistics
 import subprocess
 import sys
@@ -25,7 +27,9 @@ from agent.recording import window_paths
 from agent.sampling.weights import Weigher
 from agent.service.daemon import Daemon
 from agent.service.windows import Window, WindowStart
+from agent.supervise.claims import ClaimDirectory
 from agent.supervise.inline import InlineRunner
+from agent.supervise.runner import ForkingRunner
 from agent.targets.xen.host import Host
 from hypercall.xen import Xen
 from symbolize.image import open_image
@@ -39,11 +43,6 @@ from tests.lab.lifecycle import open_lab
 from tests.symbolize.unwind.copied_memory import CopiedMemory
 
 MB = 10**6
-
-_PSS_KIB = """
-for pid in $0 $(pgrep -P $0); do cat /proc/$pid/smaps_rollup /proc/$pid/status; done |
-    awk '/^(Pss|VmPTE):/ { sum += $2 } END { print sum }'
-"""
 
 
 @contextmanager
@@ -184,24 +183,28 @@ def _cpu_seconds(*arguments):
     return sum(psutil.Process().cpu_times()[2:4]) - before
 
 
-def crowd(count=9, image="ocaml5-split"):
-    """The daemon and its forked samplers on Xen, as guests arrive one by one."""
-    config = 'domains = ["*"]\nfreq = 19\nwindow = "5s"'
-    with open_lab("4.17") as lab, Service(lab, config) as service:
-        service.systemctl("start")
+def crowd(count=8):
+    """The daemon and its forked samplers, as guests arrive. The simulated guests stand still."""
+    config = 'freq = 19\nwindow = "2s"'
+    names = [f"guest-{number}" for number in range(count)]
+    with simulated(cpus=count + 1) as harness:
+        for name in names:
+            elf = guests.build("ocaml5-split")
+            harness.create(name, elf, speed=0.001, memory_mib=64, head_start=1_000_000)
+        harness.host.sleep_until(SECOND // 100)
+        runner = ForkingRunner()
+        runner.claims = ClaimDirectory(harness.folder / "claims")
+        harness._write(config, json.dumps(names[:1]))
+        harness.daemon = Daemon(Host(Xen(harness.host), runner), harness._read())
+        gc.freeze()  # as `run_daemon` does
         sizes = []
-        for number in range(1, count + 1):
-            guest = lab.create_guest(image, f"guest-{number}")
-            # Only the newest runs, or dom0 would get too little of the machine.
-            service.wait_until(partial(_has_a_window, service, guest.name))
-            guest.pause()
-            sizes.append(int(lab.run("sh", "-c", _PSS_KIB, service.show("MainPID")).stdout) * 1024)
-            print(f"{number} guests: {sizes[-1] / MB:.1f} MB (PSS and page tables)", flush=True)
-        print(f"each further guest: {(sizes[-1] - sizes[0]) / (count - 1) / MB:.1f} MB")
-
-
-def _has_a_window(service, name):
-    return service.metrics()("windows_total", domain=name)
+        for number, name in enumerate(names, 1):
+            harness.reload(config, json.dumps(names[:number]))
+            while not harness.daemon.totals.of(name).windows:
+                harness.daemon.turn()
+            family = [psutil.Process(), *psutil.Process().children()]
+            sizes.append(sum(process.memory_full_info().pss for process in family))
+        print(f"each further guest: {(sizes[-1] - sizes[0]) / (count - 1) / MB:.1f} MB (PSS)")
 
 
 def flat():
