@@ -7,7 +7,8 @@ import subprocess
 import pytest
 
 from symbolize.image import open_image
-from symbolize.runtimes import build_table, corrections_for
+from symbolize.ocaml.corrections import OcamlCorrections
+from symbolize.runtimes import build_table
 from symbolize.unwind.end import End
 from symbolize.unwind.inputs import read_inputs
 from symbolize.unwind.table import table_from
@@ -51,7 +52,7 @@ def test_the_proof_catches_plain_cfi():
     image = open_image(guests.build("ocaml4-torture"))
     inputs = read_inputs(image)
     unrecognised = inputs.text.replace(bytes.fromhex("49 f7 86"), bytes(3))
-    walker = Walker([(table_from(inputs._replace(text=unrecognised), corrections_for(image)), 0)])
+    walker = Walker([(table_from(inputs._replace(text=unrecognised), OcamlCorrections()), 0)])
     counts = totals(compare_with_shadow(walker, one_round("ocaml4-torture")))
 
     assert counts["right"] / counts.total() < 0.95
