@@ -32,6 +32,8 @@ _CALM_CHECKS_APART = cython.declare(cython.longlong, 100 * _MS)
 
 # Work in stretches of this length spans so many turns that it does not matter where they end.
 _STEADY_AFTER = cython.declare(cython.longlong, 250 * _MS)
+# Most short sleeps fall between two polls, so one that is seen stands for many.
+_SLEEP_REMEMBERED = cython.declare(cython.longlong, 10 * SECOND)
 # A vCPU that is paused while it runs goes on until Xen has interrupted it.
 _TIME_TO_STOP = cython.declare(cython.longlong, _MS // 4)
 # So many ticks should have found it running, by the CPU time that it used, and none did.
@@ -62,7 +64,9 @@ class Contention:
         self.stuck = waiting and self.waiting and not gained
         self.waiting = waiting
         self.cpu_time = max(self.cpu_time, vcpu.cpu_time)
-        self._steady = 0 if vcpu.blocked else self._steady + min(gained, _LONGEST_GAP)
+        self._steady += min(gained, _LONGEST_GAP)
+        if vcpu.blocked:
+            self._steady = -_SLEEP_REMEMBERED
         self._gained_since_tick += gained
         self._time_wait(now, gained)
         self._check_return(now, vcpu)
@@ -110,7 +114,7 @@ class Contention:
         self._read_cpu_time = vcpu.cpu_time + (_TIME_TO_STOP if vcpu.running else 0)
         self._wait_was_cut, self._ticked_since_read = True, False
         if by_choice:
-            self._steady = 0
+            self._steady = min(self._steady, 0)
 
     def excuse_wait(self) -> None:
         """It was only on its way to a CPU, which takes a moment even if that is idle."""

@@ -107,14 +107,14 @@ def test_a_pause_does_not_cost_a_light_guest_its_rivals_whole_turn():
 @schedulers
 @pytest.mark.parametrize(
     ("guest", "seconds"),
-    [(BUSY, 400), (BLIPS, 400), (BURSTS, 800), (STRETCHES, 1200)],
+    [(BUSY, 300), (BLIPS, 600), (BURSTS, 900), (STRETCHES, 2000)],
     ids=["busy", "blips", "bursts", "stretches"],
 )
 def test_the_split_is_right_beside_a_rival(policy, guest, seconds):
     host = SimulatedHost(policy=policy)
     create(host, **guest)
     create_rival(host)
-    run = sample(host, seconds * SECOND, 249)
+    run = sample(host, seconds * SECOND, 99)
     print(len(run.samples), split_error(run), unsampled(run))
     assert split_error(run) <= 0.02
     assert unsampled(run) <= 0.1
@@ -166,7 +166,7 @@ def test_the_time_that_xen_takes_to_wake_a_guest_has_a_frame_of_its_own():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("frequency", "seconds"), [(99, 600), (999, 100)])
+@pytest.mark.parametrize(("frequency", "seconds"), [(99, 500), (999, 60)])
 def test_the_split_of_short_bursts_is_right(frequency, seconds):
     host = SimulatedHost()
     create(host, **BLIPS, wake_time=50_000)
