@@ -19,6 +19,7 @@ from tests.lab.releases import RELEASES
 FREQUENCY = 999
 SECONDS = 3
 ROUNDS = 9
+SHARED_SECONDS = 10
 
 _OWN_MEMORY = """
 import psutil, sys
@@ -66,29 +67,34 @@ def compare(lab, guest):
     domain.destroy()
 
 
-def compete(lab):
+def compete(lab, scheduler):
     """The share of its CPU that a guest gets beside a busy rival, with and without sampling."""
     floor = install_floor(lab)
     domain, rival = lab.create_guest("c-split"), lab.create_guest("c-deep")
 
     def beside_floor(frequency):
-        result = json.loads(lab.run(floor, domain.id, frequency, SECONDS).stdout)
-        return result["cpu_ns"] / result["wall_ns"]
+        result = json.loads(lab.run(floor, domain.id, frequency, SHARED_SECONDS).stdout)
+        return result["cpu_ns"] / result["wall_ns"], result["samples"] / SHARED_SECONDS
 
     def beside_agent(frequency):
-        lab.run(*runs.command(domain, "--freq", frequency, "--duration", SECONDS))
+        lab.run(*runs.command(domain, "--freq", frequency, "--duration", SHARED_SECONDS))
         report = runs.report(lab)
-        return report["sampling"]["cpu_time_ns"] / report["duration_ns"]
+        share = report["sampling"]["cpu_time_ns"] / report["duration_ns"]
+        return share, report["sampling"]["busy_samples"] / SHARED_SECONDS
 
     cases = {
         "the floor at 1 Hz": partial(beside_floor, 1),
-        f"the floor at {FREQUENCY} Hz": partial(beside_floor, FREQUENCY),
+        "the floor at 99 Hz": partial(beside_floor, 99),
         "unikprof at 99 Hz": partial(beside_agent, 99),
         f"unikprof at {FREQUENCY} Hz": partial(beside_agent, FREQUENCY),
     }
-    rounds = [[share() for share in cases.values()] for _ in range(3)]
-    for name, shares in zip(cases, zip(*rounds, strict=True), strict=True):
-        print(f"Xen {lab.version}, beside a rival, under {name}: {median(shares):.1%} of the CPU")
+    rounds = [[measure() for measure in cases.values()] for _ in range(3)]
+    for name, results in zip(cases, zip(*rounds, strict=True), strict=True):
+        share, rate = map(median, zip(*results, strict=True))
+        print(
+            f"Xen {lab.version}, {scheduler}, beside a rival, under {name}: "
+            f"{share:.1%} of the CPU, {rate:.0f} samples a second"
+        )
     domain.destroy()
     rival.destroy()
 
@@ -129,6 +135,8 @@ if __name__ == "__main__":
         with open_steady_lab(version) as running:
             for name in "c-deep", "ocaml5-split", "ocaml5-torture":
                 compare(running, name)
-            compete(running)
+            compete(running, "credit2")
             time_commands(running)
             watch_memory(running, "ocaml5-split")
+        with open_steady_lab(version, "credit") as running:
+            compete(running, "credit1")

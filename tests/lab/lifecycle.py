@@ -26,10 +26,10 @@ def open_lab(version: str, *, hold_turn: bool = True) -> Iterator[Lab]:
 
 
 @contextmanager
-def open_steady_lab(version: str) -> Iterator[Lab]:
+def open_steady_lab(version: str, scheduler: str = "credit2") -> Iterator[Lab]:
     """Boot a lab for timings, with one CPU for a guest and one for dom0."""
     wheel = build_wheel()
-    with boot(version, TWO_CPUS) as lab:
+    with boot(version, TWO_CPUS._replace(scheduler=scheduler)) as lab:
         lab.install(wheel)
         yield lab
 

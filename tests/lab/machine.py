@@ -29,6 +29,7 @@ class Cpus(NamedTuple):
     """More of QEMU's `-smp`, such as `,sockets=2`."""
     model: str = ""
     """More of QEMU's `-cpu`."""
+    scheduler: str = "credit2"
 
 
 # No guest may run on CPU 0. Whenever any CPU restores its FPU state, QEMU rewrites CPU 0's
@@ -163,13 +164,14 @@ class Machine:
 
 
 def _qemu_command(folder: Path, cpus: Cpus) -> list[str]:
+    xen_options = f"{_XEN_OPTIONS} dom0_max_vcpus={len(cpus.dom0)} sched={cpus.scheduler}"
     command = [
         *("qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", _CPU_MODEL + cpus.model),
         *("-m", "2048", "-nodefaults", "-no-reboot"),
         *("-display", "none", "-serial", "stdio", "-qmp", f"unix:{folder}/qmp,server=on,wait=off"),
         *("-qtest", f"unix:{folder}/qtest,server=on,wait=off", "-qtest-log", "none"),
         *("-smp", f"{len(cpus.guests + cpus.dom0)}{cpus.topology}"),
-        *("-kernel", "xen", "-append", f"{_XEN_OPTIONS} dom0_max_vcpus={len(cpus.dom0)}"),
+        *("-kernel", "xen", "-append", xen_options),
         *("-initrd", f"vmlinuz {_LINUX_OPTIONS},initramfs"),
         *("-virtfs", f"local,path={folder}/share,mount_tag=share,security_model=none"),
         *("-virtfs", f"local,path={BUILD},mount_tag=build,security_model=none,readonly=on"),
