@@ -26,8 +26,8 @@ def require_series(profile: Profile) -> list[Series]:
     if found := all_series(profile):
         return found
     raise AgentError(
-        "there are no readings of memory here. Recordings have them for programs in OCaml 4.13, "
-        "4.14 or 5.3, but not for a guest whose memory is populated on demand"
+        "there are no readings of memory here. Recordings have them for guests in OCaml 4.13, "
+        "4.14 or 5.3, but not for a process, nor if the memory is populated on demand"
     )
 
 

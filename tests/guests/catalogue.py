@@ -91,6 +91,7 @@ GUESTS = {
     "hostile-on-demand": _hostile("ON_DEMAND", memory_mib=32),
     "pv-split": _pv(),
     "pv-framepointer": _pv("-g0", *_FRAME_POINTERS),
+    "pv-dumpable": Guest(("pv_boot.S", "dumpable.c"), ("-Wl,-Ttext=0",), type="pv", memory_mib=8),
     "ocaml4-split": _ocaml(4, "split.ml", split=OCAML_SPLIT),
     "ocaml5-split": _ocaml(5, "split.ml", split=OCAML_SPLIT),
     "ocaml4-uncaught": _ocaml(4, "uncaught.ml"),

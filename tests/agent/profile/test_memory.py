@@ -127,5 +127,5 @@ def test_a_range_of_time_cuts_the_series(agent, tmp_path):
 
 def test_a_recording_without_readings_says_which_have_them(agent, tmp_path):
     (tmp_path / "c.unikprof").write_bytes(make_recording(["main"]))
-    assert "programs in OCaml" in agent("report", "c.unikprof", "--memory").errors
+    assert "guests in OCaml" in agent("report", "c.unikprof", "--memory").errors
     assert "text or json" in agent("report", "c.unikprof", "--memory", "-o", "c.svg").errors
