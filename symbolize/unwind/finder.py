@@ -10,7 +10,14 @@ from collections.abc import Sequence
 import cython
 from cython.cimports.libc.stdint import uint32_t, uint64_t
 from cython.cimports.symbolize.unwind.finder import CacheEntry
-from cython.cimports.symbolize.unwind.rule import IMPLAUSIBLE, INTERRUPT, NONE, LoadedTable, Rule
+from cython.cimports.symbolize.unwind.rule import (
+    IMPLAUSIBLE,
+    INTERRUPT,
+    NONE,
+    ORIGIN,
+    LoadedTable,
+    Rule,
+)
 from cython.cimports.symbolize.x86_64.instruction import ends_with_call
 from cython.cimports.symbolize.x86_64.registers import RIP
 
@@ -69,7 +76,7 @@ class RuleFinder:
         if loaded:
             rule[0] = _look_up(loaded, address - loaded.start)[0]
         # The kernel makes a signal handler return to its trampoline, with no call.
-        if not (exact or rule.kind == INTERRUPT or self.follows_call(memory, pc)):
+        if not (exact or rule.kind in (INTERRUPT, ORIGIN) or self.follows_call(memory, pc)):
             rule.kind = IMPLAUSIBLE
         elif rule.kind == NONE:
             self.lookahead.infer(memory, pc, exact, rule)

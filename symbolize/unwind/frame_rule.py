@@ -11,6 +11,7 @@ class RuleKind(Enum):
     JUMP = auto()
     SEARCH = auto()
     ROOT = auto()
+    ORIGIN = auto()
     UNKNOWN = auto()
 
 

@@ -17,6 +17,7 @@ from cython.cimports.symbolize.unwind.rule import (
     IN_REGISTER,
     JUMP,
     NONE,
+    ORIGIN,
     ROOT,
     SEARCH,
     UNSUPPORTED,
@@ -34,6 +35,7 @@ _KINDS = {
     RuleKind.JUMP: JUMP,
     RuleKind.SEARCH: SEARCH,
     RuleKind.ROOT: ROOT,
+    RuleKind.ORIGIN: ORIGIN,
     RuleKind.UNKNOWN: UNSUPPORTED,
 }
 

@@ -17,6 +17,7 @@ cdef enum:
     ROOT = 7
     UNSUPPORTED = 8
     IMPLAUSIBLE = 9  # no call returns to this address
+    ORIGIN = 10      # as a return address, it was made up to lie under a thread's first frame
 
 cdef enum:
     # The low two bits of a place, which says where the caller's value of a register is.

@@ -70,6 +70,7 @@ def _add_roots(
     cfi: Layer, inputs: TableInputs, functions: Functions, gaps: list[tuple[int, int]]
 ) -> Layer:
     layer = layer_of(roots.thread_start_spans(inputs.text, gaps), cfi).overlaid(cfi)
+    layer = layer.overlaid(layer_of(roots.linux_thread_start_spans(inputs.text), cfi))
     if inputs.entry is None:
         return layer
     entry = inputs.entry - inputs.start

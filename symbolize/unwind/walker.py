@@ -23,6 +23,7 @@ from cython.cimports.symbolize.unwind.rule import (
     JUMP,
     LOST,
     NONE,
+    ORIGIN,
     PLACE_TAG,
     PLT,
     ROOT,
@@ -120,6 +121,8 @@ class Walker:
             rule: cython.pointer[cython.const[Rule]] = self.finder.find(memory, pc, exact)
             if rule.kind == IMPLAUSIBLE:
                 self._stop(_AT_ROOT if not pc and self.finder.zero_is_root else _BAD_RETURN)
+            elif rule.kind == ORIGIN:
+                self._stop(_AT_ROOT)
             elif rule.kind == JUMP and kind != INTERRUPT:
                 self._stop(_BAD_RETURN)
             elif depth and pc == marked_pc and self.values[RSP] == marked_sp:

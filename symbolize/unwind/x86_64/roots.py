@@ -1,4 +1,4 @@
-"""Where stacks begin, in boot code and thread starters that have no CFI to say so."""
+"""Where stacks begin, in boot code and thread starters whose CFI is missing or does not say so."""
 
 from collections.abc import Iterator
 
@@ -19,6 +19,17 @@ _THREAD_STARTS = (
     CodePattern(("6a 00 31 ed ff d3", ROOT)),
     CodePattern(("6a 00 48 31 ed ff d3", None), ("e8 .. .. .. ..", ROOT)),  # call exit_thread
 )
+# These may have CFI, which then takes them for functions that were called.
+_LINUX_THREAD_STARTS = (
+    # musl's __clone: xor %ebp, %ebp; pop %rdi; call *%r9
+    CodePattern(("0f 05 85 c0 75 .. 31 ed 5f", None), ("41 ff d1", ROOT)),
+    # Go's runtime.clone: call *%r12; mov $111, %edi; mov $SYS_exit, %eax
+    CodePattern(("41 ff d4", ROOT), ("bf 6f 00 00 00 b8 3c 00 00 00 0f 05", None)),
+    # Go's runtime.goexit, between int3s: nop; call; nop. A goroutine returns to the call.
+    CodePattern(
+        ("cc", None), ("90", FrameRule(kind=RuleKind.ORIGIN)), ("e8 .. .. .. .. 90 cc", None)
+    ),
+)
 # Unikraft's _ctx_x86_clearregs, which zeroes rdi, rsi, rdx, rcx and rax for a new thread.
 _UNIKRAFT_THREADS = CodePattern(("48 31 ff 48 31 f6 48 31 d2 48 31 c9 48 31 c0", None))
 
@@ -33,6 +44,11 @@ def thread_start_spans(text: bytes, gaps: list[tuple[int, int]]) -> Iterator[Rul
     for pattern in _THREAD_STARTS:
         for start, end in gaps:
             yield from pattern.spans(text, start, end)
+
+
+def linux_thread_start_spans(text: bytes) -> Iterator[RuleSpan]:
+    for pattern in _LINUX_THREAD_STARTS:
+        yield from pattern.spans(text, 0, len(text))
 
 
 def boot_spans(text: bytes, entry: int) -> Iterator[RuleSpan]:
