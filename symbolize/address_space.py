@@ -4,7 +4,7 @@ A target supplies the reader and says where its code lies. A unikernel has one m
 moves; a process has many, which come and go.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from symbolize.image import Image
@@ -26,24 +26,33 @@ class PreparedImage(NamedTuple):
     table: UnwindTable
     segments: tuple[tuple[int, int, int], ...]
     """The file offset, size and address of each executable one."""
+    data_segments: tuple[tuple[int, int, int], ...]
+    text_ranges: tuple[tuple[int, int], ...]
     signature_address: int
     signature: bytes
     """A few loaded bytes that tell it from another image that might take its place."""
 
     @classmethod
     def of(cls, image: Image) -> "PreparedImage":
-        segments = [(s.file_offset, s.file_size, s.address) for s in image.segments if s.executable]
-        address = _signature_address(image)
-        return cls(
-            build_table(image), tuple(segments), address, image.read(address, SIGNATURE_SIZE)
+        code, data = (
+            tuple(
+                (s.file_offset, s.file_size, s.address) for s in image.segments if s.executable == x
+            )
+            for x in (True, False)
         )
+        address = _signature_address(image)
+        signature = image.read(address, SIGNATURE_SIZE)
+        return cls(build_table(image), code, data, tuple(image.text_ranges), address, signature)
 
     def load_bias(self, start: int, end: int, file_offset: int) -> int | None:
         """For a mapping of its file from this offset on. None if that holds none of its code."""
-        for offset, size, address in self.segments:
+        return next(self.load_biases(start, end, file_offset, with_data=False), None)
+
+    def load_biases(self, start: int, end: int, file_offset: int, with_data: bool) -> Iterator[int]:
+        """One for each segment that such a mapping may hold. Two can share a page of the file."""
+        for offset, size, address in self.segments + (self.data_segments if with_data else ()):
             if offset - (end - start) < file_offset < offset + size:
-                return start - file_offset + offset - address
-        return None
+                yield start - file_offset + offset - address
 
     def is_loaded(self, read: ReadMemory, bias: int) -> bool:
         return read(self.signature_address + bias, len(self.signature)) == self.signature

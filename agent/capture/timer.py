@@ -12,7 +12,7 @@ from agent.sampling.allowance import CpuAllowance
 from agent.sampling.records import Sharing
 from agent.sampling.sampler import CONTENDED_RATE
 from agent.sampling.sampler_worker import SamplerWorker
-from agent.sampling.subject import Subject
+from agent.sampling.subject import PausedSubject, Subject
 from agent.sampling.target import Target
 from agent.sampling.weights import Weigher
 from agent.supervise.runner import Job, Runner
@@ -85,6 +85,7 @@ class TimerSource(Source):
         return min(heard, default=time.monotonic())
 
     def _start_timer(self, capture: Capture) -> _Timer:
+        assert isinstance(capture.subject, PausedSubject)
         with ExitStack() as undo:
             target = undo.enter_context(closing(capture.subject.open_target()))
             target.may_cost = self._may_cost

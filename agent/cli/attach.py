@@ -1,5 +1,6 @@
 """Turns the user's options into subjects that are ready to be sampled, and a source for them."""
 
+import signal
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -18,7 +19,6 @@ from agent.cli.target_options import DEFAULT_FREQUENCY, TargetOptions
 from agent.profile.figures import length_of_time
 from agent.recording.sink import Sink
 from agent.sampling.subject import Subject
-from agent.supervise.runner import ForkingRunner
 from agent.targets.image_options import ImageOptions
 from agent.targets.xen.host import Host, Simulation, open_host
 from agent.targets.xen.recovery import recover
@@ -28,6 +28,8 @@ from hypercall.xen import Xen
 
 if TYPE_CHECKING:
     from agent.targets.process.subject import ProcessSubject
+
+_KILLED_BY_SIGNAL = 128
 
 
 class Session:
@@ -64,8 +66,11 @@ class Attached:
         return ended
 
     def timer(self, frequency: int, duration: int | None) -> Session:
-        runner = self.host.runner if self.host else ForkingRunner()
-        source = TimerSource(runner, duration, may_cost=frequency > DEFAULT_FREQUENCY)
+        if not self.host:
+            from agent.capture.process import ProcessTimerSource
+
+            return Session(ProcessTimerSource(duration), self.subjects, frequency)
+        source = TimerSource(self.host.runner, duration, may_cost=frequency > DEFAULT_FREQUENCY)
         return Session(source, self.subjects, frequency)
 
     def events(
@@ -103,7 +108,7 @@ def attach(
     """
     images = ImageOptions(target.elf, target.debug_dirs, target.symbol_files)
     if target.is_process:
-        yield from _attach_process(target, images, interrupts, idle or every_thread)
+        yield from _attach_process(target, images, interrupts, idle, every_thread)
         return
     simulation = Simulation(target.seed, target.elf, rival, paced) if target.simulate else None
     with closing(open_host(simulation)) as host:
@@ -122,23 +127,30 @@ def attach(
 
 
 def _attach_process(
-    target: TargetOptions, images: ImageOptions, interrupts: Interrupts, idle: bool
+    target: TargetOptions,
+    images: ImageOptions,
+    interrupts: Interrupts,
+    idle: bool,
+    every_thread: bool,
 ) -> Iterator[Attached]:
     from agent.targets.process.subject import open_process
 
-    with open_process(target.pid, target.command, images, idle) as process:
+    with open_process(target.pid, target.command, images, idle, every_thread) as subject:
         if target.command:
-            interrupts.forward = process.forward_signal
+            interrupts.forward = subject.forward_signal
         if interrupts():
             raise click.Abort
         try:
-            yield Attached([process])
+            yield Attached([subject])
         except AgentError as error:
-            if target.command:
+            if subject.command_runs():
                 warn(f"sampling has ended, and the command runs on: {error}")
             raise
-    if process.exit_status:
-        raise click.exceptions.Exit(process.exit_status)
+        if subject.command_runs():
+            say(f"Sampling has ended. Waiting for '{subject.process.name}' to exit.")
+    if status := subject.exit_status:
+        interrupts.ends_by_sigint = status == -signal.SIGINT
+        raise click.exceptions.Exit(status if status > 0 else _KILLED_BY_SIGNAL - status)
 
 
 def _names(target: TargetOptions) -> Sequence[str]:

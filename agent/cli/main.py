@@ -14,6 +14,7 @@ from agent import __version__
 from agent.base.errors import AgentError
 from agent.base.text import printable
 from agent.cli import commands
+from agent.cli.interrupts import die_by_sigint
 from hypercall.errors import XenError
 from symbolize.errors import ImageError
 
@@ -49,6 +50,9 @@ class _Commands(click.Group):
             # click would exit with 1, as for an error, and Python would complain when it flushes.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(128 + signal.SIGPIPE)
+        except KeyboardInterrupt:
+            die_by_sigint()
+            raise
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
         offers = super().shell_complete(ctx, incomplete)

@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from agent import __version__
 from agent.recording.facts import Batch, Header
@@ -12,11 +12,9 @@ from agent.sampling.target import Target
 
 
 class Subject(Protocol):
-    """A domain or a process that is ready to be sampled. Its `Target` is the sampler's side."""
+    """A domain or a process that is ready to be sampled."""
 
     def header(self, frequency: int) -> Header: ...
-
-    def open_target(self) -> Target: ...
 
     def add_modules(self, sink: Sink) -> None:
         """Tell a new sink all that is known of the subject's code."""
@@ -26,6 +24,13 @@ class Subject(Protocol):
 
         Its times count from `origin`. `ending` is None for every batch but the last.
         """
+
+
+@runtime_checkable
+class PausedSubject(Subject, Protocol):
+    """One that is paused for each sample. Its `Target` is the sampler's side."""
+
+    def open_target(self) -> Target: ...
 
 
 def new_header(**facts: Any) -> Header:

@@ -1,9 +1,11 @@
 """Samples Linux processes at 999 Hz, beside `perf record --call-graph dwarf` and a C ptrace loop.
 
-Usage: python -m tests.benchmarks.process [slowdown | same-cpu | other-cpu | stacks]...
+Usage: python -m tests.benchmarks.process [PART]...
+The parts are slowdown, same-cpu, other-cpu, deep, calls and stacks.
 """
 
 import os
+import re
 import shutil
 import statistics
 import sys
@@ -11,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 from tests.agent.targets.process import builds
-from tests.agent.targets.process.runs import RECORDING, Stacks, agent_argv, run
+from tests.agent.targets.process.runs import RECORDING, Stacks, agent_argv, prefix_for, run
 from tests.guests import GUESTS
 from tests.guests.catalogue import C_SPLIT
 
@@ -22,16 +24,17 @@ PERF = ("perf", "record", "-q", "-N", "-F", FREQUENCY, "--call-graph", "dwarf", 
 _ROOTS = ("_start", "clone3", "__clone3", "__GI___clone3")
 
 
-def slowdown(folder, tool_cpu=None, target_cpu=None):
+def slowdown(folder, tool_cpu=None, target_cpu=None, depth=25):
     """The time that a busy process loses, above what it loses alone. Interleaved, medians."""
     stopwatch = builds.compile_c(HERE / "stopwatch.c", "stopwatch")
     tools = {
         "alone": (),
         "C floor": (builds.compile_c(HERE / "ptrace_floor.c", "ptrace_floor"), FREQUENCY),
         "unikprof": agent_argv("--", frequency=FREQUENCY),
+        "traced": (*prefix_for("traced"), *agent_argv("--", frequency=FREQUENCY)),
         "perf": (*PERF, "--"),
     }
-    target = [*_on(target_cpu), stopwatch, 0.3, 0.5]
+    target = [*_on(target_cpu), stopwatch, 0.3, 0.5, depth]
     losses = {name: [] for name in tools}
     for _ in range(ROUNDS):
         for name, tool in tools.items():
@@ -42,8 +45,23 @@ def slowdown(folder, tool_cpu=None, target_cpu=None):
     for name, share in slowed.items():
         spread = f"{min(losses[name]) - alone:.2%} to {max(losses[name]) - alone:.2%}"
         print(f"  {name:9} {share:6.2%}  ({spread})")
-    for rival in ("C floor", "perf"):
-        print(f"  unikprof / {rival}: {slowed['unikprof'] / slowed[rival]:.2f}")
+    for ours, rival in (("unikprof", "perf"), ("traced", "C floor")):
+        print(f"  {ours} / {rival}: {slowed[ours] / slowed[rival]:.2f}")
+
+
+def calls(folder):
+    """What a system call costs, in a program that does nothing else. Interleaved, medians."""
+    count = 50_000
+    command = ["dd", "if=/dev/zero", "of=/dev/null", "bs=1", f"count={count}"]
+    sampled = agent_argv("--", *command, frequency=FREQUENCY)
+    runs = {"alone": command, "unikprof": sampled, "traced": [*prefix_for("traced"), *sampled]}
+    seconds = {name: [] for name in runs}
+    for _ in range(3):
+        for name, argv in runs.items():
+            said = run(folder, ["env", "LC_ALL=C", *argv], check=True).stderr
+            seconds[name].append(float(re.search(r"copied, (\S+) s", said)[1]))
+    for name, each in seconds.items():
+        print(f"  {name:9} {statistics.median(each) / (2 * count) * 1e6:6.2f} µs a call")
 
 
 def stacks(folder):
@@ -107,6 +125,9 @@ def main():
         "slowdown": slowdown,
         "same-cpu": lambda folder: slowdown(folder, first, first),
         "other-cpu": lambda folder: slowdown(folder, first, last),
+        # This stack outgrows the kernel's copy, as those of OCaml 5 do.
+        "deep": lambda folder: slowdown(folder, depth=250),
+        "calls": calls,
         "stacks": stacks,
     }
     with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,6 @@
 /* Spins 30 frames deep and prints the share of its time that was taken from it.
  * Any gap between two readings of the clock is time in which it did not run.
- * Usage: stopwatch WARM-UP SECONDS */
+ * Usage: stopwatch WARM-UP SECONDS [DEPTH] */
 #include "work.h"
 
 #define SHORTEST_GAP 1e-6
@@ -22,7 +22,8 @@ KEPT double lost_share(int depth, double seconds)
 
 int main(int count, char **words)
 {
-    lost_share(25, atof(words[1]));
-    printf("%f\n", lost_share(25, atof(words[2])));
+    int depth = count > 3 ? atoi(words[3]) : 25;
+    lost_share(depth, atof(words[1]));
+    printf("%f\n", lost_share(depth, atof(words[2])));
     return 0;
 }

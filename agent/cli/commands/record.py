@@ -61,6 +61,7 @@ def command(
         Interrupts(launched) as stop,
         attach(target, stop, idle=idle, rival=bool(events), paced=not duration) as attached,
     ):
+        stop.is_usual_end &= not duration
         if events:
             session = attached.events(events, period, duration, xen_syms)
         else:

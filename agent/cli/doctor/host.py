@@ -10,6 +10,7 @@ from agent.cli.doctor.check import Check
 from agent.cli.doctor.counters import self_check, sources
 from agent.supervise.claims import DIRECTORY, Claims
 from agent.targets.image_options import ImageOptions
+from agent.targets.process.perf_events import Access, granted_access
 from agent.targets.xen.host import Host, Simulation, open_host
 from agent.targets.xen.images import choose_image
 from agent.targets.xen.subject import require_64_bits
@@ -99,6 +100,13 @@ def _processes() -> Check:
     scope = int(_PTRACE_SCOPE.read_text()) if _PTRACE_SCOPE.exists() else 0
     if scope == 3:
         return Check(None, "Processes", "ptrace is turned off until the next boot")
+    if (scope < 2 or os.geteuid() == 0) and granted_access() < Access.KERNEL_MODE:
+        return Check(
+            None,
+            "Processes",
+            "-- COMMAND is traced, which slows its system calls, as perf events are restricted",
+            "Use sudo, or run `sudo sysctl kernel.perf_event_paranoid=0`.",
+        )
     if scope == 0 or os.geteuid() == 0:
         return Check(True, "Processes", "-- COMMAND and --pid work")
     needing_root = "--pid needs" if scope == 1 else "-- COMMAND and --pid need"

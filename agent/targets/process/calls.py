@@ -1,10 +1,14 @@
 """What a stop or an ignored signal would do to each system call, by its number on x86-64."""
 
+import mmap
+import os
 import socket
 import stat
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from agent.targets.process.memory import read_memory
 
 RESUMED_EXACTLY = {
     -1,  # in no call: stopped by job control, or waiting for a page
@@ -21,6 +25,13 @@ RESUMED_EXACTLY = {
     270,  # pselect6
     271,  # ppoll
 }
+SIGACTION, EXECVE, PTRACE, EXECVEAT = 13, 59, 101, 322
+# rt_sigprocmask, rt_sigreturn, clone, fork, vfork, rt_sigpending and clone3.
+_USE_SIGNAL_MASK = {14, 15, 56, 57, 58, 127, 435, SIGACTION, EXECVE, EXECVEAT}
+# epoll_pwait, io_pgetevents, io_uring_enter and epoll_pwait2 may bring a mask of their own.
+_MASK_ARGUMENT = {281: 4, 333: 5, 426: 4, 441: 4}
+_MAPPING_CALLS, _MREMAP = (9, 10, 329), 25  # mmap, mprotect and pkey_mprotect
+_AT_FDCWD, _PATH_MAX = -100 % 2**32, 4096
 _READ, _EPOLL_WAITS = 0, (232, 281)
 _NO_TIMEOUT = 0xFFFF_FFFF
 # write, pwrite64, writev, sendfile, sendto, sendmsg, io_getevents, splice, pwritev, recvmmsg,
@@ -67,6 +78,35 @@ def sleeps_half_done(number: int, arguments: Sequence[int]) -> bool:
     if number in _FLAGS_ARGUMENT:
         return bool(arguments[_FLAGS_ARGUMENT[number]] & socket.MSG_WAITALL)
     return number in _SLEEP_HALF_DONE
+
+
+def needs_shield(number: int, arguments: Sequence[int]) -> bool:
+    """Whether a signal may change the call's result, while a change of the signal mask cannot."""
+    if number in _MASK_ARGUMENT:
+        return not arguments[_MASK_ARGUMENT[number]]
+    return number not in RESUMED_EXACTLY and number not in _USE_SIGNAL_MASK
+
+
+def changes_code(number: int, arguments: Sequence[int]) -> bool:
+    return bool(arguments[2] & mmap.PROT_EXEC) if number in _MAPPING_CALLS else number == _MREMAP
+
+
+def gains_privileges(thread: int, number: int, arguments: Sequence[int]) -> bool:
+    """Whether this exec is of a program such as sudo, to which a tracer denies its privileges."""
+    folder, address = (_AT_FDCWD, arguments[0]) if number == EXECVE else arguments[:2]
+    text = b""
+    while 0 not in text and len(text) < _PATH_MAX:
+        start = address + len(text)
+        text += read_memory(thread, start, mmap.PAGESIZE - start % mmap.PAGESIZE) or b"\0"
+    name = os.fsdecode(text.partition(b"\0")[0])
+    folder %= 2**32
+    base = "root" if name.startswith("/") else "cwd" if folder == _AT_FDCWD else f"fd/{folder}"
+    program = Path(f"/proc/{thread}/{base}/{name}")
+    try:
+        special = program.stat().st_mode & (stat.S_ISUID | stat.S_ISGID)
+        return bool(special) or "security.capability" in os.listxattr(program)
+    except OSError:
+        return False
 
 
 def _is_pipe(thread: int, descriptor: int) -> bool:

@@ -9,9 +9,12 @@ import contextlib
 import os
 import re
 import stat
+import time
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+import psutil
 
 from agent.recording.modules import MAX_TEXT
 from agent.targets.process.status import read_status
@@ -35,21 +38,18 @@ Row = tuple[int, int, str, int, int, str, int]
 
 
 class JitNames:
-    """`started` is the process's Unix start time. An older perf map is another process's."""
-
-    def __init__(self, pid: int, started: float) -> None:
+    def __init__(self, pid: int) -> None:
         self.names = Names(None)
         self.notes: list[str] = []
         self._pid = pid
-        self._perf_map = _PerfMap(pid, started)
+        self._perf_map = _PerfMap(pid)
         self._dumps: dict[str, JitDump | None] = {}
-        self._has_jit_code = False
-        self._sampled: set[int] = set()
+        # The address in the recording, by the address in the process.
+        self._sampled: dict[int, int] = {}
         self._history: list[tuple[int, GeneratedCode]] = []
 
     def add_region(self, mapping: ResolvedMapping) -> None:
         """Executable memory that holds no image."""
-        self._has_jit_code |= mapping.path != "[vsyscall]"
         # A runtime maps its jitdump as executable for the very purpose of being found.
         if _JITDUMP.search(mapping.path) and mapping.path not in self._dumps:
             self._dumps[mapping.path] = open_jitdump(mapping.path, f"/proc/{self._pid}/root")
@@ -57,7 +57,7 @@ class JitNames:
     def refresh(self, written_after: int) -> None:
         """Takes in what is new. A perf map has no times, so its lines get `written_after`."""
         dumps = {path: dump for path, dump in self._dumps.items() if dump}
-        mapped = self._perf_map.read() if self._has_jit_code else []
+        mapped = self._perf_map.read()
         new_code = [] if dumps else [(written_after, code) for code in mapped]
         for path, dump in dumps.items():
             try:
@@ -70,9 +70,9 @@ class JitNames:
         self.names.add_generated(code for _, code in new_code)
         self._history += new_code
 
-    def note_sampled(self, addresses: Iterable[int], is_generated: Callable[[int], bool]) -> None:
-        if self._has_jit_code and len(self._sampled) < MAX_ADDRESSES:
-            self._sampled.update(filter(is_generated, set(addresses) - self._sampled))
+    def note_sampled(self, addresses: Iterable[int], bias: int) -> None:
+        if len(self._sampled) < MAX_ADDRESSES:
+            self._sampled.update((address - bias, address) for address in addresses)
 
     def advice(self) -> list[str]:
         if not self._sampled or self._history:
@@ -87,26 +87,37 @@ class JitNames:
         """The first code at an address names it from the start, whenever it was announced."""
         addresses = sorted(self._sampled)
         named: set[int] = set()
-        for time, code in self._history:
+        for since_boot, code in self._history:
             first, last = (bisect_left(addresses, a) for a in (code.start, code.start + code.size))
             for address in addresses[first:last]:
-                since = max(time - origin, 0) if address in named else 0
+                since = max(since_boot - origin, 0) if address in named else 0
                 named.add(address)
                 file, line = code.position(address) or ("", 0)
                 name = code.name[:MAX_TEXT]
-                yield address, since, name, code.start, code.size, file[:MAX_TEXT], line
+                yield (
+                    self._sampled[address],
+                    since,
+                    name,
+                    code.start,
+                    code.size,
+                    file[:MAX_TEXT],
+                    line,
+                )
 
 
 class _PerfMap:
     """/tmp/perf-PID.map, which anyone could have put there, so its owner is checked."""
 
-    def __init__(self, pid: int, started: float) -> None:
+    def __init__(self, pid: int) -> None:
         status = read_status(pid)
         own_pid = status.get("NSpid", str(pid)).split()[-1]
         self._paths = (f"/proc/{pid}/root/tmp/perf-{own_pid}.map", f"/tmp/perf-{pid}.map")
         self._pid = pid
-        self._owners = {0, *map(int, status.get("Uid", "").split())}
-        self._oldest = started - _CLOCK_SLACK_SECONDS
+        self._owners = {0, os.geteuid(), *map(int, status.get("Uid", "").split())}
+        # An older perf map is another process's. One that has ended was young.
+        self._oldest = time.time() - _CLOCK_SLACK_SECONDS
+        with contextlib.suppress(psutil.Error):
+            self._oldest = psutil.Process(pid).create_time() - _CLOCK_SLACK_SECONDS
         self._descriptor: int | None = None
         self._offset = 0
 

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import NoReturn
 
 from agent.base.errors import AgentError
+from agent.supervise.worker import shared_integer
 from agent.targets.process.process import Process
 from symbolize.errors import ImageError
 from symbolize.image import open_image
 
 _PR_SET_PTRACER = 0x59616D61
-_KILLED_BY_SIGNAL = 128
 _CANNOT_EXECUTE = 126
 # Python ignores these as it starts.
 _RESTORED_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)
@@ -41,6 +41,7 @@ class Command(Process):
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         super().__init__(pid)
         self.name = Path(argv[0]).name
+        self._started = shared_integer()
 
     def descriptors(self) -> Collection[int]:
         return [*super().descriptors(), self._start_pipe, self._error_pipe]
@@ -52,6 +53,10 @@ class Command(Process):
             os.write(self._start_pipe, b"!")
         if failure := os.read(self._error_pipe, 256):
             raise AgentError(f"cannot run {self.program}: {failure.decode()}")
+        self._started[0] = True
+
+    def is_running(self) -> bool:
+        return bool(self._started[0]) and not self.has_ended()
 
     def wait(self) -> None:
         """Until it has ended. A command that has not started yet never will."""
@@ -60,9 +65,8 @@ class Command(Process):
         os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
 
     def reap(self) -> int:
-        """The exit status, as a shell would give it."""
-        status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
-        return status if status >= 0 else _KILLED_BY_SIGNAL - status
+        """The exit status, or minus the number of the signal that killed it."""
+        return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
 
     def expected_files(self) -> list[Path]:
         """The program, and the libraries that its loader says it needs."""

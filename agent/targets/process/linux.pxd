@@ -1,5 +1,3 @@
-from posix.signal cimport siginfo_t, sigset_t
-from posix.time cimport timespec
 from posix.types cimport pid_t
 from posix.uio cimport iovec
 
@@ -30,15 +28,6 @@ cdef extern from "<sys/reg.h>":
 cdef extern from "<sys/syscall.h>":
     enum:
         SYS_close
-
-cdef extern from "<signal.h>":
-    enum:
-        CLD_TRAPPED
-    int sigtimedwait(const sigset_t* signals, siginfo_t* details, const timespec* timeout)
-
-cdef extern from "<sys/wait.h>":
-    enum:
-        EVERY_THREAD "__WALL"
 
 cdef extern from "<sys/uio.h>" nogil:
     ssize_t process_vm_readv(pid_t thread, const iovec* local, unsigned long local_count, const iovec* remote, unsigned long remote_count, unsigned long flags)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 VDSO = "[vdso]"
 
-_EXECUTABLE = re.compile(rb"^(\w+)-(\w+) ..x. (\w+) \S+ (\d+) *(.*?)(?: \(deleted\))?$", re.M)
+_LINE = re.compile(rb"^(\w+)-(\w+) ..(.). (\w+) \S+ (\d+) *(.*?)(?: \(deleted\))?$", re.M)
 
 
 class Mapping(NamedTuple):
@@ -20,18 +20,31 @@ class Mapping(NamedTuple):
     inode: int
     """0 for memory that belongs to no file."""
     path: str
+    neighbours: tuple["Mapping", ...] = ()
+    """The parts of files that touch it. A program's text that was moved still lies among them."""
 
 
 def code_mappings(thread: int) -> list[Mapping]:
     """Empty once the thread has ended."""
     try:
-        listing = Path(f"/proc/{thread}/maps").read_bytes()
+        lines = _LINE.findall(Path(f"/proc/{thread}/maps").read_bytes())
     except OSError:
         return []
-    return [
-        Mapping(int(start, 16), int(end, 16), int(offset, 16), int(inode), os.fsdecode(path))
-        for start, end, offset, inode, path in _EXECUTABLE.findall(listing)
-    ]
+    found = []
+    for index, line in enumerate(lines):
+        # The kernel only emulates the calls to [vsyscall].
+        if line[2] == b"x" and line[5] != b"[vsyscall]":
+            code = _parse(line)
+            around = map(_parse, lines[max(index - 1, 0) : index + 2])
+            files = [other for other in around if other.inode not in (0, code.inode)]
+            touching = (m for m in files if m.end == code.start or m.start == code.end)
+            found.append(code._replace(neighbours=tuple(touching)))
+    return found
+
+
+def _parse(line: tuple[bytes, ...]) -> Mapping:
+    start, end, _, offset, inode, path = line
+    return Mapping(int(start, 16), int(end, 16), int(offset, 16), int(inode), os.fsdecode(path))
 
 
 def find_file(thread: int, mapping: Mapping) -> tuple[str, os.stat_result] | None:

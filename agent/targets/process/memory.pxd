@@ -1,5 +1,6 @@
 cimport cython
 
+from agent.targets.process.spans cimport Spans
 from symbolize.unwind.memory cimport Memory
 
 cdef enum:
@@ -12,6 +13,8 @@ cdef struct Slot:
 
 @cython.final
 cdef class ProcessMemory(Memory):
+    cdef Spans spans
+    cdef bint is_still, missed
     cdef int _thread
     cdef unsigned long long _walk
     cdef unsigned char* _copies
@@ -20,7 +23,9 @@ cdef class ProcessMemory(Memory):
     cdef unsigned long long _next_page
     cdef Slot _slots[SLOTS]
 
-    cdef void begin_walk(self, int thread) noexcept
+    cdef void begin_walk(self, int thread, Spans spans, bint is_still) noexcept
+    cdef void take_stack_copy(self, unsigned long long sp, const char* copy, size_t size, unsigned long long rbp) noexcept
+    cdef void _keep(self, unsigned long long number, int count) noexcept
     cdef void _fetch(self, unsigned long long number) noexcept
 
 cdef ssize_t copy_from(int thread, unsigned long long address, void* into, size_t size) noexcept

@@ -8,8 +8,10 @@ import cython
 from cython.cimports.agent.targets.process.linux import process_vm_readv
 from cython.cimports.agent.targets.process.memory import SLOTS, Slot
 from cython.cimports.libc.stdlib import free, malloc
+from cython.cimports.libc.string import memcpy
 from cython.cimports.posix.uio import iovec
 
+from agent.targets.process.spans import Spans
 from symbolize.unwind.memory import Memory
 
 _PAGE_BITS = cython.declare(cython.int, 12)
@@ -28,18 +30,41 @@ class ProcessMemory(Memory):
     def __dealloc__(self) -> None:
         free(self._copies)
 
-    def begin_walk(self, thread: cython.int) -> cython.void:
-        """A walk of this thread begins, so all copies are stale."""
+    def begin_walk(self, thread: cython.int, spans: Spans, is_still: cython.bint) -> cython.void:
+        """Unless the thread `is_still`, only its code is read. `missed` says if more was wanted."""
+        self.spans = spans
+        self.is_still = is_still
+        self.missed = False
         self._thread = thread
         self._walk += 1
         self._used = 0
         self._read_ahead = 1
         self._next_page = 0
 
+    def take_stack_copy(
+        self,
+        sp: cython.ulonglong,
+        copy: cython.p_const_char,
+        size: cython.size_t,
+        rbp: cython.ulonglong,
+    ) -> cython.void:
+        """The walk is to use these bytes from `sp` on, which the kernel copied some time ago."""
+        skipped: cython.size_t = sp & ((1 << _PAGE_BITS) - 1)
+        index: cython.size_t
+        # In an epilogue, the CFI still points below rsp for what has been popped. Of that, only
+        # rbp matters to a caller's frame, and the register has it by then.
+        for index in range((skipped + 7) >> 3):
+            cython.cast(cython.p_ulonglong, self._copies)[index] = rbp
+        memcpy(self._copies + skipped, copy, size)
+        self._keep(sp >> _PAGE_BITS, (skipped + size) >> _PAGE_BITS)
+
     def page(self, address: cython.ulonglong) -> cython.p_const_uchar:
         number: cython.ulonglong = address >> _PAGE_BITS
         slot: cython.pointer[Slot] = self._slots + number % SLOTS
         if slot.walk != self._walk or slot.number != number:
+            if not self.is_still and not self.spans.find(address):
+                self.missed = True
+                return cython.NULL
             slot[0] = Slot(number=number, walk=self._walk, copy=cython.NULL)
             self._fetch(number)
         return slot.copy
@@ -51,9 +76,13 @@ class ProcessMemory(Memory):
         size: cython.size_t = min(self._read_ahead, _PAGES_PER_WALK - self._used) << _PAGE_BITS
         into: cython.p_uchar = self._copies + (self._used << _PAGE_BITS)
         copied: cython.ssize_t = copy_from(self._thread, number << _PAGE_BITS, into, size)
-        for _ in range(max(copied, 0) >> _PAGE_BITS):
-            self._slots[number % SLOTS] = Slot(number=number, walk=self._walk, copy=into)
-            into += 1 << _PAGE_BITS
+        self._keep(number, max(copied, 0) >> _PAGE_BITS)
+
+    def _keep(self, number: cython.ulonglong, count: cython.int) -> cython.void:
+        """The pages from this one on have been copied to the first free room."""
+        for _ in range(count):
+            copy: cython.p_uchar = self._copies + (self._used << _PAGE_BITS)
+            self._slots[number % SLOTS] = Slot(number=number, walk=self._walk, copy=copy)
             number += 1
             self._used += 1
         self._next_page = number

@@ -4,23 +4,27 @@ import contextlib
 import os
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from agent.recording.code import JIT_LABEL, Function, ModuleInfo
 from agent.recording.modules import Module
 from agent.recording.sink import Sink
 from agent.targets.image_options import ImageOptions
+from agent.targets.process.images import open_descriptor
 from agent.targets.process.jit_names import JitNames
-from agent.targets.process.mapping_tracker import open_descriptor
 from agent.targets.process.maps import VDSO
-from agent.targets.process.updates import FileId, MappingUpdate, ResolvedMapping, close_files
+from agent.targets.process.updates import FileId, ResolvedMapping
 from symbolize.errors import ImageError
 from symbolize.image import Image
 from symbolize.lookup import Names
 from symbolize.module_map import ModuleMap
 
 
+@dataclass(frozen=True, eq=False)
 class _JitModule(Module):
+    pid: int = 0
+
     def info(self) -> ModuleInfo:
         return super().info()._replace(advice="")
 
@@ -46,7 +50,7 @@ class _FileModule(Module):
 class ModuleCatalog:
     """`--symbols` describe the image that `--elf` names, or else the program."""
 
-    def __init__(self, options: ImageOptions, jit_names: JitNames) -> None:
+    def __init__(self, options: ImageOptions) -> None:
         self.notes: list[str] = []
         self.given_image_found = False
         """Whether the process has had the code that `--elf` names."""
@@ -54,7 +58,8 @@ class ModuleCatalog:
         # Those that the sink has, and in which nothing has hidden any part since.
         self._announced: set[Module] = set()
         self._options = options
-        self._jit_names = jit_names
+        self.jit_names: dict[int, JitNames] = {}
+        """For each process that has generated code."""
         self._images: dict[FileId, tuple[Image, Names]] = {}
         self._given: tuple[Image, Names] | None = None
         if given := options.load():
@@ -71,24 +76,24 @@ class ModuleCatalog:
     def includes_given_image(self, files: Iterable[FileId | None]) -> bool:
         return any(file and self._images.get(file) is self._given for file in files)
 
-    def load(self, update: MappingUpdate) -> list[Module]:
-        """Takes over the update's files. Returns its modules, for `add` when their time comes."""
-        for file, descriptor in update.files.items():
+    def load(self, files: Iterable[tuple[FileId, int]]) -> None:
+        for file, descriptor in files:
             if file not in self._images:
                 with contextlib.suppress(ImageError):
                     self._open(file, descriptor)
-        close_files(update)
-        return [self._module(mapping) for mapping in update.mappings]
 
-    def add(self, module: Module) -> None:
-        """The samples from now on were taken with this module in place."""
-        self._modules.add(module)
+    def add(self, mapping: ResolvedMapping) -> None:
+        self._modules.add(self.module(mapping))
         self._announced.intersection_update(self._modules)
 
     def announce(self, sink: Sink, addresses: Sequence[int]) -> None:
         """Gives the sink the modules that it needs for these sorted addresses, and no others."""
         for module in self._modules:
-            hit = bisect_left(addresses, module.start) < bisect_left(addresses, module.end)
+            hit = addresses[
+                bisect_left(addresses, module.start) : bisect_left(addresses, module.end)
+            ]
+            if isinstance(module, _JitModule):
+                self.jit_names[module.pid].note_sampled(hit, module.bias)
             if hit and module not in self._announced:
                 sink.add_module(_readable(module))
                 self._announced = {
@@ -96,9 +101,19 @@ class ModuleCatalog:
                 }
                 self._announced.add(module)
 
-    def is_generated(self, address: int) -> bool:
-        module = self._modules.at(address)
-        return module is not None and module.label == JIT_LABEL
+    def module(self, mapping: ResolvedMapping) -> Module:
+        start, end, path, file, bias, pid = mapping
+        if file is None:
+            if pid not in self.jit_names:
+                self.jit_names[pid] = JitNames(pid)
+            self.jit_names[pid].add_region(mapping)
+            names = self.jit_names[pid].names
+            return _JitModule(path or JIT_LABEL, start, end, bias, names, label=JIT_LABEL, pid=pid)
+        if file in self._images:
+            image, names = self._images[file]
+            self.given_image_found |= self._images[file] is self._given
+            return _FileModule(path, start, end, bias, names, image)
+        return Module(path, start, end, bias)
 
     def _open(self, file: FileId, descriptor: int) -> None:
         if file.modified and file.modified != os.fstat(descriptor).st_mtime_ns:
@@ -114,18 +129,6 @@ class ModuleCatalog:
                 "its functions have no names. As root, the agent could have read the file."
             )
         self._images[file] = image, Names(image)
-
-    def _module(self, mapping: ResolvedMapping) -> Module:
-        start, end, path, file, bias = mapping
-        if file is None:
-            self._jit_names.add_region(mapping)
-            names = self._jit_names.names
-            return _JitModule(path or JIT_LABEL, start, end, names=names, label=JIT_LABEL)
-        if file in self._images:
-            image, names = self._images[file]
-            self.given_image_found |= self._images[file] is self._given
-            return _FileModule(path, start, end, bias, names, image)
-        return Module(path, start, end, bias)
 
 
 def _readable(module: Module) -> Module:

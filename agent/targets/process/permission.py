@@ -31,11 +31,18 @@ def why_untraceable(pid: int) -> str | None:
     if tracer := _persistent_tracer(pid):
         name = read_status(tracer).get("Name", "unknown")
         return f"another tracer has it (process {tracer}, {name}). Detach that first"
+    return why_forbidden(pid)
+
+
+def why_forbidden(pid: int) -> str | None:
+    """The same, for a process that may have a tracer."""
     try:
         # Opening this takes the same right as tracing does.
         os.close(os.open(f"/proc/{pid}/mem", os.O_RDONLY))
     except PermissionError:
-        return _why_forbidden(pid, status)
+        status = read_status(pid)
+        # An exiting process has no memory, and its files in /proc then belong to root.
+        return _explain(pid, status) if "VmSize" in status else None
     except OSError:
         pass
     return None
@@ -50,7 +57,7 @@ def _persistent_tracer(pid: int) -> int:
     return tracer
 
 
-def _why_forbidden(pid: int, status: dict[str, str]) -> str:
+def _explain(pid: int, status: dict[str, str]) -> str:
     scope = int(_SCOPE.read_text()) if _SCOPE.exists() else 0
     if os.geteuid() != 0 and scope < max(_SCOPE_ADVICE):
         if others := set(map(int, status["Uid"].split())) - {os.geteuid()}:

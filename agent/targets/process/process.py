@@ -5,12 +5,11 @@ import mmap
 import os
 import resource
 import select
-import signal
 import struct
 from collections.abc import Collection
 
 from agent.base import syscalls
-from agent.targets.process.permission import why_untraceable
+from agent.targets.process.permission import why_forbidden
 from agent.targets.process.status import thread_name
 
 EXITED = "exited"
@@ -29,28 +28,25 @@ class Process:
         self._pidfd = syscalls.pidfd_open(pid)
         self._exit_poll = select.poll()
         self._exit_poll.register(self._pidfd, select.POLLIN)
-        self.threads_folder = os.open(f"/proc/{pid}/task", os.O_RDONLY | os.O_DIRECTORY)
         self._sampler_running = mmap.mmap(-1, 1)
-        # We keep two files open for each thread, and one for each library.
+        # We keep files open for each thread, and one for each library.
         _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
 
     def descriptors(self) -> Collection[int]:
-        return [self._pidfd, self.threads_folder]
+        return [self._pidfd]
 
     def has_ended(self) -> bool:
         return bool(self._exit_poll.poll(0))
 
     def untraceable_ending(self) -> str:
         """Why sampling must end, if the process has come to forbid tracing. Otherwise empty."""
-        reason = why_untraceable(self.pid)
+        reason = why_forbidden(self.pid)
         return f"become impossible to trace: {reason}" if reason else ""
 
     def begin_sampling(self) -> None:
         self._sampler_running[0] = True
-        # If it were ignored, the kernel would not tell us of stops.
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        _wake_promptly()
+        wake_promptly()
 
     def end_sampling(self) -> None:
         self._sampler_running[0] = False
@@ -60,10 +56,9 @@ class Process:
 
     def close(self) -> None:
         os.close(self._pidfd)
-        os.close(self.threads_folder)
 
 
-def _wake_promptly() -> None:
+def wake_promptly() -> None:
     """Without real-time priority, a short slice lets us preempt a busy thread (Linux 6.12)."""
     if os.sched_getscheduler(0) == os.SCHED_OTHER:
         libc = ctypes.CDLL(None)

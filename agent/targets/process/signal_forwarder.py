@@ -18,7 +18,7 @@ _ALSO_FORWARDED = (signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALR
 class SignalForwarder:
     def __init__(self, pid: int) -> None:
         self._pid = pid
-        self._closed = False
+        self.is_open = True
         self._sentinel = _start_sentinel()
         self._sent_to_group = 0
         self._previous = {
@@ -28,7 +28,7 @@ class SignalForwarder:
         }
 
     def forward(self, number: int) -> None:
-        if self._closed:
+        if not self.is_open:
             return
         if pending := int(read_status(self._sentinel.pid).get("ShdPnd", "0"), 16):
             # Nothing clears a blocked signal, so the next one needs a new sentinel.
@@ -44,7 +44,7 @@ class SignalForwarder:
 
     def close(self) -> None:
         """Must come before the command is reaped, since its id is then free for another."""
-        self._closed = True
+        self.is_open = False
         for number, handler in self._previous.items():
             signal.signal(number, handler)
         self._sentinel.kill()

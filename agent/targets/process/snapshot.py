@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +26,8 @@ from symbolize.snapshot import IsReady, Range, Thread
 from symbolize.unwind.memory import Memory
 from symbolize.unwind.walker import Walker
 
+# Well short of the silence after which the guardian takes the worker for stalled.
+_STOP_SECONDS = 0.4
 _PIECE = 4 << 20
 _SPARE_CAPACITY = 256 << 20
 _PRIVATE_WRITABLE = re.compile(rb"^(\w+)-(\w+) rw.p \w+ \S+ (\d+)", re.M)
@@ -121,9 +123,14 @@ class _LiveProcess:
         return read_status(self._pid).get("State", "").startswith("T")
 
     def pause(self) -> list[Thread] | None:
-        self._stop = stop = self._release.enter_context(stop_threads(self._pid, self._woken))
+        self._stop = None
+        with suppress(TimeoutError):
+            stopping = stop_threads(self._pid, self._woken, seconds=_STOP_SECONDS)
+            self._stop = self._release.enter_context(stopping)
         if self._process.has_ended():
             raise self._ended()
+        if not (stop := self._stop):
+            return None
         return [
             walk(self._walker, self.read, thread, registers, thread in stop.asleep)
             for thread, registers in sorted(stop.registers.items())

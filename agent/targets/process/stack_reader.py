@@ -1,111 +1,84 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
 # mypy: disable-error-code="attr-defined, has-type"
-"""Walks a thread's stack, and tells whether the mappings that it was walked with still hold."""
+"""Walks a thread's stack, and gives its frames the addresses that they have in the recording.
 
-from collections.abc import Iterable
+A walk holds the interpreter's lock from start to end, so any thread may call for one.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import cython
-from cython.cimports.libc.string import memset
-from cython.cimports.symbolize.x86_64.registers import RIP, RSP
+from cython.cimports.symbolize.x86_64.registers import RBP, RIP, RSP
 
-from agent.base.clock import Clock
-from agent.base.units import SECOND
-from agent.targets.process.mapping_tracker import MappingTracker
-from agent.targets.process.signatures import SignatureTable
-from agent.targets.process.sleepers import BlockedCall, SleepStack, Stack
-from agent.targets.process.threads import Thread
+from agent.targets.process.memory import ProcessMemory
+from agent.targets.process.spans import Spans
 from symbolize.unwind.end import End
-from symbolize.unwind.walker import MAX_DEPTH
+from symbolize.unwind.walker import MAX_DEPTH, Walker
 
-_ROOT = cython.declare(cython.int, End.ROOT)
+if TYPE_CHECKING:
+    from cython.cimports.agent.targets.process.spans import Span
+
 _MAX_DEPTH = cython.declare(cython.int, MAX_DEPTH)
-_REFRESH_INTERVAL = cython.declare(cython.longlong, SECOND)
-# After reading the mappings in vain, we wait this many times as long as that took, or its
-# square if the only sign of new code is a truncated stack.
-_REFRESH_BACKOFF = 20
+_ROOT = cython.declare(cython.int, End.ROOT)
+_memory = cython.declare(ProcessMemory, ProcessMemory())
+
+
+class Stack(NamedTuple):
+    frames: bytes
+    """As `Sample.stack` has them."""
+    end: int
+    outgrew_copy: bool
+    """Whether it is truncated for want of memory that the kernel's copy does not have."""
 
 
 class StackReader:
-    """`stale` says that a stack has cast doubt on the mappings since they were last read."""
+    """For one state of a process's code. A thread that stands outside that code gives None."""
 
-    def __init__(self, tracker: MappingTracker) -> None:
-        self._tracker = tracker
-        self._clock = Clock()
-        self._memory = tracker.address_space.memory
-        self._walker = tracker.address_space.walker
-        self._signatures = SignatureTable()
+    def __init__(self, walker: Walker, spans: Spans) -> None:
+        self._walker = walker
+        self._spans = spans
 
-    def walk(self, thread: Thread) -> cython.void:
-        """Starts from `registers`. Nothing else here runs while a thread is stopped."""
-        self._memory.begin_walk(thread.id)
-        self._depth = self._walker.walk_into(self._memory, self.registers, self._frames, _MAX_DEPTH)
+    def read(self, thread: cython.int, registers: Sequence[int]) -> Stack | None:
+        """The thread must be stopped or asleep. The registers are in DWARF order."""
+        values = cython.declare(cython.ulonglong[17], list(registers))
+        _memory.begin_walk(thread, self._spans, True)
+        return self._walk(values)
 
-    def stack(self) -> "Stack":
-        """The result of the last walk."""
-        return cython.cast(cython.p_char, self._frames)[: 8 * self._depth], self._walker.end
+    def read_sample(self, thread: cython.int, record: bytes, is_still: cython.bint) -> Stack | None:
+        """From a sample of a 64-bit thread, as `perf_events.open_timer` lays it out."""
+        words = cython.cast(cython.p_ulonglong, cython.cast(cython.p_char, record))
+        saved: cython.p_ulonglong = words + 4
+        values = cython.declare(cython.ulonglong[17])
+        values[0:4] = [saved[0], saved[3], saved[2], saved[1]]
+        values[4:8] = [saved[4], saved[5], saved[6], saved[7]]
+        values[8:12] = [saved[9], saved[10], saved[11], saved[12]]
+        values[12:17] = [saved[13], saved[14], saved[15], saved[16], saved[8]]
+        _memory.begin_walk(thread, self._spans, is_still)
+        # The room for the copy comes before it, and the size of what could be copied after it.
+        if saved[17] and not is_still:
+            copy: cython.p_ulonglong = saved + 18
+            size: cython.size_t = copy[saved[17] >> 3]
+            _memory.take_stack_copy(
+                values[RSP], cython.cast(cython.p_char, copy), size, values[RBP]
+            )
+            stack = self._walk(values)
+            # An exec or an exit has taken the stack away, and nobody could read more of it.
+            return stack if size or stack is None else stack._replace(outgrew_copy=False)
+        return self._walk(values)
 
-    def verify(
-        self, thread: Thread, now: cython.longlong, accept_truncated: cython.bint
-    ) -> cython.bint:
-        """Whether the last walk stayed in known code that is still there.
-
-        A truncated one is suspect too: a return address in a new library may have cut it short.
-        """
-        suspicious: cython.bint = now >= self._accept_truncated_until and not accept_truncated
-        if suspicious and self._walker.end != _ROOT:
-            return False
-        return self._signatures.matches(thread.id, self._frames, self._depth)
-
-    def read_sleeper(
-        self, thread: Thread, now: cython.longlong, accept_truncated: cython.bint
-    ) -> cython.bint:
-        """Brings its `sleep_stack` up to date without stopping it. False if it has exited."""
-        if thread.ran or thread.sleep_stack is None:
-            call = BlockedCall.parse(thread.syscall())
-            if not call.sp:
-                return False
-            if thread.sleep_stack is None or not thread.sleep_stack.is_valid(call, thread.runs):
-                runs = thread.runs
-                stack = self._walk_asleep(thread, call, now, accept_truncated)
-                thread.sleep_stack = SleepStack(call, runs, stack, call.allows_stop(thread.id))
-        return True
-
-    def _walk_asleep(
-        self,
-        thread: Thread,
-        call: BlockedCall,
-        now: cython.longlong,
-        accept_truncated: cython.bint,
-    ) -> "Stack | None":
-        """None if it woke meanwhile."""
-        runs: cython.longlong = thread.runs
-        memset(self.registers, 0, cython.sizeof(self.registers))
-        self.registers[RSP] = call.sp
-        self.registers[RIP] = call.pc
-        self.walk(thread)
-        if not thread.poll(now) or thread.runs != runs:
+    def _walk(self, registers: cython.pointer[cython.const[cython.ulonglong]]) -> "Stack | None":
+        if not self._spans.find(registers[RIP]):
             return None
-        if not self.verify(thread, now, accept_truncated):
-            self.stale = True
-        return self.stack()
-
-    def needs_refresh(self) -> cython.bint:
-        return self.stale and self._clock.now() >= self._next_refresh
-
-    def routine_refresh_is_due(self) -> bool:
-        return self._clock.now() > self._next_routine_refresh
-
-    def refresh(self, threads: Iterable[int]) -> bool:
-        """Reads the mappings again. Returns whether an image has changed."""
-        start = self._clock.now()
-        changed = self._tracker.refresh(threads)
-        self._signatures = SignatureTable(self._tracker.address_space.modules)
-        end = self._clock.now()
-        wasted = 0 if changed else end - start
-        # Mappings come in bursts, and no stack will ever point into a jitdump that came too late.
-        interval = _REFRESH_BACKOFF * wasted if changed or self.stale else _REFRESH_INTERVAL
-        self._next_routine_refresh = end + min(interval, _REFRESH_INTERVAL)
-        self._next_refresh = start + _REFRESH_BACKOFF * wasted
-        self._accept_truncated_until = start + _REFRESH_BACKOFF**2 * wasted
-        self.stale = False
-        return changed
+        frames = cython.declare(cython.ulonglong[4096])
+        depth: cython.int = self._walker.walk_into(_memory, registers, frames, _MAX_DEPTH)
+        index: cython.int
+        span: cython.pointer[cython.const[Span]] = cython.NULL
+        for index in range(depth):
+            if not span or not span.start <= frames[index] < span.end:
+                span = self._spans.find(frames[index])
+            if span:
+                frames[index] += span.shift
+        content: bytes = cython.cast(cython.p_char, frames)[: 8 * depth]
+        end: cython.int = self._walker.end
+        return Stack(content, end, _memory.missed and end != _ROOT)

@@ -5,6 +5,9 @@ import signal
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
+_PROCESSOR_FIELD = 36  # after the name
 _IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
 
 
@@ -54,3 +57,25 @@ def ignored_signals(status: dict[str, str]) -> int:
     """Those that the kernel drops unless the process is traced, as a mask."""
     caught, ignored = (int(status.get(field, "0"), 16) for field in ("SigCgt", "SigIgn"))
     return ignored | sum(1 << number - 1 for number in _IGNORED_BY_DEFAULT) & ~caught
+
+
+def family_of(pid: int, agent: int) -> set[int]:
+    """The process and its descendants, without the agent and its helpers if they are among them."""
+    try:
+        family = {pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))}
+    except psutil.Error:
+        return {pid}
+    return family - family_of(agent, 0) if agent in family else family
+
+
+def read_state(pid: int, thread: int) -> tuple[bytes, int]:
+    """The letter that `ps` shows, and the thread's CPU. X is for one that is gone."""
+    try:
+        descriptor = os.open(f"/proc/{pid}/task/{thread}/stat", os.O_RDONLY)
+        try:
+            fields = os.read(descriptor, 1024).rpartition(b")")[2].split()
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return b"X", -1
+    return fields[0], int(fields[_PROCESSOR_FIELD])

@@ -22,8 +22,7 @@ from agent.targets.process.status import Usage, ignored_signals, read_status, re
 
 _TIMER_PERIOD = 20_000
 # A thread that has used this much CPU time without meeting the timer lives in the kernel.
-_PATIENCE = 300_000_000
-_TIMEOUT_SECONDS = 5
+_PATIENCE = 200_000_000
 _POLL_SECONDS = 0.00005
 _F_SETOWN_EX, _F_OWNER_TID = 15, 0
 _MAX_SIGNAL = 0xFF
@@ -46,19 +45,20 @@ class Stop:
         """The threads that were left asleep, and have run since."""
         return {thread for thread, was in self._left_asleep.items() if read_usage(thread) != was}
 
-    def catch(self, pid: int, only: Collection[int]) -> None:
-        deadline = time.monotonic() + _TIMEOUT_SECONDS
+    def catch(self, pid: int, only: Collection[int], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
         gone: set[int] = set()
         with self._timers:
             # A thread may start another until it stops.
             while waiting := set(only or threads_of(pid)) - self.registers.keys() - gone:
+                late = time.monotonic() > deadline
                 for thread in waiting:
                     try:
-                        self._approach(thread)
+                        self._approach(thread, late)
                     except (FileNotFoundError, ProcessLookupError):
                         gone.add(thread)
-                if time.monotonic() > deadline:
-                    raise AgentError(f"thread {min(waiting)} of process {pid} does not stop")
+                if late and waiting - self.registers.keys() - gone:
+                    raise TimeoutError(f"thread {min(waiting)} of process {pid} does not stop")
                 if waiting - self.registers.keys():
                     time.sleep(_POLL_SECONDS)
 
@@ -66,7 +66,8 @@ class Stop:
         for thread, number in self._signals.items():
             ptrace.detach(thread, number)
 
-    def _approach(self, thread: int) -> None:
+    def _approach(self, thread: int, late: bool) -> None:
+        """When it is `late`, a sleeper that has not stopped must be stuck in the kernel."""
         usage, call = read_usage(thread), BlockedCall.of(thread)
         if usage is None or (thread in self._patience and self._collect(thread)):
             return
@@ -74,9 +75,7 @@ class Stop:
             self._seize(thread, usage)
             if usage.cpu_time >= self._patience[thread]:
                 self._interrupt(thread)
-        elif call.resumes_exactly(thread) or (
-            thread in self._restless and not sleeps_half_done(call.number, call.arguments)
-        ):
+        elif not late and self._may_interrupt(thread, call):
             self._seize(thread, None)
             if BlockedCall.of(thread) == call:
                 self.asleep.add(thread)
@@ -85,6 +84,10 @@ class Stop:
             self.registers[thread] = call.registers
             self.asleep.add(thread)
             self._left_asleep[thread] = usage
+
+    def _may_interrupt(self, thread: int, call: BlockedCall) -> bool:
+        restartable = not sleeps_half_done(call.number, call.arguments)
+        return call.resumes_exactly(thread) or (thread in self._restless and restartable)
 
     def _seize(self, thread: int, running: Usage | None) -> None:
         if thread in self._patience:
@@ -132,14 +135,14 @@ class Stop:
 
 @contextmanager
 def stop_threads(
-    pid: int, woken: Collection[int] = (), only: Collection[int] = ()
+    pid: int, woken: Collection[int] = (), only: Collection[int] = (), seconds: float = 5
 ) -> Iterator[Stop]:
     """All of them, or `only` these. Threads that were `woken` last time are not left asleep."""
     stop = Stop(woken)
     # Only the end of its tracer lets go of a thread that has not stopped, without waking it.
     with ThreadPoolExecutor(1) as tracer:
         try:
-            tracer.submit(stop.catch, pid, only).result()
+            tracer.submit(stop.catch, pid, only, seconds).result()
             yield stop
         finally:
             tracer.submit(stop.release)

@@ -1,15 +1,15 @@
-"""Tells the sampler's parent where a process's code lies, and hands it the open files."""
+"""What the sampler tells its parent: samples, where their code lies, and the open files."""
 
 import os
 import pickle
 import socket
 from collections import deque
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
-# Both keep a message within what a Unix socket takes at once, with paths of any length.
-_ITEMS_PER_MESSAGE = 16
-_MAX_MESSAGE_SIZE = 1 << 17
+from agent.recording.facts import Batch
+
+_MAX_MESSAGE_SIZE = 1 << 16
 
 
 class FileId(NamedTuple):
@@ -28,63 +28,57 @@ class ResolvedMapping(NamedTuple):
     path: str
     file: FileId | None = None
     bias: int = 0
+    pid: int = 0
+    """Without a file: the process whose code it is."""
 
 
-class MappingUpdate(NamedTuple):
-    time: int
-    """Samples from this time on see the mappings."""
-    mappings: Sequence[ResolvedMapping]
-    files: dict[FileId, int]
-    """Descriptors of the files that the parent may not have. The receiver closes them."""
+class Update(NamedTuple):
+    """A stretch of the run."""
+
+    mappings: list[ResolvedMapping]
+    """Those that are new, at the addresses that the samples have for them."""
+    thread_names: dict[int, str]
+    batch: Batch
+    notes: list[str]
 
 
-class UpdateChannel:
-    """Carries updates from the sampler to its parent, ahead of the samples that they concern."""
+class FileChannel:
+    """Hands the parent each image's open file, since its path may be gone a moment later."""
 
     def __init__(self) -> None:
         self._receiver, self.sender = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._receiver.setblocking(False)
-        self._local: deque[MappingUpdate] = deque()
+        self._parent = os.getpid()
+        self._local: deque[tuple[FileId, int]] = deque()
 
-    def send_locally(self, update: MappingUpdate) -> None:
-        """For the parent's own updates: with those it could fill the socket and deadlock."""
-        self._local.append(update)
+    def send(self, file: FileId, descriptor: int) -> None:
+        """Takes over the descriptor."""
+        if os.getpid() == self._parent:
+            # It could fill the socket, and would then wait for itself.
+            self._local.append((file, descriptor))
+        else:
+            socket.send_fds(self.sender, [pickle.dumps(file)], [descriptor])
+            os.close(descriptor)
 
-    def send(self, update: MappingUpdate) -> None:
-        """Sends all files ahead of the mappings, and closes them."""
-        for files in _chunks(list(update.files)):
-            message = pickle.dumps((update.time, [], files))
-            socket.send_fds(self.sender, [message], [update.files[file] for file in files])
-        for mappings in _chunks(update.mappings):
-            self.sender.send(pickle.dumps((update.time, mappings, [])))
-        close_files(update)
-
-    def receive(self) -> Iterator[MappingUpdate]:
-        """All that has arrived."""
+    def receive(self) -> Iterator[tuple[FileId, int]]:
+        """All that has arrived. Each descriptor is open until the next one is asked for."""
         while True:
-            while self._local:
-                yield self._local.popleft()
             try:
-                message, descriptors, _, _ = socket.recv_fds(
-                    self._receiver, _MAX_MESSAGE_SIZE, _ITEMS_PER_MESSAGE
-                )
+                file, descriptor = self._local.popleft() if self._local else self._read()
             except BlockingIOError:
                 return
-            time, mappings, files = pickle.loads(message)
-            yield MappingUpdate(time, mappings, dict(zip(files, descriptors, strict=False)))
+            try:
+                yield file, descriptor
+            finally:
+                os.close(descriptor)
 
     def close(self) -> None:
-        while self._local:
-            close_files(self._local.popleft())
+        deque(self.receive(), maxlen=0)
         self._receiver.close()
         self.sender.close()
 
-
-def close_files(update: MappingUpdate) -> None:
-    for descriptor in update.files.values():
-        os.close(descriptor)
-
-
-def _chunks(items: Sequence[Any]) -> list[Sequence[Any]]:
-    starts = range(0, len(items), _ITEMS_PER_MESSAGE)
-    return [items[start : start + _ITEMS_PER_MESSAGE] for start in starts]
+    def _read(self) -> tuple[FileId, int]:
+        while True:
+            message, descriptors, _, _ = socket.recv_fds(self._receiver, _MAX_MESSAGE_SIZE, 1)
+            if descriptors:
+                return pickle.loads(message), descriptors[0]

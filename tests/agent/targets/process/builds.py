@@ -30,6 +30,10 @@ def side_effects() -> Path:
     return compile_c(SOURCES / "side_effects.c", "side_effects", *_PROGRAM)
 
 
+def without_perf() -> Path:
+    return compile_c(SOURCES / "without_perf.c", "without_perf")
+
+
 def plugin(worker: str) -> Path:
     return compile_c(SOURCES / "plugin.c", f"{worker}.so", "-shared", "-fPIC", f"-DNAME={worker}")
 

@@ -7,9 +7,13 @@ import time
 from collections import Counter
 from contextlib import contextmanager
 
+import pytest
+
 from agent.profile.load import load_profile
+from agent.targets.process.perf_events import Access, granted_access
 from symbolize.unwind.end import End
 from tests.agent.rows import rows_of
+from tests.agent.targets.process import builds
 from tests.cache import REPOSITORY
 
 AGENT = (sys.executable, "-m", "agent")
@@ -17,6 +21,16 @@ ENVIRONMENT = {**os.environ, "PYTHONPATH": str(REPOSITORY)}
 # Root without capabilities may do to a process just what its owner may.
 UNPRIVILEGED = ("setpriv", "--bounding-set=-all", "--inh-caps=-all") if os.geteuid() == 0 else ()
 RECORDING = "run.unikprof"
+
+either_way = pytest.mark.parametrize("way", ["as is", "traced"])
+attaches = pytest.mark.skipif(
+    granted_access() == Access.NOTHING, reason="perf events are forbidden"
+)
+
+
+def prefix_for(way):
+    """A command is traced where perf events are forbidden, as they are for a user of Debian."""
+    return (*UNPRIVILEGED, builds.without_perf()) if way == "traced" else ()
 
 
 def agent_argv(*arguments, frequency=999):

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shlex
 import signal
 import subprocess
 import sys
@@ -10,7 +11,14 @@ import sys
 import pytest
 
 from tests.agent.targets.process import builds
-from tests.agent.targets.process.runs import AGENT, agent_argv, run, started
+from tests.agent.targets.process.runs import (
+    AGENT,
+    UNPRIVILEGED,
+    agent_argv,
+    prefix_for,
+    run,
+    started,
+)
 
 slow = pytest.mark.slow
 
@@ -88,6 +96,17 @@ def test_ctrl_c_reaches_the_command_once(tmp_path):
     os.close(terminal)
 
 
+@slow
+def test_ctrl_c_ends_a_shell_loop_and_keeps_the_profile(tmp_path):
+    agent = shlex.join(agent_argv("--", builds.side_effects(), "timeout", 1000))
+    argv = ["env", "--default-signal=INT", "bash", "-c", f"for n in 1 2; do {agent}; done"]
+    with started(tmp_path, argv, start_new_session=True, stderr=subprocess.PIPE) as shell:
+        os.killpg(shell.pid, signal.SIGINT)
+        assert shell.stdout.readline() == ""
+        assert shell.wait() == -signal.SIGINT
+        assert "Recording: " in shell.stderr.read()
+
+
 def refusal(folder, *arguments, prefix=()):
     done = run(folder, [*prefix, *agent_argv(*arguments)])
     assert done.returncode == 1
@@ -106,7 +125,17 @@ def test_a_command_that_cannot_start_is_explained(tmp_path):
     script.write_text("#!/no/such/shell\n")
     assert "not an executable file" in refusal(tmp_path, "--", script)
     script.chmod(0o755)
-    assert "interpreter or loader is missing" in refusal(tmp_path, "--", script)
+    message = refusal(tmp_path, "--", script)
+    assert "interpreter or loader is missing" in message
+    assert "runs on" not in message
+
+
+@slow
+def test_a_running_process_is_refused_where_it_cannot_be_sampled_unharmed(tmp_path):
+    with started(tmp_path, [*UNPRIVILEGED, builds.side_effects(), "timeout", 1000]) as process:
+        message = refusal(tmp_path, "--pid", process.pid, prefix=prefix_for("traced"))
+    assert "kernel.perf_event_paranoid" in message
+    assert not list(tmp_path.iterdir())
 
 
 @slow

@@ -24,26 +24,66 @@ from agent.targets.process.maps import code_mappings
 from symbolize.image import open_image
 from symbolize.runtimes import build_table
 from tests.agent.targets.process import builds
-from tests.agent.targets.process.runs import agent_argv, eventually, record, started
+from tests.agent.targets.process.runs import (
+    agent_argv,
+    attaches,
+    either_way,
+    eventually,
+    prefix_for,
+    record,
+    started,
+)
 
 slow = pytest.mark.slow
 FAST = 4999
 
 
-def test_a_thread_caught_falling_asleep_gets_no_eintr(tmp_path):
-    stacks = record(tmp_path, "--", builds.side_effects(), "short_sleeps", 0.3, frequency=FAST)
+def record_side_effects(folder, way, name, seconds):
+    command = builds.side_effects(), name, seconds
+    return record(folder, "--", *command, frequency=FAST, prefix=prefix_for(way))
+
+
+@either_way
+def test_no_transfer_is_cut_short_and_each_counts_for_its_caller(tmp_path, way):
+    stacks = record_side_effects(tmp_path, way, "transfers", 0.2)
+    assert stacks.output == "ready\n0\n"
+    assert all(stacks.seconds("main", "transfers", call) > 0 for call in ("write", "getrandom"))
+
+
+@slow
+@either_way
+def test_an_ignored_signal_ends_no_wait(tmp_path, way):
+    assert record_side_effects(tmp_path, way, "children", 0.1).output == "0\n"
+
+
+@slow
+def test_a_traced_command_is_left_as_it_was_when_the_duration_ends(tmp_path):
+    command = builds.side_effects(), "state_after_waiting"
+    argv = [*prefix_for("traced"), *agent_argv("-d", 0.2, "--", *command)]
+    with started(tmp_path, argv, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as agent:
+        assert any("Waiting for 'side_effects' to exit" in line for line in agent.stderr)
+        output, _ = agent.communicate("\n")
+    assert output.split() == ["1", "TracerPid:", "0", "SigBlk:", "0" * 16]
+
+
+@slow
+@either_way
+def test_a_thread_caught_falling_asleep_gets_no_eintr(tmp_path, way):
+    stacks = record_side_effects(tmp_path, way, "short_sleeps", 0.3)
     assert stacks.seconds("epoll_wait") > 0
     assert stacks.output == "0\n"
 
 
 @slow
-def test_a_real_signal_still_interrupts_a_call(tmp_path):
-    stacks = record(tmp_path, "--", builds.side_effects(), "woken", 0.3, frequency=FAST)
+@either_way
+def test_a_real_signal_still_interrupts_a_call(tmp_path, way):
+    stacks = record_side_effects(tmp_path, way, "woken", 0.3)
     assert stacks.seconds("epoll_pwait") > 0
     assert stacks.output == "0\n"
 
 
 @slow
+@attaches
 def test_a_sleeper_is_not_woken(tmp_path):
     with started(tmp_path, [builds.side_effects(), "timeout", 1000]) as process:
         target = psutil.Process(process.pid)
@@ -56,6 +96,7 @@ def test_a_sleeper_is_not_woken(tmp_path):
 
 
 @slow
+@attaches
 def test_job_control_stops_and_continues_the_target(tmp_path):
     with started(tmp_path, [builds.side_effects(), "signal_storm"]) as process:
         argv = agent_argv("--idle", "--pid", process.pid, frequency=FAST)
@@ -75,7 +116,28 @@ def test_job_control_stops_and_continues_the_target(tmp_path):
 
 
 @slow
+def test_a_traced_command_obeys_job_control_and_outlives_its_sampler(tmp_path):
+    command = builds.side_effects(), "signal_storm"
+    with started(tmp_path, [*prefix_for("traced"), *agent_argv("--", *command)]) as agent:
+        [target] = (c for c in psutil.Process(agent.pid).children() if c.name() == "side_effects")
+        target.suspend()
+        eventually(lambda: _stands_still(target))
+        target.resume()
+        _assert_every_thread_goes_on(target.pid)
+        _sampler_of(agent.pid).kill()
+        _assert_every_thread_goes_on(target.pid)
+        _assert_no_signal_was_lost(agent)
+
+
+def _stands_still(process):
+    before = process.num_ctx_switches()
+    time.sleep(0.05)
+    return process.status() != psutil.STATUS_RUNNING and process.num_ctx_switches() == before
+
+
+@slow
 @pytest.mark.parametrize("kills", [12, pytest.param(200, marks=pytest.mark.long)])
+@attaches
 def test_random_kills_leave_the_target_running_and_lose_no_signal(tmp_path, monkeypatch, kills):
     chance = random.Random(6)
     with started(tmp_path, [builds.side_effects(), "signal_storm"]) as process:
@@ -98,6 +160,7 @@ def test_random_kills_leave_the_target_running_and_lose_no_signal(tmp_path, monk
 
 
 @slow
+@attaches
 def test_a_stopped_sampler_does_not_keep_the_target(tmp_path):
     with started(tmp_path, [builds.side_effects(), "signal_storm"]) as process:
         parent = _fork_agent(tmp_path, process.pid)

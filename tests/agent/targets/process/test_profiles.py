@@ -10,8 +10,11 @@ from tests.agent.targets.process import builds
 from tests.agent.targets.process.runs import (
     AGENT,
     UNPRIVILEGED,
+    attaches,
+    either_way,
     eventually,
     holds,
+    prefix_for,
     record,
     run,
     started,
@@ -46,7 +49,7 @@ def test_libraries_that_take_turns_at_one_address_keep_their_names(tmp_path):
         tmp_path, "plugins", 0.1, builds.plugin("alpha"), builds.plugin("omega")
     )
     alpha, omega = (m for m in stacks.profile.modules if m.name in ("alpha.so", "omega.so"))
-    assert alpha.start == omega.start
+    assert alpha.start % 2**48 == omega.start % 2**48
     for worker in ("alpha", "omega"):
         assert stacks.seconds("main", "plugins", "run_plugin", worker) == about(0.1)
 
@@ -82,8 +85,11 @@ def test_a_known_split_of_ocaml(tmp_path, name):
 
 @pytest.mark.long
 @pytest.mark.parametrize("name", ["ocaml4-torture", "ocaml5-torture"])
-def test_ocaml_stacks_are_complete(tmp_path, name):
-    stacks = record(tmp_path, "--", *builds.ocaml_argv(name), 50_000, frequency=FAST)
+@either_way
+def test_ocaml_stacks_are_complete(tmp_path, name, way):
+    stacks = record(
+        tmp_path, "--", *builds.ocaml_argv(name), 50_000, frequency=FAST, prefix=prefix_for(way)
+    )
     assert stacks.complete_share >= 0.999, stacks.incomplete
 
 
@@ -105,6 +111,7 @@ def test_a_thread_keeps_its_time_while_others_come_and_go(tmp_path):
 
 
 @slow
+@attaches
 def test_a_thread_that_outlasts_its_first_batch_is_named(tmp_path):
     with started(tmp_path, [builds.workloads(), "threads", 1000]) as process:
         stacks = record(tmp_path, "--pid", process.pid, "--duration", 0.3)
@@ -132,8 +139,9 @@ def test_time_in_the_kernel_goes_to_the_function_that_called_it(tmp_path):
 
 
 @pytest.mark.long
-def test_a_long_system_call_counts_for_all_its_ticks(tmp_path):
-    stacks = record_workload(tmp_path, "long_calls", 0.5)
+@either_way
+def test_a_long_system_call_counts_for_all_its_ticks(tmp_path, way):
+    stacks = record_workload(tmp_path, "long_calls", 0.5, prefix=prefix_for(way))
     assert stacks.share("in_kernel") == pytest.approx(0.5, abs=0.1)
 
 
@@ -145,15 +153,19 @@ def test_a_quick_system_call_is_not_charged_with_the_work_after_it(tmp_path):
 
 @slow
 @pytest.mark.parametrize("how", ["exec", "exec_in_thread"])
-def test_exec_into_another_program_at_the_same_addresses(tmp_path, how):
+@either_way
+def test_exec_into_another_program_at_the_same_addresses(tmp_path, how, way):
     first, second = builds.workloads("-no-pie"), builds.workloads("-no-pie", "-O1")
-    stacks = record(tmp_path, "--", first, how, 0.15, second, "handler", 0.15)
+    stacks = record(
+        tmp_path, "--", first, how, 0.15, second, "handler", 0.15, prefix=prefix_for(way)
+    )
     assert stacks.seconds("before_exec") == about(0.15)
     assert stacks.seconds("main", "handler", "in_handler") == about(0.15)
 
 
 @slow
 @pytest.mark.parametrize("prefix", [(), UNPRIVILEGED], ids=["as is", "unprivileged"])
+@attaches
 def test_a_program_rebuilt_and_a_library_deleted_since_the_start(tmp_path, prefix):
     program = Path(shutil.copy(builds.workloads(), tmp_path))
     library = Path(shutil.copy(builds.plugin("alpha"), tmp_path))
@@ -213,9 +225,39 @@ def test_dump_shows_every_thread(tmp_path):
 
 
 @slow
-def test_children_that_do_the_work_are_pointed_out(tmp_path):
-    stacks = record(tmp_path, "--", "sh", "-c", f"{builds.workloads()} split 0.2; true")
-    assert any("child processes used 0." in note for note in stacks.profile.notes)
+@either_way
+def test_children_with_different_code_at_the_same_addresses_are_followed(tmp_path, way):
+    first, second = builds.workloads("-no-pie"), builds.workloads("-no-pie", "-O1")
+    script = f"{first} split 0.1 & {second} handler 0.1; wait"
+    stacks = record(tmp_path, "--", "sh", "-c", script, prefix=prefix_for(way))
+    assert stacks.seconds("_start", "main", "split") == about(0.1)
+    assert stacks.seconds("_start", "main", "handler", "in_handler") == about(0.1)
+
+
+@slow
+@attaches
+def test_the_children_of_a_running_process_are_sampled(tmp_path):
+    script = f"trap 'kill $!' TERM; {builds.workloads()} sleepers 1000 & wait"
+    with started(tmp_path, ["sh", "-c", script]) as shell:
+        stacks = record(tmp_path, "--pid", shell.pid, "--duration", 0.3)
+    assert stacks.share("_start", "main", "sleepers", "in_user") == 1
+
+
+@slow
+@either_way
+def test_a_program_that_execs_often_is_sampled_with_each_image_recorded_once(tmp_path, way):
+    stacks = record_workload(tmp_path, "exec_often", 0.3, prefix=prefix_for(way))
+    assert stacks.share("_start", "main", "exec_often") > 0.3
+    paths = [module.path for module in stacks.profile.modules]
+    assert len(paths) == len(set(paths))
+
+
+@slow
+@attaches
+def test_text_that_was_moved_to_anonymous_pages_keeps_its_names(tmp_path):
+    with started(tmp_path, [builds.workloads(), "moved_text", 1000]) as process:
+        stacks = record(tmp_path, "--pid", process.pid, "--duration", 0.3)
+    assert stacks.share("_start", "main", "moved_text", "split") == 1
 
 
 @slow

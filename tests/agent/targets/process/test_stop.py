@@ -3,13 +3,11 @@
 import time
 
 import psutil
-import pytest
 
-from agent.targets.process.perf_events import Access, granted_access
 from agent.targets.process.status import read_usage, threads_of
 from agent.targets.process.stop import stop_threads
 from tests.agent.targets.process import builds
-from tests.agent.targets.process.runs import eventually, started
+from tests.agent.targets.process.runs import attaches, eventually, started
 
 
 def test_every_thread_stands_still_and_then_goes_on_with_all_its_signals(tmp_path):
@@ -37,7 +35,7 @@ def test_a_thread_in_a_timed_wait_is_left_asleep(tmp_path):
             assert stop.woken() == {process.pid}
 
 
-@pytest.mark.skipif(granted_access() == Access.NOTHING, reason="perf events are forbidden")
+@attaches
 def test_no_transfer_is_cut_short(tmp_path):
     with started(tmp_path, [builds.side_effects(), "transfers", 1000]) as process:
         for _ in range(30):

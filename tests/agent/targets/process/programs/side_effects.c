@@ -113,6 +113,44 @@ void transfers(void)
     printf("%ld\n", failures);
 }
 
+static void *wait_for_events(void *unused)
+{
+    long failures = 0, poller = epoll_create1(0);
+    while (!finishing)
+        failures += epoll_wait(poller, &(struct epoll_event){0}, 1, 20) != 0;
+    return (void *)failures;
+}
+
+/* SIGCHLD is ignored, and must not end another thread's wait. Prints how often it did. */
+void children(void)
+{
+    pthread_t other;
+    void *failures;
+    pthread_create(&other, NULL, wait_for_events, NULL);
+    FOR_CPU_SECONDS(seconds) {
+        if (!fork())
+            _exit(0);
+        spin(300000);
+        wait(NULL);
+    }
+    finishing = 1;
+    pthread_join(other, &failures);
+    printf("%ld\n", (long)failures);
+}
+
+/* Waits for a line, and prints how that went, its signal mask and its tracer. */
+void state_after_waiting(void)
+{
+    char line[256];
+    int poller = epoll_create1(0);
+    epoll_ctl(poller, EPOLL_CTL_ADD, 0, &(struct epoll_event){.events = EPOLLIN});
+    announce("ready");
+    printf("%d\n", epoll_wait(poller, &(struct epoll_event){0}, 1, 1000000));
+    for (FILE *status = fopen("/proc/self/status", "r"); fgets(line, sizeof line, status);)
+        if (strstr(line, "SigBlk") || strstr(line, "TracerPid"))
+            fputs(line, stdout);
+}
+
 static void *signal_itself(void *unused)
 {
     long sent = 0;

@@ -117,6 +117,28 @@ NOINLINE void exec_in_thread(void)
     burn(1000);
 }
 
+/* Execs itself as often as it takes to use up the time, which an exec does not reset. */
+NOINLINE void exec_often(void)
+{
+    burn(0.001);
+    if (seconds_on(CLOCK_THREAD_CPUTIME_ID) < seconds)
+        execv(arguments[-3], arguments - 3);
+}
+
+/* As a loader of huge pages does. */
+NOINLINE void moved_text(void)
+{
+    extern char etext[];
+    char *text = (char *)((long)compress & -4096L);
+    size_t size = (etext - text + 4095) & -4096L;
+    char *copy = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    mprotect(memcpy(copy, text, size), size, PROT_READ | PROT_EXEC);
+    if (mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, text) != text)
+        abort();
+    announce("moved");
+    split();
+}
+
 NOINLINE void in_kernel(void)
 {
     size_t size = 16 << 20;

@@ -1,106 +1,83 @@
-"""Follows which code a process has mapped, and keeps an unwind table for each image."""
+"""Finds the image behind each executable mapping, and keeps an unwind table for each image."""
 
 import contextlib
 import os
-import time
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
 from agent.base import syscalls
-from agent.targets.process.maps import VDSO, Mapping, code_mappings, find_file
-from agent.targets.process.memory import ProcessMemory, read_memory
-from agent.targets.process.updates import FileId, MappingUpdate, ResolvedMapping, UpdateChannel
-from symbolize.address_space import AddressSpace, LoadedModule, PreparedImage
+from agent.targets.process.maps import VDSO, Mapping, find_file
+from agent.targets.process.memory import read_memory
+from agent.targets.process.updates import FileChannel, FileId, ResolvedMapping
+from symbolize.address_space import LoadedModule, PreparedImage
 from symbolize.errors import ImageError
 from symbolize.image import Image, open_image
 from symbolize.recover import image_from_memory
 
-# Tables of images that are no longer mapped are kept up to this number, in case they return.
-_MAX_UNMAPPED_TABLES = 256
+# Past this number the table that was used longest ago is dropped, unless a process still has it.
+_MAX_TABLES = 1024
+_COMPARED_TEXT = 1 << 20
+
+Code = tuple[ResolvedMapping, LoadedModule]
+"""A mapping as the parent names it, and as the walker sees it."""
 
 
-class MappingTracker:
+class Images:
     """The parent prepares it before the first sampler starts, and each sampler then has a copy.
 
     `given` is the image that `--elf` names, which a loader such as solo5-spt may copy to its
     link-time addresses instead of mapping its file.
     """
 
-    def __init__(self, channel: UpdateChannel, given: Image | None) -> None:
-        self.address_space = AddressSpace(ProcessMemory(), generated_code=True)
+    def __init__(self, channel: FileChannel, given: Image | None) -> None:
         self.descriptor = channel.sender.fileno()
         self._channel = channel
         self._images: dict[FileId, PreparedImage | None] = {}
-        self._mappings: list[ResolvedMapping] = []
-        self._unsent_files: dict[FileId, int] = {}
-        self._given: tuple[FileId, PreparedImage, int] | None = None
+        self.given: tuple[FileId, PreparedImage] | None = None
         if given and not given.position_independent:
-            file, image = FileId(str(given.path)), PreparedImage.of(given)
-            self._images[file] = image
-            self._given = file, image, given.text_ranges[0][1] - given.text_ranges[0][0]
-
-    def prepare(self, thread: int) -> list[ResolvedMapping]:
-        """Build the tables for what a process has mapped now, so that no sampler need wait."""
-        mappings = list(self._scan(thread))
-        self._channel.send_locally(self._take_update([]))
-        return mappings
+            self.given = FileId(str(given.path)), PreparedImage.of(given)
 
     def prepare_files(self, paths: Iterable[Path]) -> None:
-        """The same, for files that it is expected to map."""
+        """Build the tables of files that are expected, so that no sampler need wait for them."""
         for path in paths:
             with contextlib.suppress(OSError):
                 status = path.stat()
                 file = FileId(str(path.resolve()), status.st_ino, status.st_mtime_ns)
                 self._load_path(file, path)
-        self._channel.send_locally(self._take_update([]))
 
-    def refresh(self, threads: Iterable[int]) -> bool:
-        """Catch up with the process that has these threads. Returns whether its images changed."""
-        scans = (list(self._scan(thread)) for thread in threads)
-        old, new = self._mappings, next(filter(None, scans), [])
-        self._channel.send(self._take_update(list(set(new) - set(old))))
-        if not new:
-            return False
-        self._mappings = new
-        self._forget_old_tables()
-        return self.address_space.set_modules(self.loaded_modules(new))
+    def resolve(self, pid: int, thread: int, mapping: Mapping) -> Code:
+        """Builds the table if the image is new, which may take seconds."""
+        for file, image, bias in self._candidates(thread, mapping):
+            return (
+                ResolvedMapping(mapping.start, mapping.end, file.path, file, bias),
+                LoadedModule(mapping.start, mapping.end, image, bias),
+            )
+        start, end = mapping.start, mapping.end
+        return ResolvedMapping(start, end, mapping.path, pid=pid), LoadedModule(start, end)
 
-    def loaded_modules(self, mappings: Iterable[ResolvedMapping]) -> list[LoadedModule]:
-        return [
-            LoadedModule(start, end, self._images[file] if file else None, bias)
-            for start, end, _, file, bias in mappings
-        ]
+    def _candidates(
+        self, thread: int, mapping: Mapping
+    ) -> Iterator[tuple[FileId, PreparedImage, int]]:
+        if self.given and _holds_text(thread, mapping, self.given[1], 0):
+            yield *self.given, 0
+        file = self._identify(thread, mapping)
+        image = self._use(file) if file else None
+        if file and image and (bias := _bias(file, image, mapping)) is not None:
+            yield file, image, bias
+        # A loader may move a program's text onto huge pages, which belong to no file or another.
+        for neighbour in mapping.neighbours:
+            file = self._identify_file(thread, neighbour)
+            if file and (image := self._use(file)):
+                for bias in image.load_biases(*neighbour[:3], with_data=True):
+                    if _holds_text(thread, mapping, image, bias):
+                        yield file, image, bias
 
-    def _forget_old_tables(self) -> None:
-        in_use = {resolved.file for resolved in self._mappings}
-        in_use.add(self._given[0] if self._given else None)
-        for file in [file for file in self._images if file not in in_use][:-_MAX_UNMAPPED_TABLES]:
-            del self._images[file]
-
-    def _take_update(self, mappings: list[ResolvedMapping]) -> MappingUpdate:
-        files, self._unsent_files = self._unsent_files, {}
-        return MappingUpdate(time.monotonic_ns(), mappings, files)
-
-    def _scan(self, thread: int) -> Iterator[ResolvedMapping]:
-        for mapping in code_mappings(thread):
-            resolved = ResolvedMapping(mapping.start, mapping.end, mapping.path)
-            if file := self._given_image_in(thread, mapping):
-                yield resolved._replace(path=file.path, file=file)
-            elif (file := self._identify(thread, mapping)) and (image := self._images[file]):
-                bias = _bias(file, image, mapping)
-                yield resolved if bias is None else resolved._replace(file=file, bias=bias)
-            else:
-                yield resolved
-
-    def _given_image_in(self, thread: int, mapping: Mapping) -> FileId | None:
-        if self._given is None:
-            return None
-        file, image, size = self._given
-        start = image.table.start
-        if not mapping.start <= start < mapping.end:
-            return None
-        return file if read_memory(thread, start, size) == image.table.text[:size] else None
+    def _use(self, file: FileId) -> PreparedImage | None:
+        image = self._images[file] = self._images.pop(file)
+        if len(self._images) > _MAX_TABLES:
+            del self._images[next(iter(self._images))]
+        return image
 
     def _identify(self, thread: int, mapping: Mapping) -> FileId | None:
         """The mapping's file, which `_images` then has."""
@@ -112,12 +89,20 @@ class MappingTracker:
             return file
         if not mapping.inode:
             return None
+        return (
+            self._identify_file(thread, mapping)
+            or self._find_deleted(thread, mapping)
+            or self._recover_from_memory(thread, mapping)
+        )
+
+    def _identify_file(self, thread: int, mapping: Mapping) -> FileId | None:
         if found := find_file(thread, mapping):
             path, status = found
-            file = FileId(mapping.path, mapping.inode, status.st_mtime_ns)
             with contextlib.suppress(OSError):
-                return self._load_path(file, path)
-        return self._find_deleted(thread, mapping) or self._recover_from_memory(thread, mapping)
+                return self._load_path(
+                    FileId(mapping.path, mapping.inode, status.st_mtime_ns), path
+                )
+        return None
 
     def _find_deleted(self, thread: int, mapping: Mapping) -> FileId | None:
         """A file that was loaded before it was deleted."""
@@ -153,11 +138,10 @@ class MappingTracker:
         return file
 
     def _load_descriptor(self, file: FileId, descriptor: int) -> None:
-        """The parent gets the open file, since its path may be gone a moment later."""
-        self._unsent_files[file] = descriptor
         self._images[file] = None
         with _ordinary_priority(), contextlib.suppress(ImageError):
             self._images[file] = PreparedImage.of(open_descriptor(descriptor, file))
+        self._channel.send(file, descriptor)
 
 
 def open_descriptor(descriptor: int, file: FileId, debug_dirs: Iterable[Path] = ()) -> Image:
@@ -173,6 +157,16 @@ def open_descriptor(descriptor: int, file: FileId, debug_dirs: Iterable[Path] = 
 def _bias(file: FileId, image: PreparedImage, mapping: Mapping) -> int | None:
     """An image that was recovered from memory has its run-time addresses already."""
     return 0 if file.copied_from else image.load_bias(mapping.start, mapping.end, mapping.offset)
+
+
+def _holds_text(thread: int, mapping: Mapping, image: PreparedImage, bias: int) -> bool:
+    """Whether the mapping has a copy of the part of the image's text that belongs there."""
+    text, start = image.table.text, image.table.start + bias
+    ranges = ((low + bias, high + bias) for low, high in image.text_ranges)
+    shared = [(max(low, mapping.start), min(high, mapping.end)) for low, high in ranges]
+    low, high = max(shared, key=lambda span: span[1] - span[0])
+    size = min(high - low, _COMPARED_TEXT)
+    return size > 0 and read_memory(thread, low, size) == text[low - start : low - start + size]
 
 
 @contextlib.contextmanager
