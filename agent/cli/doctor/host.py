@@ -54,7 +54,7 @@ def _examine_xen(host: Host, try_counters: bool) -> Iterator[Check]:
 
 def _multicall(xen: Xen) -> Check:
     if xen.transport.hypercall(Op.MULTICALL, 0, 0) < 0:
-        return Check(False, "Sampling", "no multicall", "A PVH dom0 needs Xen 4.16 or later.")
+        return Check(False, "Sampling", "no multicall", "A PVH dom0 needs Xen 4.15.1 or later.")
     return Check(True, "Sampling", "hypercalls and multicalls work")
 
 
