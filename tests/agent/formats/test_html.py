@@ -240,7 +240,8 @@ def test_memory_is_drawn_under_the_timeline(show):
     growing = test_memory.recording(test_memory.solo5(10 + n) for n in range(40))
     page = show(render(load_profile([io.BytesIO(growing)]), "html"))
     box = page.locator("#memory").bounding_box()
-    page.mouse.move(box["x"] + box["width"] - 2, box["y"] + 10)
+    # The axis has 11 slices of a second, and the last reading is at 10 s.
+    page.mouse.move(box["x"] + box["width"] * 10 / 11, box["y"] + 10)
     assert page.locator("#tooltip div").all_text_contents()[1:] == [
         "OCaml heap 2 MiB",
         "C heap 49 MiB",
