@@ -315,7 +315,7 @@ def test_a_stripped_ocaml_guest_is_named_later(guest, tmp_path):
     stripped = report("run.unikprof", "--by", "task")
     assert (tmp_path / "run.unikprof").stat().st_size < 40 * stripped["samples"]
     [event] = stripped["events"]
-    assert event["split"]["minor GC"] is None and "is stripped" in stripped["notes"][0]
+    assert event["split"]["minor GC"] > 0 and "is stripped" in stripped["notes"][0]
     assert [row["name"].split(".")[1] for row in event["rows"][:3]] == [
         "compress_task",
         "checksum_task",
@@ -331,7 +331,8 @@ def test_a_stripped_ocaml_guest_is_named_later(guest, tmp_path):
         assert "caml_start_program" in {row["name"] for row in named["events"][0]["rows"]}
         assert (named["samples"], named["notes"]) == (stripped["samples"], [])
         split = named["events"][0]["split"]
-        assert split["minor GC"] + split["major GC"] == event["split"]["GC"]
+        for part in ("minor GC", "major GC", "GC"):
+            assert split[part] == (event["split"][part] or 0)
     with pytest.raises(AgentError, match="not the image that was recorded: the hash"):
         run("report", "run.unikprof", "--elf", guests.build("c-split"))
 
