@@ -104,7 +104,9 @@ def test_names_equal_by_chance_stay_apart_in_what_a_recording_keeps(symbols, tmp
 def test_a_list_restores_the_names_of_a_stripped_image(tmp_path):
     bare = open_image(strip(shop(), tmp_path / "bare"))
     names = names_from(tmp_path, run_tool("nm", "-n", shop()).encode(), bare)
-    for function in Names(open_image(shop())).functions():
+    # A list has no line table, from which a closure could get its line.
+    with_symbols = open_image(strip(shop(), tmp_path / "symbols" / "shop", "--strip-debug"))
+    for function in Names(with_symbols).functions():
         if function.name.startswith("Shop."):
             assert names.function_at(function.start) == function
     assert names.advice is None

@@ -31,6 +31,8 @@ _WAIT = os.WEXITED | os.WNOHANG | ptrace.EVERY_THREAD
 _STOP_TIME = 20_000
 # By this many periods, the samples of a thread may run ahead of its CPU time.
 _SLACK = 2
+# So much of a thread's CPU time may wait for its next sample. Any more is unsampled.
+_MOST_OWED = SECOND // 50
 _RELEASE_INTERVAL = SECOND // 200
 _NOTABLE_CALLS_PER_SECOND = 2000
 
@@ -151,11 +153,14 @@ class CallTracer(ProcessSampler):
     def _ran_between_calls(self, tracee: Tracee, registers: Registers, used: int) -> None:
         """A tick also finds a thread that waits for a CPU, and it must not count for that."""
         period = self.collector.period
-        tracee.user_time = min(tracee.user_time + max(used - self._overhead, 0), _SLACK * period)
+        ran = max(used - self._overhead, 0)
+        tracee.user_time = min(tracee.user_time + ran, max(_MOST_OWED, _SLACK * period))
         has_run = used > _STOP_TIME or registers.values != tracee.last_stop
         if tracee.interrupted and has_run and tracee.user_time > -_SLACK * period:
-            tracee.user_time -= period
-            self._sample(tracee, registers, 1)
+            # Among several threads, ticks often find one stopped at a call, or come late.
+            periods = max(tracee.user_time // period, 1)
+            tracee.user_time -= periods * period
+            self._sample(tracee, registers, 1, periods)
 
     def _enter_call(self, tracee: Tracee, registers: Registers) -> bool:
         """Returns whether the thread must go on untraced."""
@@ -212,11 +217,12 @@ class CallTracer(ProcessSampler):
             self.tree.remove(tracee.pid, thread)
             self._ignored.pop(tracee.pid, None)
 
-    def _sample(self, tracee: Tracee, registers: Registers, count: int) -> None:
+    def _sample(self, tracee: Tracee, registers: Registers, count: int, periods: int = 1) -> None:
         started = time.monotonic_ns()
         if stack := tracee.stack_before_exec or self._read(tracee, registers):
+            member = self.tree.members[tracee.pid]
             for _ in range(count):
-                self.collector.add(started, self.tree.members[tracee.pid], tracee.thread, stack)
+                self.collector.add(started, member, tracee.thread, stack, periods)
         self.collector.tally.add_pause(time.monotonic_ns() - started)
 
     def _read(self, tracee: Tracee, registers: Registers) -> Stack | None:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from agent.base import syscalls
-from agent.targets.process.maps import VDSO, Mapping, find_file
+from agent.targets.process.maps import VDSO, Mapping, code_mappings, find_file
 from agent.targets.process.memory import read_memory
 from agent.targets.process.updates import FileChannel, FileId, ResolvedMapping
 from symbolize.address_space import LoadedModule, PreparedImage
@@ -84,7 +84,9 @@ class Images:
         if mapping.path == VDSO:
             file = FileId(VDSO)
             if file not in self._images:
-                content = read_memory(thread, mapping.start, mapping.end - mapping.start)
+                # Ours is the same, and the sampled process may have gone on to another program.
+                [own] = [each for each in code_mappings(os.getpid()) if each.path == VDSO]
+                content = read_memory(os.getpid(), own.start, own.end - own.start)
                 return self._load_bytes(file, content) if content else None
             return file
         if not mapping.inode:

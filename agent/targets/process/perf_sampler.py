@@ -23,7 +23,6 @@ from agent.targets.process.perf_events import EVERY, Access, Flag, open_timer
 from agent.targets.process.preemption import Preemption, sampled_thread
 from agent.targets.process.rings import Record, open_rings
 from agent.targets.process.sampler import ProcessSampler
-from agent.targets.process.stack_reader import Stack
 from agent.targets.process.stop import stop_threads
 from agent.targets.process.tree import Member
 
@@ -113,8 +112,8 @@ class PerfSampler(ProcessSampler):
         members = self.tree.members
         if kind == rings.SAMPLE:
             pid, thread = sampled_thread(record)
-            if (member := members.get(pid)) and (stack := self._read(when, member, thread, record)):
-                self.collector.add(when, member, thread, stack)
+            if member := members.get(pid):
+                self._sample(when, member, thread, record)
         elif kind == rings.MMAP2:
             pid, start, size, offset, inode = _MMAP2.unpack_from(record)
             if pid in members:
@@ -139,18 +138,20 @@ class PerfSampler(ProcessSampler):
             self.collector.tally.missed_ticks += _LOST.unpack_from(record)[0] // len(self._rings)
             self.tree.scan()
 
-    def _read(self, when: int, member: Member, thread: int, record: bytes) -> Stack | None:
+    def _sample(self, when: int, member: Member, thread: int, record: bytes) -> None:
         reader = member.reader(thread)
         if whole := self._preemption.take(when, thread, reader, self.collector.tally):
-            return whole
+            self.collector.add(when, member, thread, whole, preempted=True)
+            return
         stack = reader.read_sample(thread, record, False)
         if stack is None and member.before_exec:
             stack = member.before_exec.reader(thread).read_sample(thread, record, False)
         if stack is None and when > self._scan_after:
             member.must_scan, self._scan_after = True, when + _SCAN_INTERVAL
         if stack and stack.outgrew_copy and self._preemption.ask_for_more():
-            return None
-        return stack
+            self.collector.miss(thread)
+        elif stack:
+            self.collector.add(when, member, thread, stack)
 
 
 def _text(record: bytes, start: int) -> str:

@@ -123,6 +123,9 @@ def require_64_bits(xen: Xen, domain: Domain) -> None:
     except HypercallError as error:
         if error.errno not in (errno.ENODATA, errno.ENOENT, errno.EINVAL):
             raise
+        if domain.preserved:
+            # It ended by taking its last vCPU offline, so there are no registers to ask.
+            return
         raise AgentError(f"'{domain.name}' is still being built. Try --wait") from error
     if not fits:
         raise AgentError(

@@ -156,11 +156,9 @@ def test_a_quick_system_call_is_not_charged_with_the_work_after_it(tmp_path):
 @either_way
 def test_exec_into_another_program_at_the_same_addresses(tmp_path, how, way):
     first, second = builds.workloads("-no-pie"), builds.workloads("-no-pie", "-O1")
-    stacks = record(
-        tmp_path, "--", first, how, 0.15, second, "handler", 0.15, prefix=prefix_for(way)
-    )
-    assert stacks.seconds("before_exec") == about(0.15)
-    assert stacks.seconds("main", "handler", "in_handler") == about(0.15)
+    stacks = record(tmp_path, "--", first, how, 0.3, second, "handler", 0.3, prefix=prefix_for(way))
+    assert stacks.seconds("before_exec") == about(0.3)
+    assert stacks.seconds("main", "handler", "in_handler") == about(0.3)
 
 
 @slow
@@ -228,10 +226,10 @@ def test_dump_shows_every_thread(tmp_path):
 @either_way
 def test_children_with_different_code_at_the_same_addresses_are_followed(tmp_path, way):
     first, second = builds.workloads("-no-pie"), builds.workloads("-no-pie", "-O1")
-    script = f"{first} split 0.1 & {second} handler 0.1; wait"
+    script = f"{first} split 0.5 & {second} handler 0.5; wait"
     stacks = record(tmp_path, "--", "sh", "-c", script, prefix=prefix_for(way))
-    assert stacks.seconds("_start", "main", "split") == about(0.1)
-    assert stacks.seconds("_start", "main", "handler", "in_handler") == about(0.1)
+    assert stacks.seconds("_start", "main", "split") == about(0.5)
+    assert stacks.seconds("_start", "main", "handler", "in_handler") == about(0.5)
 
 
 @slow
