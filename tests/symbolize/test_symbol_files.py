@@ -105,7 +105,7 @@ def test_a_list_restores_the_names_of_a_stripped_image(tmp_path):
     bare = open_image(strip(shop(), tmp_path / "bare"))
     names = names_from(tmp_path, run_tool("nm", "-n", shop()).encode(), bare)
     # A list has no line table, from which a closure could get its line.
-    with_symbols = open_image(strip(shop(), tmp_path / "symbols" / "shop", "--strip-debug"))
+    with_symbols = open_image(strip(shop(), tmp_path / "no-dwarf", "--strip-debug"))
     for function in Names(with_symbols).functions():
         if function.name.startswith("Shop."):
             assert names.function_at(function.start) == function
