@@ -29,7 +29,11 @@ def refusal(lab, *arguments):
 
 def test_a_user_may_launch_but_not_attach_under_scope_1(lab, scope):
     scope(1)
-    assert ";main;split;compress " in lab.run(*USER, *RECORD, "--", PROGRAM, "split", "1").stdout
+    # It makes few system calls, each of which takes a traced command a millisecond under emulation.
+    lab.put(builds.ocaml("ocaml4-split"), "/work/split")
+    lab.run("chmod", "755", "/work/split")
+    folded = lab.run(*USER, *RECORD, "--", "/work/split", "200").stdout
+    assert ";Split.compress;Split.fill_table;" in folded
     own, roots = (lab.start(*who, PROGRAM, "sleepers", "1000") for who in (USER, ()))
     own.wait_for_output("asleep")
     assert "ptrace scope is 1" in refusal(lab, "--pid", str(own.pid))

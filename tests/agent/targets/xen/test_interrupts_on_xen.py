@@ -12,11 +12,11 @@ def rounds(lab, guest):
     return int(lab.run("xenstore-read", key, check=False).stdout or 0)
 
 
-@pytest.mark.parametrize("samples", [200, pytest.param(10_000, marks=pytest.mark.long)])
-def test_a_guest_that_lives_on_event_channels_keeps_going(lab, samples):
+@pytest.mark.long
+def test_a_guest_that_lives_on_event_channels_keeps_going(lab):
     guest = lab.create_guest("c-events")
     wait_until(lambda: rounds(lab, guest))
-    runs.record(lab, guest, "--freq", 999, until=runs.has_samples(samples))
+    runs.record(lab, guest, "--freq", 999, until=runs.has_samples(10_000))
     after = rounds(lab, guest)
     wait_until(lambda: rounds(lab, guest) > after + 10)
     assert runs.functions(runs.report(lab)) >= set(C_SPLIT)
