@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from symbolize.image import Image
-from symbolize.recover import PAGE_SIZE, ReadMemory
 from symbolize.runtimes import build_table
 from symbolize.unwind.memory import Memory
 from symbolize.unwind.table import UnwindTable
 from symbolize.unwind.walker import Walker
+from symbolize.words import PAGE_SIZE, ReadMemory
 
 SIGNATURE_SIZE = 16
 

@@ -20,8 +20,8 @@ from collections.abc import Iterable, Iterator
 from symbolize.image import Image
 from symbolize.lookup import Names
 from symbolize.names.extents import Extents
-from symbolize.recover import PAGE_SIZE, ReadMemory
 from symbolize.runtimes import constant_tables
+from symbolize.words import PAGE_SIZE, ReadMemory
 
 _FILLER = b"\x00\x90\xc3\xcc"  # zero, nop, ret, int3
 _BREAKPOINT = 0xCC

@@ -11,8 +11,7 @@ from symbolize.dwarf.frame_section import FrameSection
 from symbolize.elf.writer import Section, write_elf
 from symbolize.image import GUEST_MEMORY, Image, parse_image
 from symbolize.runtimes import HoldsTables, tables_test_for
-from symbolize.words import PAGE_SIZE as PAGE_SIZE
-from symbolize.words import ReadMemory as ReadMemory
+from symbolize.words import PAGE_SIZE, ReadMemory
 
 MAX_IMAGE_SIZE = 32 << 20
 _BLANK_RUN = bytes(16 * PAGE_SIZE)

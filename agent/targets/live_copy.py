@@ -14,8 +14,8 @@ from agent.supervise.runner import Runner
 from agent.supervise.worker import SLICE, Worker, shared_integer
 from agent.targets.snapshot import Snapshot
 from symbolize.copied_memory import CopiedMemory
-from symbolize.recover import PAGE_SIZE, ReadMemory
 from symbolize.snapshot import IsReady, Range, Thread
+from symbolize.words import PAGE_SIZE, ReadMemory
 
 # A program may spend most of its time in the collector, and one collection may take seconds.
 _PATIENCE = 10 * SECOND

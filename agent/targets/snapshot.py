@@ -7,9 +7,9 @@ from typing import Protocol
 from agent.recording.facts import Header
 from agent.recording.modules import Module
 from symbolize.copied_memory import CopiedMemory
-from symbolize.recover import ReadMemory
 from symbolize.snapshot import IsReady, Thread
 from symbolize.unwind.walker import Walker
+from symbolize.words import ReadMemory
 
 # A stack of the greatest depth whose every frame is on a page of its own, and what rules read.
 _MOST_THAT_A_WALK_READS = 32 << 20

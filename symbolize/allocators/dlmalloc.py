@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from symbolize.allocators.statics import blocks, empty_bins
 from symbolize.image import Image
-from symbolize.recover import ReadMemory
+from symbolize.words import ReadMemory
 
 STACK_SIZE = 1 << 20
 """What ocaml-solo5 keeps free for the C stack, at the end of the memory."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from symbolize.image import Image
-from symbolize.recover import PAGE_SIZE, ReadMemory
+from symbolize.words import PAGE_SIZE, ReadMemory
 
 _MAX_SEARCHED = 16 << 20
 _BLOCK = 1 << 16

@@ -21,10 +21,10 @@ from agent.targets.process.stop import Stop, stop_threads
 from agent.targets.snapshot import Snapshot, walk
 from symbolize.address_space import AddressSpace, LoadedModule
 from symbolize.copied_memory import CopiedMemory
-from symbolize.recover import PAGE_SIZE
 from symbolize.snapshot import IsReady, Range, Thread
 from symbolize.unwind.memory import Memory
 from symbolize.unwind.walker import Walker
+from symbolize.words import PAGE_SIZE
 
 # Well short of the silence after which the guardian takes the worker for stalled.
 _STOP_SECONDS = 0.4

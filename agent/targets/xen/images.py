@@ -11,7 +11,8 @@ from hypercall.xen import Xen
 from symbolize.errors import ImageError
 from symbolize.image import Image, open_image
 from symbolize.match import mismatch
-from symbolize.recover import ReadMemory, image_from_memory
+from symbolize.recover import image_from_memory
+from symbolize.words import ReadMemory
 
 
 class Choice(NamedTuple):
