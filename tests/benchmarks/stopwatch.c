@@ -5,7 +5,7 @@
 
 #define SHORTEST_GAP 1e-6
 
-KEPT double lost_share(int depth, double seconds)
+NOINLINE double lost_share(int depth, double seconds)
 {
     volatile char locals[64] = {0};
     if (depth)
