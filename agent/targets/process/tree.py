@@ -7,7 +7,7 @@ from agent.targets.process.layout import Layout
 from agent.targets.process.maps import Mapping, code_mappings
 from agent.targets.process.spans import Spans
 from agent.targets.process.stack_reader import StackReader
-from agent.targets.process.status import family_of, thread_name, threads_of
+from agent.targets.process.status import family_of, read_state, thread_name, threads_of
 from agent.targets.process.updates import ResolvedMapping
 from symbolize.address_space import AddressSpace
 from symbolize.unwind.memory import Memory
@@ -50,6 +50,10 @@ class Member:
 
     def reader(self, thread: int) -> StackReader:
         """Building the table of a new image may take seconds."""
+        if self.must_scan or self._changed:
+            # The sampled thread may have ended since, and /proc then has nothing under its id.
+            known = self.pid, thread, *self.threads
+            thread = next((t for t in known if read_state(self.pid, t)[0] not in b"ZX"), thread)
         if self.must_scan:
             self.mappings = code_mappings(thread) or self.mappings
             self.must_scan, self._changed = False, True
