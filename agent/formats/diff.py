@@ -40,9 +40,9 @@ def describe(comparison: Comparison, verbose: bool = False) -> list[tuple[str, s
 
 def write_text(comparison: Comparison, stream: BinaryIO, options: Options) -> None:
     lines = [*align(describe(comparison, options.verbose), "<<"), "", *_verdict(comparison)]
-    lists: dict[str, list[Change]] = {heading: [] for heading in _headings(comparison).values()}
+    lists: dict[str, list[Change]] = {heading: [] for heading in headings(comparison).values()}
     for change in comparison.changes:
-        lists[_headings(comparison)[_direction(change)]].append(change)
+        lists[headings(comparison)[direction(change)]].append(change)
     if options.limit != 0:
         # The last has those that did not change.
         lists.popitem()
@@ -60,11 +60,11 @@ def write_json(comparison: Comparison, stream: BinaryIO, options: Options) -> No
         report[side] = json.describe(profile) | {"source": profile.source, "weight": weight}
     report |= {"event": comparison.event, "unit": unit_of(comparison.event)}
     report |= {"absolute": comparison.absolute, "by": comparison.by}
-    report["changed"] = _has_changed(comparison)
+    report["changed"] = has_changed(comparison)
     report["rows"] = [
         {
             "name": change.frame.name,
-            "direction": _direction(change),
+            "direction": direction(change),
             "self": _object(comparison, change.self),
             "total": _object(comparison, change.total),
         }
@@ -77,17 +77,17 @@ def _sides(comparison: Comparison) -> list[tuple[str, Profile]]:
     return [("before", comparison.before), ("after", comparison.after)]
 
 
-def _has_changed(comparison: Comparison) -> bool:
+def has_changed(comparison: Comparison) -> bool:
     return any(change.lead.significant for change in comparison.changes)
 
 
-def _direction(change: Change) -> str:
+def direction(change: Change) -> str:
     if not change.lead.significant:
         return "none"
     return "share only" if change.only_share else "more" if change.lead.change > 0 else "less"
 
 
-def _headings(comparison: Comparison) -> dict[str, str]:
+def headings(comparison: Comparison) -> dict[str, str]:
     more, less = "Larger share", "Smaller share"
     if comparison.absolute:
         more, less = ("Slower", "Faster") if comparison.event == CPU_TIME else ("More", "Less")
@@ -99,20 +99,31 @@ def _headings(comparison: Comparison) -> dict[str, str]:
     }
 
 
-def _verdict(comparison: Comparison) -> list[str]:
+def overall(comparison: Comparison) -> str:
     before, after = comparison.wholes
-    lines = []
-    if comparison.absolute:
-        what = measure(comparison.event, comparison.idle)
-        lines.append(f"In all: {_signed(after - before, comparison)} ({after / before - 1:+z.1%}).")
-        if not comparison.exact:
-            lines[0] = f"{lines[0][:-1]} of {what}."
-    if not _has_changed(comparison):
-        noise = "" if comparison.exact else " by more than sampling noise"
-        return [*lines, f"Nothing changed{noise} (--limit 0 lists every row)."]
-    if comparison.exact:
-        return lines
-    return [*lines, f"Figures are {comparison.legend}. * marks a change beyond sampling noise."]
+    what = "" if comparison.exact else f" of {measure(comparison.event, comparison.idle)}"
+    return f"In all: {_signed(after - before, comparison)} ({after / before - 1:+z.1%}){what}."
+
+
+def nothing_changed(comparison: Comparison) -> str:
+    return "Nothing changed" + ("" if comparison.exact else " by more than sampling noise")
+
+
+def explanation(comparison: Comparison) -> str:
+    return f"Figures are {comparison.legend}. * marks a change beyond sampling noise."
+
+
+def presence(comparison: Comparison, change: Change) -> str:
+    """`new` or `gone`, if it is on one side only, and not by chance."""
+    before, after = comparison.amounts(change.total)
+    return "" if not change.total.significant or (before and after) else "new" if after else "gone"
+
+
+def _verdict(comparison: Comparison) -> list[str]:
+    lines = [overall(comparison)] if comparison.absolute else []
+    if not has_changed(comparison):
+        return [*lines, f"{nothing_changed(comparison)} (--limit 0 lists every row)."]
+    return lines if comparison.exact else [*lines, explanation(comparison)]
 
 
 def _columns(comparison: Comparison) -> list[str]:
@@ -128,10 +139,8 @@ def _row(comparison: Comparison, change: Change) -> list[str]:
     before, after = comparison.amounts(change.total)
     if not comparison.exact:
         cells += [amount(weight, comparison.event) for weight in (before, after)]
-    name = change.frame.name
-    if change.total.significant and not (before and after):
-        name += "  (new)" if after else "  (gone)"
-    return [*cells, name]
+    word = presence(comparison, change)
+    return [*cells, f"{change.frame.name}  ({word})" if word else change.frame.name]
 
 
 def _cells(comparison: Comparison, delta: Delta) -> list[str]:

@@ -1,6 +1,13 @@
 """The colours of frames, which the page and the SVG share."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from itertools import count
+from typing import TYPE_CHECKING, NamedTuple
+
+from agent.profile.view import Frame
+
+if TYPE_CHECKING:
+    from agent.profile.comparison import Comparison
 
 
 class Colour(NamedTuple):
@@ -21,11 +28,25 @@ KINDS = {
 STRONGEST_CHANGE = 0.1
 """A change of this much of the whole has the deepest colour."""
 
+_COMMON_LIBRARIES = ("Stdlib", "Lwt")
+_FIRST_HUE, _GOLDEN_ANGLE = 205, 137.5
 
-def change_colours(exact: bool) -> dict[str, Colour]:
-    """Snapshots are `exact`: they have no noise."""
-    return {
-        "more": Colour("more", 4, 85),
-        "less": Colour("less", 215, 85),
-        "noise": Colour("unchanged" if exact else "within sampling noise", 220, 8),
-    }
+
+def change_colours(comparison: "Comparison") -> dict[str, Colour]:
+    """By the directions of diff.py. A graph says `share only` only where the table does."""
+    colours = {"more": Colour("more", 4, 85), "less": Colour("less", 215, 85)}
+    if any(change.only_share for change in comparison.changes):
+        colours["share only"] = Colour("only its share changed", 47, 45)
+    label = "unchanged" if comparison.exact else "within sampling noise"
+    return colours | {"none": Colour(label, 220, 8)}
+
+
+def library_colours(libraries: Iterable[Frame]) -> list[Colour]:
+    """The first ones differ the most. What every program has is muted, so the rest stands out."""
+    hues = (round(_FIRST_HUE + turn * _GOLDEN_ANGLE) % 360 for turn in count())
+    return [
+        KINDS[kind]._replace(label=name, saturation=KINDS[kind].saturation // 4)
+        if kind == "marker" or name in _COMMON_LIBRARIES or name.startswith("[")
+        else Colour(name, next(hues), 72)
+        for name, kind in ((library.name, library.kind) for library in libraries)
+    ]

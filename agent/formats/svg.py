@@ -1,6 +1,7 @@
 """A flame graph as a picture with no script, for documents and bug reports."""
 
 import colorsys
+import math
 import textwrap
 import zlib
 from collections import defaultdict
@@ -10,16 +11,18 @@ from typing import BinaryIO
 
 from agent.base.text import printable
 from agent.formats import diff
+from agent.formats.labels import fit, labels_of
 from agent.formats.options import Options
 from agent.formats.palette import KINDS, STRONGEST_CHANGE, Colour, change_colours
 from agent.profile import column_ops, summary
-from agent.profile.comparison import Comparison
+from agent.profile.comparison import Comparison, stayed
 from agent.profile.counters import counter_rows
-from agent.profile.figures import amount_in_samples, measure, percent
+from agent.profile.figures import amount, amount_in_samples, measure, percent
+from agent.profile.folding import Graph, fold, unfolded
 from agent.profile.model import Profile
 from agent.profile.view import Frame, View
-from agent.recording.facts import SNAPSHOT_EVENTS
-from agent.recording.tree import Column
+from agent.recording.facts import BYTES
+from agent.recording.tree import Column, Tree
 
 WIDTH, MARGIN, ROW = 1200, 12, 17
 _GRAPH_WIDTH = WIDTH - 2 * MARGIN
@@ -32,40 +35,49 @@ Style = Callable[[int, Frame], tuple[str, str]]
 
 
 def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
-    view, document = options.view(profile), _Document(summary.title(profile))
+    view, document = options.view(profile, fold_lwt=False), _Document(summary.title(profile))
+    graph = _graph([view], options)
     document.add_facts(summary.describe(profile, options.verbose))
     document.add_facts(("Counter", " ".join(row)) for row in counter_rows(profile))
     document.add_legend(KINDS.values())
     for event in view.events():
-        heading = f"Widths are {measure(profile.events[event], options.idle)}"
-        document.add_graph(heading, view, event, _style_by_kind)
+        name = profile.events[event]
+        heading = f"Widths are {measure(name, options.idle)}"
+        document.add_graph(heading, name, graph, graph.totals(view, event), _style_by_kind)
     document.write(stream)
 
 
 def write_comparison(comparison: Comparison, stream: BinaryIO, options: Options) -> None:
     """Both sides are drawn, since code that has gone or is new shows on only one."""
-    views = comparison.views(options.raw_frames)
-    events = [view.profile.events.index(comparison.event) for view in views]
-    before, after = (_totals(view, event)[1] for view, event in zip(views, events, strict=True))
-
-    colours = change_colours(comparison.exact)
+    views, event = comparison.views(options.raw_frames), comparison.event
+    graph = _graph(views, options)
+    sides = [graph.totals(view, view.profile.events.index(event)) for view in views]
+    colours = change_colours(comparison)
+    by_amount = comparison.on_scale(absolute=True).test
 
     def style(node: int, frame: Frame) -> tuple[str, str]:
-        delta = comparison.test.delta(before[node], after[node])
-        shares = f"; {percent(delta.before)} before, {percent(delta.after)} after"
-        if not delta.significant:
-            return _rgb(colours["noise"], 88), f"{shares}, {colours['noise'].label}"
+        before, after = (weights[node] for _, weights in sides)
+        delta = comparison.test.delta(before, after)
+        figures = (
+            f"; {percent(delta.before)} ({amount(before, event)}) before, "
+            f"{percent(delta.after)} ({amount(after, event)}) after"
+        )
+        only_share = "share only" in colours and stayed(delta, by_amount.delta(before, after))
+        if only_share or not delta.significant:
+            colour = colours["share only" if delta.significant else "none"]
+            return _rgb(colour, 88), f"{figures}, {colour.label}"
         strength = min(abs(delta.change) / STRONGEST_CHANGE, 1)
-        return _rgb(colours["more" if delta.change > 0 else "less"], 86 - 20 * strength), shares
+        return _rgb(colours["more" if delta.change > 0 else "less"], 86 - 20 * strength), figures
 
     document = _Document(diff.title(comparison))
     document.add_facts(diff.describe(comparison, options.verbose))
+    if not diff.has_changed(comparison):
+        document.add_facts([("Result", diff.nothing_changed(comparison))])
     document.add_facts([("Colours", f"changes in {comparison.legend}")])
     document.add_legend(colours.values())
-    for side, view, event in zip(("before", "after"), views, events, strict=True):
-        document.add_graph(
-            f"Widths are {measure(comparison.event, comparison.idle)} {side}", view, event, style
-        )
+    for side, totals in zip(("before", "after"), sides, strict=True):
+        heading = f"Widths are {measure(event, comparison.idle)} {side}"
+        document.add_graph(heading, event, graph, totals, style)
     document.write(stream)
 
 
@@ -94,25 +106,32 @@ class _Document:
             self._text(x + 17, colour.label)
             x += 36 + _CHARACTER_WIDTH * len(colour.label)
 
-    def add_graph(self, heading: str, view: View, event: int, style: Style) -> None:
-        counts, weights = _totals(view, event)
-        event_name = view.profile.events[event]
+    def add_graph(
+        self, heading: str, event: str, graph: Graph, totals: list[Column], style: Style
+    ) -> None:
+        (counts, weights), tree = totals, graph.tree
         self._y += 26
-        whole = amount_in_samples(weights[0], counts[0], event_name)
-        above = "Holders" if event_name in SNAPSHOT_EVENTS else "Callers"
+        whole = amount_in_samples(weights[0], counts[0], event)
+        above = "Holders" if event == BYTES else "Callers"
         self._text(MARGIN, f"{heading}: {whole}. {above} are above.", 'font-weight="bold"')
         top = self._y = self._y + 8
-        for node, x, width in _lay_out(view, weights):
-            frame = view.frames[view.tree.keys[node]] if node else _ALL
+        boxes = [
+            (node, graph.frames[tree.keys[node]] if node else _ALL, x, width)
+            for node, x, width in _lay_out(tree, weights)
+        ]
+        labels = labels_of(printable(frame.name) for _, frame, _, _ in boxes)
+        for node, frame, x, width in boxes:
             colour, suffix = style(node, frame)
             source = f" at {frame.file}:{frame.line}" if frame.file else ""
-            quantity = amount_in_samples(weights[node], counts[node], event_name)
+            quantity = amount_in_samples(weights[node], counts[node], event)
             figures = f"{percent(weights[node] / weights[0])}, {quantity}"
-            y = top + ROW * view.tree.depths[node]
+            if (repeats := graph.repeats[node]) > 1:
+                figures += f", up to {repeats:,} deep"
+            y = top + ROW * tree.depths[node]
             self._parts.append(
                 f"<g><title>{_escaped(f'{frame.name}{source}: {figures}{suffix}')}</title>"
                 f"{_box(x, y, max(width - 0.5, _MIN_WIDTH), ROW - 1, colour)}"
-                f"{_label(frame.name, x, y, width)}</g>"
+                f"{_label(labels[printable(frame.name)], repeats, x, y, width)}</g>"
             )
             self._y = max(self._y, y + ROW)
 
@@ -133,20 +152,20 @@ class _Document:
             )
 
 
-def _totals(view: View, event: int) -> list[Column]:
-    return [column_ops.accumulate(view.tree, column) for column in view.own_totals(event)]
+def _graph(views: list[View], options: Options) -> Graph:
+    return unfolded(views[0]) if options.raw_frames else fold(views)
 
 
-def _lay_out(view: View, weights: Column) -> Iterator[tuple[int, float, float]]:
+def _lay_out(tree: Tree, weights: Column) -> Iterator[tuple[int, float, float]]:
     """Each node that is wide enough to see, with its left edge and width. Heaviest go left."""
     if not weights[0]:
         return
     scale = _GRAPH_WIDTH / weights[0]
     least = _MIN_WIDTH / scale
-    visible = [node for node, weight in enumerate(weights) if weight >= least and node]
+    visible = column_ops.at_least(weights, math.ceil(least))[1:]
     children = defaultdict(list)
     for node in sorted(visible, key=weights.__getitem__, reverse=True):
-        children[view.tree.parents[node]].append(node)
+        children[tree.parents[node]].append(node)
     pending = [(0, float(MARGIN))]
     while pending:
         node, x = pending.pop()
@@ -169,11 +188,12 @@ def _box(x: float, y: float, width: float, height: float, colour: str) -> str:
     return f'<rect x="{x:.1f}" y="{y}" width="{width:.1f}" height="{height}" fill="{colour}"/>'
 
 
-def _label(name: str, x: float, y: float, width: float) -> str:
-    name, room = printable(name), int((width - 6) / _CHARACTER_WIDTH)
+def _label(labels: list[str], repeats: int, x: float, y: float, width: float) -> str:
+    room = int((width - 6) / _CHARACTER_WIDTH)
     if room < 3:
         return ""
-    shown = name if len(name) <= room else f"{name[: room - 1]}…"
+    count = f" \N{MULTIPLICATION SIGN}{repeats}" if repeats > 1 and room > 10 else ""
+    shown = fit(labels, room - len(count)) + count
     return f'<text x="{x + 3:.1f}" y="{y + 12}">{escape(shown)}</text>'
 
 

@@ -79,14 +79,12 @@ def where(groups: U32s, wanted: U32s) -> Column:
     return result[:count]
 
 
-def where_either(
-    firsts: U64s, seconds: U64s, min_first: cython.ulonglong, min_second: cython.ulonglong
-) -> Column:
-    """The indexes at which either column reaches its minimum."""
+def at_least(values: U64s, minimum: cython.ulonglong) -> Column:
+    """The indexes at which the values reach the minimum."""
     result = array("I")
     index: cython.Py_ssize_t
-    for index in range(firsts.shape[0]):
-        if firsts[index] >= min_first or seconds[index] >= min_second:
+    for index in range(values.shape[0]):
+        if values[index] >= minimum:
             result.append(index)
     return result
 

@@ -14,9 +14,9 @@ from agent.profile.roles import MARKER
 from agent.profile.significance import Delta, Sampling, SignificanceTest
 from agent.profile.tables import Entry, Table, merged
 from agent.profile.unsampled import scaled_to_count, unsampled_share
-from agent.profile.view import LWT_RESOLUTION, Frame, View, build_view, samples_where
+from agent.profile.view import Frame, View, build_view, samples_where
 from agent.recording.facts import CPU_TIME, SNAPSHOT_EVENTS
-from agent.recording.tree import Tree, zeros
+from agent.recording.tree import Tree
 
 FALSE_POSITIVE_RATE = 0.01
 """The chance that two runs of the same work show any change as significant."""
@@ -55,6 +55,7 @@ class Comparison:
     test: SignificanceTest
     changes: list[Change]
     """Significant ones first, then by size."""
+    sides: tuple["_Side", "_Side"]
 
     @property
     def simulated(self) -> bool:
@@ -66,17 +67,16 @@ class Comparison:
         return self.event in SNAPSHOT_EVENTS
 
     def views(self, raw_frames: bool) -> list[View]:
-        """Before and after, on one tree and with one list of frames.
+        """Before and after, on one tree and with one list of frames."""
+        sides = self.before, self.after
+        return _on_one_tree([_view(p, self.idle, raw_frames, self.charge_callers) for p in sides])
 
-        Recursion is folded, since a change that is spread over many depths shows at none of them.
-        """
-        views = _on_one_tree(
-            [
-                build_view(scaled_to_count(side), self.idle, False, raw_frames, self.charge_callers)
-                for side in (self.before, self.after)
-            ]
-        )
-        return views if raw_frames else _without_recursion(views)
+    def on_scale(self, absolute: bool) -> "Comparison":
+        """The same two sides, compared by their amounts or by their shares."""
+        if absolute == self.absolute or self.exact:
+            return self
+        test, changes = _judge(*self.sides, absolute)
+        return replace(self, absolute=absolute, test=test, changes=changes)
 
     @property
     def legend(self) -> str:
@@ -109,13 +109,26 @@ def compare(
     before, after = (_of_event(profile, event) for profile in with_common_names(before, after))
     old, new = (
         _Side(
-            build_view(scaled_to_count(p), idle, False, raw_frames, charge_callers, fold_lwt=False),
+            _view(p, idle, raw_frames, charge_callers),
             event,
             by,
             unsampled_share(p) if event == CPU_TIME else 0,
         )
         for p in (before, after)
     )
+    wholes = old.sampling.total, new.sampling.total
+    test, changes = _judge(old, new, absolute)
+    return Comparison(
+        before, after, event, absolute, idle, charge_callers, by, wholes, test, changes, (old, new)
+    )
+
+
+def _view(profile: Profile, idle: bool, raw_frames: bool, charge_callers: bool) -> View:
+    scaled = scaled_to_count(profile)
+    return build_view(scaled, idle, False, raw_frames, charge_callers, fold_lwt=False)
+
+
+def _judge(old: "_Side", new: "_Side", absolute: bool) -> tuple[SignificanceTest, list[Change]]:
     frames = list(new.entries | old.entries)
     threshold = NormalDist().inv_cdf(1 - FALSE_POSITIVE_RATE / (4 * len(frames)))
 
@@ -129,24 +142,17 @@ def compare(
     def change(frame: Frame) -> Change:
         own, total = deltas(frame, absolute)
         moved = own.significant or total.significant
-        only_share = moved and not absolute and _stayed(own, total, *deltas(frame, True))
-        return Change(frame, own, total, only_share)
+        if absolute or not moved:
+            return Change(frame, own, total, False)
+        pairs = zip((own, total), deltas(frame, True), strict=True)
+        return Change(frame, own, total, all(stayed(*p) for p in pairs if p[0].significant))
 
-    changes = sorted(map(change, frames), key=_rank)
-    wholes = old.sampling.total, new.sampling.total
-    overall = test(old.sampling, new.sampling, absolute)
-    return Comparison(
-        before, after, event, absolute, idle, charge_callers, by, wholes, overall, changes
-    )
+    return test(old.sampling, new.sampling, absolute), sorted(map(change, frames), key=_rank)
 
 
-def _stayed(own: Delta, total: Delta, own_amount: Delta, total_amount: Delta) -> bool:
-    """An amount that is only too noisy to judge is not called the same."""
-    return all(
-        not amount.significant and abs(amount.change) < abs(part.change) / 2
-        for part, amount in ((own, own_amount), (total, total_amount))
-        if part.significant
-    )
+def stayed(part: Delta, amount: Delta) -> bool:
+    """Whether an amount is the same although its share is not. One too noisy to judge is not."""
+    return not amount.significant and abs(amount.change) < abs(part.change) / 2
 
 
 class _Side:
@@ -202,31 +208,12 @@ def _of_event(profile: Profile, event: str) -> Profile:
 
 
 def _on_one_tree(views: list[View]) -> list[View]:
-    frames = {LWT_RESOLUTION.name: LWT_RESOLUTION}
-    frames |= {frame.name: frame for view in views for frame in view.frames}
+    frames = {frame.name: frame for view in views for frame in view.frames}
     numbers, tree = {name: index for index, name in enumerate(frames)}, Tree()
     shared = []
     for view in views:
-        stacks = tree_ops.project(
-            view.tree,
-            tree,
-            view.samples.stacks,
-            zeros("I", len(view.samples.stacks)),
-            zeros("I", len(view.frames)),
-            array("I", range(len(view.frames) + 1)),
-            array("I", [numbers[frame.name] for frame in view.frames]),
-            0,
-        )
+        keys = array("I", [numbers[frame.name] for frame in view.frames])
+        stacks = tree_ops.rekey(view.tree, tree, view.samples.stacks, keys)
         samples = view.samples._replace(stacks=stacks)
         shared.append(View(view.profile, list(frames.values()), tree, samples))
     return shared
-
-
-def _without_recursion(views: list[View]) -> list[View]:
-    tree = Tree()
-    copies = tree_ops.fold_recursion(views[0].tree, tree)
-    stacks = (column_ops.take(copies, view.samples.stacks) for view in views)
-    return [
-        replace(view, tree=tree, samples=view.samples._replace(stacks=folded))
-        for view, folded in zip(views, stacks, strict=True)
-    ]

@@ -162,16 +162,21 @@ class Profile:
         return max([self.started, *ends, *self.samples.times[-1:]]) - self.started
 
     @cached_property
+    def spans(self) -> list[tuple[int, int]]:
+        """The start and end of each stretch in which anything was being recorded."""
+        runs = (run.intervals for run in self.runs if run.intervals)
+        spans: list[tuple[int, int]] = []
+        for start, end in sorted((each[0].start, each[-1].end) for each in runs):
+            if spans and start <= spans[-1][1]:
+                spans[-1] = spans[-1][0], max(end, spans[-1][1])
+            else:
+                spans.append((start, max(start, end)))
+        return spans
+
+    @property
     def recorded_time(self) -> int:
-        """The time in which anything was being recorded. Runs side by side count once."""
-        spans = (
-            (run.intervals[0].start, run.intervals[-1].end) for run in self.runs if run.intervals
-        )
-        time = reached = 0
-        for start, end in sorted(spans):
-            time += max(end - max(start, reached), 0)
-            reached = max(reached, end)
-        return time
+        """Runs side by side count once."""
+        return sum(end - start for start, end in self.spans)
 
     @cached_property
     def tally(self) -> Tally:

@@ -13,9 +13,11 @@ def is_marker(pattern: str) -> bool:
 def matching(pattern: str, names: Iterable[str]) -> set[str]:
     """The name itself if it is one, or else those that contain the text or the regular expression.
 
-    Names such as `List.map.(fun)` and `operator[]` can so be pasted as they are.
+    Names such as `List.map.(fun)` and `operator[]` can so be pasted as they are, with spaces around
+    them too. The page's search (patterns.js) follows the same rules.
     """
     names = set(names)
+    pattern = pattern if pattern in names else pattern.strip()
     if pattern in names:
         return {pattern}
     if is_marker(pattern):

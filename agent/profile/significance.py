@@ -1,17 +1,12 @@
 """Decides whether a change between two profiles exceeds sampling noise."""
 
 import math
-from array import array
-from bisect import bisect_left
-from collections.abc import Callable, Iterator
 from typing import NamedTuple
-
-from agent.profile import column_ops
-from agent.recording.tree import Column, Tree, zeros
 
 # Unsampled time is shared out as the samples are. A function may really have had this much of its
 # part more, or less.
 _UNSAMPLED_ERROR = 0.5
+_MARGIN_STEPS, _HALVINGS = 100, 32
 
 
 class Delta(NamedTuple):
@@ -39,7 +34,7 @@ class Sampling(NamedTuple):
     unsampled: float
     """The share of `total` that was counted and not sampled."""
 
-    def doubt(self, weight: int) -> float:
+    def doubt(self, weight: float) -> float:
         """How much of the whole the unsampled time may have added to this weight, or taken."""
         return _UNSAMPLED_ERROR * self.unsampled * min(weight, self.total - weight) / self.whole
 
@@ -50,7 +45,7 @@ class SignificanceTest(NamedTuple):
     threshold: float
     """How many standard deviations a significant change exceeds."""
 
-    def delta(self, weight_before: int, weight_after: int) -> Delta:
+    def delta(self, weight_before: float, weight_after: float) -> Delta:
         old, new = self.before, self.after
         before, after = weight_before / old.whole, weight_after / new.whole
         sample_shares = old.sample_weight / old.whole, new.sample_weight / new.whole
@@ -62,54 +57,19 @@ class SignificanceTest(NamedTuple):
         noise = math.hypot(self.threshold * math.sqrt(variance), *doubts) + max(sample_shares)
         return Delta(before, after, abs(after - before) > noise)
 
+    def margins(self, growing: bool) -> list[float]:
+        """The largest change that is noise, for a viewer that has only the weights.
 
-def significant_weights(
-    test: SignificanceTest, tree: Tree, own: list[Column]
-) -> list[tuple[int, int]]:
-    """The weights before and after of each box of the flame graph that changed significantly.
+        Entry n is for a lesser fraction of (n / last) squared, since noise goes with the root.
+        """
+        return [self._margin((n / _MARGIN_STEPS) ** 2, growing) for n in range(_MARGIN_STEPS + 1)]
 
-    That covers the inverted graph too, so a viewer needs only to look a box's weights up. `own`
-    holds the weight that ends in each node of the tree, before and after.
-    """
-    before, after = (column_ops.accumulate(tree, column) for column in own)
-    # No change is clearer than one to or from nothing, so a box below both of these has none.
-    minimums = (
-        _least(before[0], lambda weight: test.delta(weight, 0).significant),
-        _least(after[0], lambda weight: test.delta(0, weight).significant),
-    )
-    pairs = {(before[n], after[n]) for n in column_ops.where_either(before, after, *minimums)}
-    pairs.update(_inverted_weights(tree, own, minimums))
-    return sorted(pair for pair in pairs if test.delta(*pair).significant)
-
-
-def _least(limit: int, holds: Callable[[int], bool]) -> int:
-    """The least number for which it holds, or `limit` if there is none below that."""
-    return bisect_left(range(min(limit, 2**63 - 1)), True, key=holds)
-
-
-def _inverted_weights(
-    tree: Tree, own: list[Column], minimums: tuple[int, int]
-) -> Iterator[tuple[int, int]]:
-    """The weights of the inverted graph's boxes that reach either minimum, a row at a time.
-
-    Each distinct stack is followed from its leaf towards the root. It is dropped once its box is
-    too light, or holds no other stack and so has the same weights all the way.
-    """
-    frames = column_ops.node_keys(tree)
-    nodes = column_ops.where_either(own[0], own[1], 1, 1)
-    weights = [column_ops.take(column, nodes) for column in own]
-    boxes = zeros("I", len(nodes))
-    while nodes:
-        row = Tree()
-        boxes = column_ops.number_pairs(row, boxes, column_ops.take(frames, nodes))
-        before, after, stacks = (
-            column_ops.sum_by(boxes, column, row.size)
-            for column in (*weights, array("Q", [1]) * len(nodes))
-        )
-        may_split = zeros("I", row.size)
-        for box in column_ops.where_either(before, after, *minimums):
-            yield before[box], after[box]
-            may_split[box] = stacks[box] > 1
-        nodes = column_ops.take(tree.parents, nodes)
-        kept = array("I", [index for index in column_ops.where(boxes, may_split) if nodes[index]])
-        nodes, boxes, *weights = (column_ops.take(c, kept) for c in (nodes, boxes, *weights))
+    def _margin(self, lesser: float, growing: bool) -> float:
+        old, new = self.before, self.after
+        low, high = 0.0, 1 + new.total / new.whole
+        for _ in range(_HALVINGS):
+            change = (low + high) / 2
+            before, after = (lesser, lesser + change) if growing else (lesser + change, lesser)
+            significant = self.delta(before * old.whole, after * new.whole).significant
+            low, high = (low, change) if significant else (change, high)
+        return low

@@ -1,6 +1,7 @@
 # cython: language_level=3, wraparound=False
 """Copies a tree of stacks, with other frames or fewer."""
 
+from array import array
 from typing import Any
 
 import cython
@@ -71,16 +72,37 @@ def project(
     return result
 
 
-def fold_recursion(source: Tree, target: Tree) -> Column:
-    """Each node's copy. Frames that repeat the frames straight above them are drawn once."""
-    result = zeros("I", source.size)
+def rekey(source: Tree, target: Tree, stacks: Column, keys: Column) -> Column:
+    """Copies each stack with `keys[k]` in place of k, and gives its node in `target`."""
+    roots, rules = zeros("I", len(stacks)), zeros("I", len(keys))
+    offsets = array("I", range(len(keys) + 1))
+    return project(source, target, stacks, roots, rules, offsets, keys, len(keys) << 32)
+
+
+def fold_recursion(
+    source: Tree, target: Tree, keys: U32s, uncounted: U32s
+) -> tuple[Column, Column]:
+    """Copies each node with its entry in `keys`, and frames that repeat those above them once.
+
+    It gives each node's copy, and for each copy the most times that one stack passes through it.
+    A run of a key that is `uncounted` is one pass.
+    """
+    result, most = zeros("I", source.size), array("I", [1]) * source.size
     copies: U32s = result
+    most_passes: U32s = most
+    passes: U32s = array("I", most)
     node: cython.uint
     for node in range(1, source.size):
-        above: cython.uint = copies[source._parents[node]]
-        key: cython.ulonglong = source._keys[node]
-        copies[node] = _end_of_same_cycle(target, above, key) or target.child(above, key)
-    return result
+        earlier: cython.uint = source._parents[node]
+        above: cython.uint = copies[earlier]
+        copy: cython.uint = _end_of_same_cycle(target, above, keys[node])
+        copies[node] = copy or target.child(above, keys[node])
+        if copy:
+            while copies[earlier] != copy:
+                earlier = source._parents[earlier]
+            passes[node] = passes[earlier] + (copy != above or not uncounted[keys[node]])
+            most_passes[copy] = max(most_passes[copy], passes[node])
+    return result, most[: target.size]
 
 
 @cython.cfunc

@@ -1,7 +1,7 @@
 """Accounts for the CPU time that the host counted and that no sample stands for."""
 
 from array import array
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -62,15 +62,15 @@ def _timed(runs: list[Run]) -> list[Interval]:
     return [each for run in runs if CPU_TIME in run.header.events for each in run.intervals]
 
 
-def unsampled_by_slice(profile: Profile, length: int) -> list[int]:
-    """For each slice of time from the profile's start. A batch's is spread evenly over it."""
-    origin, times = profile.started, [0] * (profile.duration // length + 1)
+def unsampled_by_slice(profile: Profile, edges: list[int]) -> list[int]:
+    """Between each two of these times, which span the profile. A batch's is spread evenly."""
+    times = [0] * (len(edges) - 1)
     for interval in _timed(profile.runs):
-        start = interval.start - origin
-        end, left = max(interval.end - origin, start + 1), interval.figures[_UNSAMPLED]
-        while left:
-            stop = min((start // length + 1) * length, end)
+        start, end, left = interval.start, interval.end, interval.figures[_UNSAMPLED]
+        while left and start < end:
+            index = bisect_right(edges, start) - 1
+            stop = min(edges[index + 1], end)
             part = left * (stop - start) // (end - start)
-            times[start // length] += part
+            times[index] += part
             start, left = stop, left - part
     return times

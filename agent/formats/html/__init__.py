@@ -3,43 +3,44 @@
 import base64
 import hashlib
 import json
-import zlib
 from html import escape
 from pathlib import Path
 from string import Template
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from agent.formats.html import content
+from agent.formats.html import content, script
+from agent.formats.html.numbers import Numbers
 from agent.formats.options import Options
 from agent.profile.model import Profile
-from agent.recording import columns
-from agent.recording.tree import Column
 
 if TYPE_CHECKING:
     from agent.profile.comparison import Comparison
 
 _ASSETS = Path(__file__).parent
-_SCRIPTS = ("helpers.js", "model.js", "graph.js", "timeline.js", "memory.js", "table.js", "app.js")
 
 
 def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
-    _write_page(*content.of_view(options.view(profile), options), stream)
+    numbers = Numbers()
+    _write_page(content.of_profile(profile, options, numbers), numbers, stream)
 
 
 def write_comparison(comparison: "Comparison", stream: BinaryIO, options: Options) -> None:
-    _write_page(*content.of_comparison(comparison, options), stream)
+    from agent.formats.html.comparison import of_comparison
+
+    numbers = Numbers()
+    _write_page(of_comparison(comparison, options, numbers), numbers, stream)
 
 
-def _write_page(facts: dict[str, Any], numbers: list[Column], stream: BinaryIO) -> None:
-    script = "\n".join(map(_asset, _SCRIPTS))
+def _write_page(facts: dict[str, Any], numbers: Numbers, stream: BinaryIO) -> None:
+    code = script.joined()
     page = Template(_asset("page.html")).substitute(
         title=escape(facts["title"]),
         style=_asset("page.css"),
         # With no `<` in it, no name can end the element that holds it.
         facts=json.dumps(facts, separators=(",", ":")).replace("<", "\\u003c"),
-        numbers=base64.b64encode(zlib.compress(columns.pack(numbers), 1)).decode(),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        numbers=numbers.encoded(),
+        script=code,
+        script_hash=base64.b64encode(hashlib.sha256(code.encode()).digest()).decode(),
     )
     stream.write(page.encode())
 

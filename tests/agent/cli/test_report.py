@@ -278,7 +278,7 @@ def test_diff_marks_real_changes_and_gates_on_them(save):
     run(*both, "--fail-above", "nan", status=2)
     for name in ("text", "json", "svg", "html"):
         assert "simulated" in run(*both, "--format", name).stdout
-    assert "25.0% before, 75.0% after" in run(*both, "--format", "svg").stdout
+    assert "25.0% (100 ms) before, 75.0% (300 ms) after" in run(*both, "--format", "svg").stdout
 
 
 def test_diff_tells_a_change_of_share_from_a_change_of_time(save):

@@ -1,4 +1,4 @@
-"""What holds for text, json, folded and svg alike. test_html.py checks the same in the page."""
+"""What holds for text, json, folded and svg alike. page/ checks the same in the page."""
 
 import json
 import re
@@ -122,9 +122,17 @@ def test_a_stack_of_2000_frames_comes_out_whole():
     frames = [f"f{number}" for number in range(2000)]
     profile = make_profile([Stack(frames)])
     assert render(profile, "folded").decode() == ";".join(frames) + " 1000000\n"
-    assert [tip.split()[0] for tip in tooltips(render(profile, "svg"))[1:]] == frames
+    picture = render(profile, "svg", raw_frames=True)
+    assert [tip.split()[0] for tip in tooltips(picture)[1:]] == frames
     assert len(json.loads(render(profile, "json"))["events"][0]["rows"]) == 2000
     assert len(re.findall(rb" f\d+\n", render(profile, "text", limit=0))) == 2000
+
+
+def test_a_picture_draws_the_trunk_and_a_recursion_as_a_row_each():
+    picture = render(make_profile([Stack([*"abcde", *["List.map"] * 600, "f"])]), "svg")
+    assert [text.text for text in ElementTree.fromstring(picture).findall("{*}g/{*}text")] == [
+        *("all", "[5 frames from a to e]", "List.map \N{MULTIPLICATION SIGN}600", "f")
+    ]
 
 
 def test_the_longest_ending_picks_the_format():

@@ -97,7 +97,7 @@ def test_a_change_below_deep_recursion_is_coloured(cycle):
     stream = io.BytesIO()
     svg.write_comparison(compare(run(1), run(6), absolute=True), stream, Options())
     leaves = re.findall(r"<title>leaf [^;]*; ([^<]*)", stream.getvalue().decode())
-    assert leaves == ["16.7% before, 100.0% after"] * 2
+    assert leaves == ["16.7% (40.0 ms) before, 100.0% (240 ms) after"] * 2
 
 
 def test_functions_are_paired_by_key_although_names_and_addresses_change():

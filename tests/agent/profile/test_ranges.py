@@ -38,7 +38,9 @@ def test_guests_that_were_recorded_together_have_one_length_of_run():
 
 
 def test_unsampled_time_is_placed_where_it_fell():
-    assert unsampled_by_slice(late_start(), 200 * MS) == [t * MS for t in (0, 60, 40, 20, 80, 0)]
+    profile = late_start()
+    edges = [profile.started + 200 * MS * step for step in range(7)]
+    assert unsampled_by_slice(profile, edges) == [t * MS for t in (0, 60, 40, 20, 80, 0)]
 
 
 def test_a_condensed_profile_keeps_the_course_of_a_long_run():

@@ -1,0 +1,28 @@
+// The places in the graph that a search or a picked function has, widest first.
+
+export const MAX_PLACES = 100;
+
+// A match below another is part of that one.
+export function findPlaces(zoomed, { isMarked, leadsToMark }) {
+  const above = zoomed.path.find(isMarked);
+  if (above) return zoomed.weight ? [above] : [];
+  const places = [];
+  // Lightest first. No box is wider than its parent, so the matches come out in order.
+  const pending = [zoomed];
+  while (pending.length && places.length <= MAX_PLACES) {
+    const box = pending.pop();
+    if (isMarked(box)) places.push(box);
+    else for (const child of box.children.filter(leadsToMark)) pending.splice(rank(pending, child), 0, child);
+  }
+  return places;
+}
+
+function rank(boxes, { weight }) {
+  let [low, high] = [0, boxes.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (boxes[middle].weight < weight) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}

@@ -1,0 +1,156 @@
+// Draws weight against time. A click, a drag or the arrows select a range.
+
+import { Axis } from "./axis.js";
+import { barHeights } from "./bars.js";
+import { total } from "./columns.js";
+import { byId, clearedContext } from "./dom.js";
+import { amount, lengthOfTime, stretchOfTime } from "./figures.js";
+import { shade, themed } from "./theme.js";
+import { addTooltip } from "./tooltip.js";
+
+const AXIS_HEIGHT = 15;
+const STEPS = { ArrowLeft: -1, ArrowRight: 1, PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity };
+
+export class Timeline {
+  constructor(facts, actions) {
+    Object.assign(this, { actions, axis: new Axis(facts), canvas: byId("timeline"), cursor: 0, anchor: 0 });
+    const { canvas } = this;
+    canvas.addEventListener("pointerdown", (event) => {
+      canvas.setPointerCapture(event.pointerId);
+      this.cursor = this.anchor = this.barAt(event.offsetX);
+    });
+    canvas.addEventListener("pointermove", (event) => {
+      if (!canvas.hasPointerCapture(event.pointerId)) return;
+      this.cursor = this.barAt(event.offsetX);
+      this.draw(this.spanned());
+    });
+    canvas.addEventListener("pointerup", (event) => {
+      if (!canvas.hasPointerCapture(event.pointerId)) return;
+      const range = this.spanned();
+      const isSecondClick = this.cursor === this.anchor && String(range) === String(this.selection.range);
+      this.select(isSecondClick ? undefined : range);
+    });
+    canvas.addEventListener("keydown", (event) => this.onKey(event));
+    for (const name of ["focus", "blur", "pointercancel"]) canvas.addEventListener(name, () => this.draw());
+    byId("clear-range").addEventListener("click", () => this.select(undefined));
+    addTooltip(canvas, (place) => place && this.describe(this.barAt(place.x)));
+    new ResizeObserver(() => this.draw()).observe(canvas);
+    byId("timeline-section").hidden = false;
+  }
+
+  barAt(x) {
+    return this.axis.barAt(x / this.canvas.clientWidth);
+  }
+
+  spanned() {
+    const [first, last] = [this.anchor, this.cursor].sort((a, b) => a - b).map((bar) => this.axis.bars[bar]);
+    return [first.range[0], last.range[1]];
+  }
+
+  select(range, gesture) {
+    const [since, until] = range?.map((edge) => this.axis.edges[edge].time) ?? ["", ""];
+    this.actions.change({ since, until }, gesture);
+  }
+
+  onKey(event) {
+    const { key, shiftKey } = event;
+    const isPick = key === "Enter" || key === " ";
+    if (event.altKey || event.ctrlKey || event.metaKey || !(key in STEPS || isPick)) return;
+    event.preventDefault();
+    this.cursor = Math.min(Math.max(this.cursor + (STEPS[key] ?? 0), 0), this.axis.bars.length - 1);
+    if (!shiftKey) this.anchor = this.cursor;
+    if (shiftKey || isPick) this.select(this.spanned(), "range");
+    this.draw();
+  }
+
+  describe(bar) {
+    const { range, recorded } = this.axis.bars[bar];
+    const { event, lit } = this.selection;
+    const { heights: { [bar]: layers }, rest, unsampled } = this.bars;
+    if (!recorded) return [this.axis.describe(range), "Nothing was recorded"];
+    const lines = [this.axis.describe(range), `${amount(total(layers), event)} of ${event.measure}`];
+    if (lit) lines.push(`${amount(total(layers.subarray(0, rest)), event)} of it in ${this.whatIsLit()}`);
+    if (layers[unsampled]) lines.push(`${lengthOfTime(layers[unsampled])} of it unsampled`);
+    if (recorded < 0.99 * this.axis.step) lines.push(`Recorded for only ${stretchOfTime(recorded)}`);
+    return lines;
+  }
+
+  whatIsLit() {
+    const { picked, found, inZoom } = this.selection;
+    return [picked?.name ?? (found && "the matches"), inZoom && "the zoom"].filter(Boolean).join(" in ");
+  }
+
+  show(selection) {
+    const { axis } = this;
+    const { model, contexts, lit, event } = (this.selection = selection);
+    this.bars = selection.remember("bars", [model, contexts, lit], () => barHeights(selection, axis));
+    const { heights, unsampled } = this.bars;
+    this.peak = Math.max(...heights.map(total));
+    const notes = [
+      `${event.measure} in each ${stretchOfTime(axis.step)}, up to ${amount(this.peak, event)}`,
+      lit && `colour is ${this.whatIsLit()}`,
+      !lit && heights.some((layers) => layers[unsampled] > this.peak / 25) && "grey was not sampled",
+      axis.bars.some(({ recorded }) => !recorded) && "hatched was not recorded",
+    ];
+    byId("timeline-caption").textContent = notes.filter(Boolean).join("; ");
+    this.draw();
+  }
+
+  draw(range = this.selection.range) {
+    const { axis, canvas } = this;
+    const context = clearedContext(canvas);
+    const floor = canvas.clientHeight - AXIS_HEIGHT;
+    const extentOf = (slices) => axis.extentOf(slices).map((fraction) => fraction * canvas.clientWidth);
+    const { heights, colours, rest } = this.bars;
+    const fills = colours.map((colour, layer) => shade(colour, layer === rest ? 0.05 : 0.85));
+    axis.bars.forEach((bar, index) => {
+      const [x, width] = extentOf(bar.range);
+      context.globalAlpha = range && (bar.range[1] <= range[0] || bar.range[0] >= range[1]) ? 0.3 : 1;
+      if (!bar.recorded) hatch(context, x, width, floor);
+      let y = floor;
+      heights[index].forEach((weight, layer) => {
+        const height = (weight / (this.peak || 1)) * (floor - 2);
+        context.fillStyle = fills[layer];
+        context.fillRect(x, (y -= height), width - (width > 3.5 ? 1 : 0), height);
+      });
+    });
+    context.globalAlpha = 1;
+    this.drawTicks(context, floor);
+    const outline = (slices, colour) => {
+      const [x, width] = extentOf(slices);
+      Object.assign(context, { strokeStyle: themed(colour), lineWidth: 1.5 }).strokeRect(x, 1, width, floor - 1);
+    };
+    if (range) outline(range, "--accent");
+    if (canvas.matches(":focus-visible")) outline(axis.bars[this.cursor].range, "--text");
+    byId("range").textContent = range ? axis.describe(range) : "Click a bar, or drag";
+    byId("range-options").textContent = range ? `--since ${axis.edges[range[0]].time} --until ${axis.edges[range[1]].time}` : "";
+    byId("clear-range").hidden = !range;
+  }
+
+  drawTicks(context, floor) {
+    const { axis, canvas: { clientWidth } } = this;
+    context.fillStyle = themed("--quiet");
+    context.font = `11px ${getComputedStyle(document.body).fontFamily}`;
+    const longest = axis.edges.reduce((best, { label }) => (label.length > best.length ? label : best), "");
+    const { width } = context.measureText(longest);
+    for (const { x, label } of axis.ticks((width + 24) / clientWidth)) {
+      if (x * clientWidth + width + 4 > clientWidth) break;
+      context.fillRect(x * clientWidth, floor, 1, 6);
+      context.fillText(label, x * clientWidth + 4, floor + 12);
+    }
+  }
+}
+
+function hatch(context, x, width, height) {
+  context.save();
+  context.beginPath();
+  context.rect(x + 0.5, 2, width - 1.5, height - 2);
+  context.clip();
+  context.beginPath();
+  for (let left = x - height; left < x + width; left += 6) {
+    context.moveTo(left, height);
+    context.lineTo(left + height, 0);
+  }
+  Object.assign(context, { strokeStyle: themed("--quiet"), lineWidth: 0.5 }).stroke();
+  context.restore();
+}
