@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from symbolize.image import Image
+from symbolize.ocaml.lwt.callback import CallbackReader
+from symbolize.ocaml.lwt.sites import LwtCode, find_lwt
 from symbolize.runtimes import build_table
 from symbolize.unwind.memory import Memory
 from symbolize.unwind.table import UnwindTable
@@ -31,6 +33,7 @@ class PreparedImage(NamedTuple):
     signature_address: int
     signature: bytes
     """A few loaded bytes that tell it from another image that might take its place."""
+    lwt: LwtCode | None = None
 
     @classmethod
     def of(cls, image: Image) -> "PreparedImage":
@@ -42,7 +45,8 @@ class PreparedImage(NamedTuple):
         )
         address = _signature_address(image)
         signature = image.read(address, SIGNATURE_SIZE)
-        return cls(build_table(image), code, data, tuple(image.text_ranges), address, signature)
+        text = tuple(image.text_ranges)
+        return cls(build_table(image), code, data, text, address, signature, find_lwt(image))
 
     def load_bias(self, start: int, end: int, file_offset: int) -> int | None:
         """For a mapping of its file from this offset on. None if that holds none of its code."""
@@ -94,6 +98,13 @@ class AddressSpace:
             return False
         self.walker.set_tables(list(tables.values()))
         return True
+
+    def callback_reader(self) -> CallbackReader | None:
+        """None unless one of the modules has Lwt."""
+        found = (
+            CallbackReader(m.image.lwt, m.bias) for m in self.modules if m.image and m.image.lwt
+        )
+        return next(found, None)
 
 
 def _tables(modules: Iterable[LoadedModule]) -> dict[tuple[int, int], tuple[UnwindTable, int]]:

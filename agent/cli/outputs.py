@@ -15,6 +15,7 @@ from agent.base.files import ProvisionalFile, create_private, fresh_path, is_str
 from agent.cli.destination import STANDARD_OUTPUT, choose_format, is_standard_output
 from agent.cli.messages import warn
 from agent.formats import ENDINGS, FORMATS, RECORDING, Options
+from agent.profile.await_stacks import with_stacks
 from agent.profile.load import load_in_pieces, load_profile, rewind
 from agent.profile.model import Profile
 from agent.recording.blocks import SUFFIX
@@ -111,6 +112,7 @@ class Outputs:
         rewind(self._recordings)
         exported = self._format not in _OWN_FORMATS and not self._streamed
         profile = load_profile(self._recordings, condensed=not exported)
+        profile = with_stacks(profile, self._options.awaited)
         rendered = self._format != RECORDING and not self._streamed
         if rendered:
             self._render(profile)
@@ -170,7 +172,12 @@ class Outputs:
             return [Recorder(cast(BinaryIO, both), header)]
         writers: list[Writer] = [Recorder(spool, header)]
         redirected_to_file = self.uses_standard_output and sys.stdout.buffer.seekable()
-        if self._format == "perf" and alone and not redirected_to_file:
+        if (
+            self._format == "perf"
+            and alone
+            and not redirected_to_file
+            and not self._options.awaited
+        ):
             from agent.formats.perf.pipe import PerfPipe
 
             self._streamed = True

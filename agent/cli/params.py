@@ -73,6 +73,9 @@ def output_options(
     )
 
 
+await_option = click.option(
+    "--await", "awaited", is_flag=True, help="Show who waits for Lwt callbacks, not who woke them."
+)
 sort_option = click.option(
     "--sort", type=click.Choice(["self", "total"]), default="self", help="The order of rows."
 )

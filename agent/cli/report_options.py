@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
@@ -12,9 +12,13 @@ from agent.base.errors import AgentError
 from agent.base.files import is_stream, replacing
 from agent.cli.destination import STANDARD_OUTPUT
 from agent.cli.messages import say
-from agent.cli.params import Parsed, split_lists, together
+from agent.cli.params import Parsed, await_option, split_lists, together
 from agent.formats import Options
 from agent.profile.time_range import parse_time
+
+if TYPE_CHECKING:
+    from agent.profile.filters import Filters
+    from agent.profile.model import Profile
 
 SOURCE = click.Path(exists=True, allow_dash=True, path_type=Path)
 _TIME = Parsed("time", parse_time)
@@ -24,6 +28,7 @@ shared_options = together(
         "-n", "--limit", type=click.IntRange(0), metavar="N", help="Rows in a table; 0 is all."
     ),
     click.option("--idle", is_flag=True, help="Include idle time, under the frame [idle]."),
+    await_option,
     click.option(
         "--raw-frames", is_flag=True, help="Show the runtime's glue and all of Lwt's frames."
     ),
@@ -91,8 +96,18 @@ def check_options(format_name: str, options: Options) -> None:
         )
     if options.charge_callers and format_name in ("perf", "bundle", "pprof"):
         raise AgentError(f"{format_name} gets every frame, so --charge-callers does not apply")
+    if options.awaited and options.by == "task":
+        raise AgentError("--by task goes by physical stacks. With --await, try --sort total")
     if options.charge_callers and options.by == "task":
         raise AgentError("a task's total already has all that it calls. Leave out --charge-callers")
+
+
+def select(profile: "Profile", filters: "Filters", options: Options) -> "Profile":
+    """The samples and the kind of stack that were asked for."""
+    from agent.profile.await_stacks import require_await_stacks
+    from agent.profile.filters import apply_filters
+
+    return apply_filters(require_await_stacks(profile) if options.awaited else profile, filters)
 
 
 @contextmanager

@@ -35,12 +35,14 @@ _SORT_KEYS = {"s": "self", "t": "total"}
 class Screen:
     """A sink. With no `live` display it prints a table each second."""
 
-    def __init__(self, header: Header, span: int, sort: str, console: Console) -> None:
+    def __init__(
+        self, header: Header, span: int, sort: str, console: Console, awaited: bool = False
+    ) -> None:
         self.live: Live | None = None
         self.reads_keys = False
         self._header = header
         self._notes = list(header.notes)
-        self._totals = LiveTotals([], span)
+        self._totals = LiveTotals([], span, awaited)
         self._sort = sort
         self._console = console
         self._time_since_print = self._elapsed = 0
@@ -141,9 +143,11 @@ def _row(cells: list[str], styles: list[str]) -> Text:
 
 
 @contextmanager
-def open_screen(header: Header, span: int, sort: str, keyboard: bool) -> Iterator[Screen]:
+def open_screen(
+    header: Header, span: int, sort: str, keyboard: bool, awaited: bool
+) -> Iterator[Screen]:
     console = Console(width=None if sys.stdout.isatty() else _PLAIN_WIDTH)
-    screen = Screen(header, span, sort, console)
+    screen = Screen(header, span, sort, console, awaited)
     with ExitStack() as terminal:
         if console.is_terminal:
             display = Live(console=console, screen=True, auto_refresh=False)

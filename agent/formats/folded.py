@@ -14,6 +14,7 @@ from typing import BinaryIO
 from agent.base.text import printable
 from agent.formats.options import Options
 from agent.profile import column_ops
+from agent.profile.await_stacks import with_stacks
 from agent.profile.model import Profile
 from agent.profile.view import View
 
@@ -27,7 +28,9 @@ def piece_writer(whole: Profile, stream: BinaryIO, options: Options) -> Callable
     """Writes parts of `whole` below the roots that it has. Readers add up lines that repeat."""
     several_events = len(options.view(whole).events()) > 1
     return lambda piece: _write_view(
-        options.view(replace(piece, runs=whole.runs)), several_events, stream
+        options.view(with_stacks(replace(piece, runs=whole.runs), whole.awaited)),
+        several_events,
+        stream,
     )
 
 

@@ -41,6 +41,7 @@ def describe(profile: Profile) -> dict[str, Any]:
     return {
         "simulated": profile.simulated,
         "snapshot": profile.is_snapshot,
+        "await_stacks": profile.awaited,
         "heap": heap_sizes(profile),
         "started_ns": profile.started,
         "duration_ns": profile.recorded_time,

@@ -20,6 +20,8 @@ class Options:
     """Keep the runtime's glue, and Lwt's resolution frames apart."""
     charge_callers: bool = False
     """Count C, Stdlib and Lwt as the OCaml function that called them."""
+    awaited: bool = False
+    """Await stacks were asked for. Whoever loads the profile turns it to them."""
     verbose: bool = False
     """Give every figure about sampling, and not only those that need attention."""
     # The rest shape the tables of `text` and `json`.

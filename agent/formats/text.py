@@ -66,11 +66,11 @@ def _entry_lines(table: Table, options: Options) -> list[str]:
             cells += [amount(each, table.event) for each in weights]
         else:
             cells += [amount(weight, table.event), f"{samples:,}"]
-        rows.append([*cells, _label(entry.frame, by_task or exact, several_modules)])
+        rows.append([*cells, frame_label(entry.frame, by_task or exact, several_modules)])
     return align(rows, ">>>><") + rest
 
 
-def _label(frame: Frame, with_line: bool, with_module: bool) -> str:
+def frame_label(frame: Frame, with_line: bool, with_module: bool = False) -> str:
     label = frame.name
     source = f"{PurePath(frame.file).name}:{frame.line}"
     if with_line and frame.file and source not in label:

@@ -10,6 +10,7 @@ from fractions import Fraction
 
 from agent.base.errors import AgentError
 from agent.profile import column_ops
+from agent.profile.await_stacks import with_stacks
 from agent.profile.figures import date, length_of_time
 from agent.profile.model import Interval, Profile, Run, Samples
 from agent.profile.patterns import is_marker, matching
@@ -43,6 +44,18 @@ class Filters:
 
 
 def apply_filters(profile: Profile, filters: Filters) -> Profile:
+    """A pattern selects by each kind of stack for itself."""
+    filtered = _apply(profile, filters)
+    if profile.alternate is None or filtered is profile:
+        return filtered
+    other = _apply(with_stacks(profile, not profile.awaited), filters)
+    whole = filtered.unfiltered
+    if whole and other.unfiltered:
+        whole = replace(whole, alternate=other.unfiltered.samples)
+    return replace(filtered, alternate=other.samples, unfiltered=whole)
+
+
+def _apply(profile: Profile, filters: Filters) -> Profile:
     if filters.domains:
         profile = _by_domain(profile, filters)
     if filters.since or filters.until:

@@ -10,6 +10,7 @@ from agent.profile import column_ops
 from agent.profile.numbering import Numbering
 from agent.profile.tables import Entry, Table, merged, ranked
 from agent.profile.view import Frame, frames_of, root_frame, root_names
+from agent.recording.await_stacks import AwaitStacks
 from agent.recording.code import Location
 from agent.recording.facts import CPU_TIME, Batch, Sample, Tally
 from agent.recording.modules import Module
@@ -34,8 +35,9 @@ class _Bucket:
 class LiveTotals:
     """Covers the last `span` nanoseconds, so its memory is bounded."""
 
-    def __init__(self, modules: Iterable[Module], span: int) -> None:
+    def __init__(self, modules: Iterable[Module], span: int, awaited: bool = False) -> None:
         self._modules = ModuleMap(modules)
+        self._await_stacks = AwaitStacks(self._modules) if awaited else None
         self._span = span
         self._buckets: deque[_Bucket] = deque()
         self._frame_at = lru_cache(_CACHED_ADDRESSES)(self._find_frame)
@@ -79,8 +81,11 @@ class LiveTotals:
 
     def _frames(self, sample: Sample) -> list[Frame]:
         """A sample's stack as reports show it, leaf first."""
-        found = list(map(self._frame_at, array("Q", sample.stack)))
-        roots = root_names(sample.idle, sample.end, found[-1][0] if found else None)
+        stack, end = sample.stack, sample.end
+        if self._await_stacks and sample.waiters:
+            stack, end = self._await_stacks.of(sample), sample.waiters.end
+        found = list(map(self._frame_at, array("Q", stack)))
+        roots = root_names(sample.idle, end, found[-1][0] if found else None)
         shown = [f for depth, (_, f) in enumerate(found) if not (depth and is_glue(f.function))]
         return shown + [root_frame(name) for name in reversed(roots)]
 

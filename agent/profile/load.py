@@ -79,6 +79,9 @@ class _Merger:
         self.code = CodeTable(whole_functions=condenser is not None)
         self.stacks = Tree()
         self.samples = Samples.empty()
+        self.awaited: Samples | None = None
+        """The same samples with their await stacks, from when the first has one."""
+        self._await_condenser = Condenser()
 
     def read_all(self, sources: Sequence[Path | BinaryIO]) -> None:
         for source in sources:
@@ -141,7 +144,11 @@ class _Merger:
             reader.align_intervals()
 
     def _condense(self, condenser: Condenser, run: Run) -> None:
-        self.samples = condenser.shrink(self.samples, self.contexts, self.runs[0].header.started)
+        origin = self.runs[0].header.started
+        self.samples = condenser.shrink(self.samples, self.contexts, origin)
+        self.awaited = self.awaited and self._await_condenser.shrink(
+            self.awaited, self.contexts, origin
+        )
         if len(run.intervals) > _MAX_INTERVALS:
             # A power of two, so that earlier groups merge whole.
             span = run.intervals[-1].end - run.intervals[0].start
@@ -155,14 +162,16 @@ class _Merger:
             return
         if self._take_piece:
             self._take_piece(self.profile())
-            self.stacks, self.samples = Tree(), Samples.empty()
+            self.stacks, self.samples, self.awaited = Tree(), Samples.empty(), None
             return
-        counts = column_ops.take(self._repeats(), self.samples.contexts)
+        samples, awaited = self.samples, self.awaited or Samples.empty()
+        counts = column_ops.take(self._repeats(), samples.contexts + awaited.contexts)
         marker = self.code.number_marker(RARE_CALLS)
         self.stacks, stacks = merge_rare(
-            self.stacks, self.samples.stacks, counts, marker, MAX_CONDENSED_NODES // 2
+            self.stacks, samples.stacks + awaited.stacks, counts, marker, MAX_CONDENSED_NODES // 2
         )
-        self.samples = self.samples._replace(stacks=stacks)
+        self.samples = samples._replace(stacks=stacks[: len(samples.stacks)])
+        self.awaited = self.awaited and awaited._replace(stacks=stacks[len(samples.stacks) :])
         self._merged_stacks = True
 
     def _repeats(self) -> Column:
@@ -195,7 +204,10 @@ class _Merger:
             self.code.locations(),
             self.stacks,
             samples,
-            resolution=self.condenser.slice_length if self.condenser else 0,
+            resolution=max(
+                each.slice_length for each in (self.condenser, self._await_condenser) if each
+            ),
+            alternate=self.awaited and _in_time_order(self.awaited),
             abridged=self._merged_stacks or self.code.merged_addresses,
         )
 
@@ -212,6 +224,7 @@ class _RunReader:
         self._code = merger.code
         self._modules = array("I", [0])
         self._contexts: dict[int, int] = {}
+        self._threads: dict[int, int] = {}
         self._memory = [0] * memory.FIGURES
         self._reset(b"")
 
@@ -256,16 +269,17 @@ class _RunReader:
             self._read_addresses(block)
         new_nodes = block.node_distances, block.node_addresses
         columns.graft(self._merger.stacks, self._nodes, *new_nodes, self._locations)
-        for context in sorted(set(block.contexts).difference(self._contexts)):
-            self._contexts[context] = self._new_context(context)
-        samples = (
+        samples = Samples(
             columns.from_steps(block.time_steps, self.run.header.started),
             block.weights,
-            array("I", map(self._contexts.__getitem__, block.contexts)),
+            self._number_contexts(block.contexts),
             columns.look_up(self._nodes, block.stacks),
         )
-        for column, values in zip(self._merger.samples, samples, strict=True):
-            column.extend(values)
+        self._read_await_stacks(block, samples)
+        _extend(self._merger.samples, samples)
+        for row in (row for row, length in enumerate(block.stalls) if length):
+            time, thread = samples.times[row], self._threads[samples.contexts[row]]
+            self.run.stalls[max(time - block.stalls[row], 0), thread] = time
         if any(block.tally):
             interval = Interval(self._clock, *block[:3], block.states)
             if interval.end >= 2**63:
@@ -277,6 +291,21 @@ class _RunReader:
         if block.memory_changes:
             self._memory = memory.with_changes(self._memory, block.memory_changes)
             self.run.memory.extend([self._clock, *self._memory])
+
+    def _read_await_stacks(self, block: payloads.SampleColumns, samples: Samples) -> None:
+        merger = self._merger
+        if block.await_stacks:
+            merger.awaited = merger.awaited or Samples(*(column[:] for column in merger.samples))
+            contexts, stacks = payloads.with_await_stacks(block)
+            nodes = columns.look_up(self._nodes, stacks)
+            samples = samples._replace(contexts=self._number_contexts(contexts), stacks=nodes)
+        if merger.awaited:
+            _extend(merger.awaited, samples)
+
+    def _number_contexts(self, packed: Column) -> Column:
+        for context in sorted(set(packed).difference(self._contexts)):
+            self._contexts[context] = self._new_context(context)
+        return array("I", map(self._contexts.__getitem__, packed))
 
     def _read_addresses(self, block: payloads.SampleColumns) -> None:
         self._locations += self._code.number_locations(
@@ -291,7 +320,9 @@ class _RunReader:
         number, event, idle, end = payloads.unpack_context(packed)
         header, merger, event = self.run.header, self._merger, self._events[event]
         thread = merger.threads[Thread(header.name, header.id, number, header.kind)]
-        return merger.contexts[Context(thread, event, idle, end), 1]
+        context = merger.contexts[Context(thread, event, idle, end), 1]
+        self._threads[context] = thread
+        return context
 
 
 _READERS: dict[int, Callable[[_RunReader, bytes], None]] = {
@@ -319,6 +350,11 @@ def _sequel(joined: JoinedStream, resumed: bool) -> str:
         return "reading went on at the next recording in it"
     unsearched = ", and only 1 GiB was searched for further recordings" if joined.gave_up else ""
     return f"this is all that came before that point{unsearched}"
+
+
+def _extend(samples: Samples, more: Samples) -> None:
+    for column, values in zip(samples, more, strict=True):
+        column.extend(values)
 
 
 def _in_time_order(samples: Samples) -> Samples:

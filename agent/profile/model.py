@@ -94,6 +94,19 @@ def merge_intervals(intervals: list[Interval]) -> Interval:
     return Interval(start, array("Q", figures), steps, sums[1:], array("Q", states))
 
 
+class Stall(NamedTuple):
+    """A stretch in which Lwt's event loop did not turn, in Unix time. Its last sample ends it."""
+
+    start: int
+    end: int
+    thread: int
+    """An index into `Profile.threads`."""
+
+    @property
+    def length(self) -> int:
+        return self.end - self.start
+
+
 @dataclass
 class Run:
     """One recording."""
@@ -105,6 +118,8 @@ class Run:
     """A note for the user, if the recording is cut short or damaged."""
     memory: Column = field(default_factory=lambda: array("Q"))
     """Row after row: the Unix time of a reading of memory, and then its figures as stored."""
+    stalls: dict[tuple[int, int], int] = field(default_factory=dict)
+    """The end of each `Stall`, by its start and its thread."""
 
 
 @dataclass
@@ -131,6 +146,10 @@ class Profile:
     """Whether a condensed profile has marker frames in place of its rarest ones."""
     source: str = ""
     """The files that the user named."""
+    alternate: Samples | None = None
+    """If any sample is in an Lwt callback: all of them again, with the other kind of stack."""
+    awaited: bool = False
+    """Whether `samples` have await stacks, and not physical ones. See `with_stacks`."""
 
     @property
     def header(self) -> Header:

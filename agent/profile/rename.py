@@ -28,7 +28,9 @@ def relocate(profile: Profile, locate: Locate, changes: list[int]) -> Profile:
     locations, tree = Numbering[Location](), Tree()
     old, stacks, epoch = profile.stacks, array("I"), 0
     copies: dict[TargetKey, dict[int, int]] = defaultdict(lambda: {0: 0})
-    for time, _, context, stack in zip(*profile.samples, strict=True):
+    samples, alternate = profile.samples, profile.alternate
+    rows = (row for each in (samples, alternate) if each for row in zip(*each, strict=True))
+    for time, _, context, stack in rows:
         if epoch != (epoch := bisect_right(changes, time)):
             copies.clear()
         nodes, unseen, node = copies[targets[context]], [], stack
@@ -39,7 +41,9 @@ def relocate(profile: Profile, locate: Locate, changes: list[int]) -> Profile:
             location = locate(targets[context], time, profile.locations[old.keys[node]])
             nodes[node] = tree.child(nodes[old.parents[node]], locations[location])
         stacks.append(nodes[stack])
-    moved = replace(profile, stacks=tree, samples=profile.samples._replace(stacks=stacks))
+    alternate = alternate and alternate._replace(stacks=stacks[len(samples.stacks) :])
+    samples = samples._replace(stacks=stacks[: len(samples.stacks)])
+    moved = replace(profile, stacks=tree, samples=samples, alternate=alternate)
     return with_locations(moved, list(locations))
 
 

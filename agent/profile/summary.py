@@ -10,6 +10,7 @@ from agent.profile.heap_sizes import heap_lines
 from agent.profile.memory.words import describe_memory
 from agent.profile.model import Profile
 from agent.profile.split import split_line
+from agent.profile.stalls import stall_lines
 from agent.profile.states import state_lines
 from agent.recording.facts import CPU_TIME, SNAPSHOT_EVENTS, Tally
 from symbolize.unwind.end import End
@@ -128,6 +129,9 @@ def describe(profile: Profile, verbose: bool = False) -> list[tuple[str, str]]:
         facts.append(("CPU time", _cpu_time(whole, verbose)))
     facts += state_lines(whole, verbose)
     facts += describe_memory(profile)
+    facts += stall_lines(profile)
+    if profile.awaited:
+        facts.append(("Stacks", "await stacks: above a callback are those who wait for it"))
     if profile.applied_filters:
         text = ", ".join(profile.applied_filters)
         if whole is not profile and not profile.is_snapshot:

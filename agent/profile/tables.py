@@ -93,24 +93,32 @@ class Table:
         return [column_ops.sum_by(groups, column_ops.take(c, nodes), size) for c in self._below]
 
     def _tasks(self) -> list[Entry]:
-        """A task is the first of the program's frames below Lwt's innermost `callback`."""
-        frames, tree = [*self._frames, _NO_TASK, _LWT_ITSELF], self._tree
-        outside, resuming = len(frames) - 2, len(frames) - 1
-        # The task that each frame starts, if it starts one. A broken stack has no known task.
-        starts = [
-            resuming if is_lwt_callback(frame.function) else (index if _hides_task(frame) else 0)
-            for index, frame in enumerate(frames)
-        ]
-        tasks = array("I", [outside])
-        for parent, frame in zip(tree.parents[1 : tree.size], self._node_frames[1:], strict=True):
-            task = starts[frame] or tasks[parent]
-            tasks.append(frame if task == resuming and frames[frame].kind == "ocaml" else task)
+        frames, tasks = tasks_of(self._frames, self._tree)
         leaves = zip(tasks, self._node_frames, strict=True)
         in_itself = array("I", [task if task == leaf else 0 for task, leaf in leaves])
         own = [column_ops.sum_by(in_itself, column, len(frames)) for column in self._own]
         total = [column_ops.sum_by(tasks, column, len(frames)) for column in self._own]
         rows = map(Entry._make, zip(frames, *own, *total, strict=True))
         return [entry for entry in rows if entry.total_samples]
+
+
+def tasks_of(frames: list[Frame], tree: Tree) -> tuple[list[Frame], Column]:
+    """More frames, and among them each node's task.
+
+    A task is the first of the program's frames below Lwt's innermost `callback`.
+    """
+    frames = [*frames, _NO_TASK, _LWT_ITSELF]
+    outside, resuming = len(frames) - 2, len(frames) - 1
+    # The task that each frame starts, if it starts one. A broken stack has no known task.
+    starts = [
+        resuming if is_lwt_callback(frame.function) else (index if _hides_task(frame) else 0)
+        for index, frame in enumerate(frames)
+    ]
+    tasks = array("I", [outside])
+    for parent, frame in zip(tree.parents[1 : tree.size], tree.keys[1 : tree.size], strict=True):
+        task = starts[frame] or tasks[parent]
+        tasks.append(frame if task == resuming and frames[frame].kind == "ocaml" else task)
+    return frames, tasks
 
 
 def merged(entries: Iterable[Entry]) -> list[Entry]:

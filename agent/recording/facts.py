@@ -8,6 +8,8 @@ CPU_TIME = "cpu-time"
 BYTES = "bytes"
 SNAPSHOT_EVENTS = (BYTES,)
 """These are counted in full at one moment, so they have no duration, rate or sampling noise."""
+LONG_STALL = 100_000_000
+"""Summaries mention the stalls that last longer than this, and the daemon counts them."""
 
 # Pause lengths keep this many leading bits, so a percentile is at most 3% too high.
 _PAUSE_PRECISION = 6
@@ -41,6 +43,16 @@ class Header:
     """The target's CLOCK_MONOTONIC at `started`, or 0 if that is not known."""
 
 
+class Waiters(NamedTuple):
+    """Who waits for the Lwt callback that a sample is in."""
+
+    wakers: int
+    """How many of the stack's outermost frames only woke the callback."""
+    end: int
+    functions: bytes
+    """Like a stack: the function that Lwt called or else 0, and then those that wait for it."""
+
+
 class Sample(NamedTuple):
     """One look at one vCPU or thread."""
 
@@ -56,6 +68,9 @@ class Sample(NamedTuple):
     """A `symbolize.unwind.end.End`."""
     stack: bytes
     """Little-endian u64 lookup addresses, leaf first. Empty for a blocked vCPU."""
+    waiters: Waiters | None = None
+    stall: int = 0
+    """If Lwt's event loop is known to be stalled, for how many nanoseconds it has been."""
 
 
 class StateTally(NamedTuple):

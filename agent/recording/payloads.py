@@ -41,6 +41,9 @@ class SampleColumns(NamedTuple):
     stacks: Column
     memory_changes: Column = array("Q")
     states: Column = array("Q")
+    await_stacks: Column = array("Q")
+    await_ends: Column = array("Q")
+    stalls: Column = array("Q")
 
 
 def pack_context(thread: int, event: int, idle: bool, end: int) -> int:
@@ -49,6 +52,16 @@ def pack_context(thread: int, event: int, idle: bool, end: int) -> int:
 
 def unpack_context(context: int) -> tuple[int, int, bool, int]:
     return context >> 16, context >> 8 & 0xFF, bool(context & 1), context >> 1 & 0x7F
+
+
+def with_await_stacks(block: SampleColumns) -> tuple[Column, Column]:
+    """Its contexts and stacks, with those of the await stack wherever a sample has one."""
+    rows = zip(block.contexts, block.await_stacks, block.await_ends, strict=True)
+    contexts = [
+        packed & ~0xFE | (end & 0x7F) << 1 if node else packed for packed, node, end in rows
+    ]
+    pairs = zip(block.await_stacks, block.stacks, strict=True)
+    return array("Q", contexts), array("Q", [node or physical for node, physical in pairs])
 
 
 def tally_figures(tally: Tally) -> Column:
@@ -71,6 +84,8 @@ def read_samples(payload: bytes) -> SampleColumns:
         and len(block.states) % len(StateTally._fields) == 0
         and len(block.node_distances) == len(block.node_addresses)
         and len(block.time_steps) == len(block.weights) == len(block.contexts) == len(block.stacks)
+        and len(block.await_stacks) == len(block.await_ends)
+        and {len(block.await_stacks), len(block.stalls)} <= {0, len(block.stacks)}
     ):
         raise ValueError("its columns differ in length")
     return block

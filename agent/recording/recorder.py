@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import BinaryIO
 
 from agent.recording import columns, memory, payloads
+from agent.recording.await_stacks import AwaitStacks
 from agent.recording.blocks import BlockKind, BlockWriter
 from agent.recording.code import Function
 from agent.recording.facts import Batch, Header, Sample, Tally
@@ -33,6 +34,7 @@ class Recorder:
     def __init__(self, stream: BinaryIO, header: Header, modules: Iterable[Module] = ()) -> None:
         self._blocks = BlockWriter(stream)
         self._modules = ModuleMap[Module]()
+        self._await_stacks = AwaitStacks(self._modules)
         self._module_numbers: dict[Module, int] = {}
         self._module_count = 0
         self._wanted_lines: dict[Module, set[int]] = {}
@@ -63,6 +65,8 @@ class Recorder:
         first = frames = 0
         for index, sample in enumerate(batch.samples):
             frames += len(sample.stack) // 8 + 1
+            if sample.waiters:
+                frames += (len(sample.stack) + len(sample.waiters.functions)) // 8
             if frames > _FRAMES_PER_BLOCK:
                 self._add_block(batch.samples[first : index + 1], Tally())
                 first, frames = index + 1, 0
@@ -105,6 +109,8 @@ class Recorder:
         first_node, first_address = stacks.size, addresses.size
         samples = [s if len(s.stack) <= _MAX_STACK_BYTES else _shorten(s) for s in samples]
         nodes = array("Q", [stacks.add_stack(sample.stack) for sample in samples])
+        awaited = self._add_await_stacks(samples)
+        stalls = [sample.stall for sample in samples]
         node_addresses = addresses.number(stacks.keys[first_node : stacks.size])
         new_addresses = addresses.keys[first_address : addresses.size]
         modules, functions, files, lines = self._describe(new_addresses)
@@ -126,8 +132,18 @@ class Recorder:
             nodes,
             self._memory_changes() if tally.duration else array("Q"),
             payloads.state_figures(tally),
+            *awaited,
+            array("Q", stalls if any(stalls) else ()),
         )
         self._blocks.add(BlockKind.SAMPLES, columns.pack(block))
+
+    def _add_await_stacks(self, samples: list[Sample]) -> tuple[Column, Column]:
+        """Their nodes and their ends. Both are empty if no sample is in a callback."""
+        if not any(sample.waiters for sample in samples):
+            return array("Q"), array("Q")
+        add, stack_of = self._stacks.add_stack, self._await_stacks.of
+        nodes = [add(stack_of(s)[:_MAX_STACK_BYTES]) if s.waiters else 0 for s in samples]
+        return array("Q", nodes), array("Q", [s.waiters.end if s.waiters else 0 for s in samples])
 
     def _memory_changes(self) -> Column:
         reading, self._memory = self._memory, None

@@ -30,6 +30,9 @@ class RecordKind(IntEnum):
     PASSED = 9
     """Busy, but left alone to spare it. Its other samples stand for this tick too."""
 
+    LWT = 10
+    """The words after it are the `LwtState` of the stack just before."""
+
 
 class Sharing(IntEnum):
     """With whom a target competes for a CPU."""

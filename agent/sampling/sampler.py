@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import cython
 from cython.cimports.libc.stdlib import free, realloc
+from cython.cimports.libc.string import memcpy
+from cython.cimports.symbolize.ocaml.lwt.callback import State
 
 from agent.base.units import MILLISECOND, SECOND
 from agent.sampling.records import RECORD, RecordKind
@@ -22,8 +24,11 @@ CONTENDED_RATE = 249
 
 _TICK = cython.declare(cython.int, RecordKind.TICK)
 _LOOK = cython.declare(cython.int, RecordKind.LOOK)
+_LWT = cython.declare(cython.int, RecordKind.LWT)
 _PAUSE = cython.declare(cython.int, RecordKind.PAUSE)
-_LARGEST_STATUS = cython.declare(cython.size_t, RECORD.size + 8 * MAX_DEPTH)
+_LARGEST_STATUS = cython.declare(
+    cython.size_t, 2 * RECORD.size + 8 * MAX_DEPTH + cython.sizeof(State)
+)
 # `run` hands over early past this size, so that deep stacks never pile up.
 _LARGEST_SLICE = cython.declare(cython.size_t, 1 << 20)
 _WORTH_SLEEPING = cython.declare(cython.longlong, 5 * MILLISECOND)
@@ -127,6 +132,11 @@ class Sampler:
                 # The target may know better, now that it has the thread still.
                 record.kind, record.value = status.state, status.cpu_time
                 self._size += 8 * record.depth
+                if target.lwt_size and target.callbacks is not None:
+                    record = self._add(_LWT, 0, 0)
+                    record.depth = target.lwt_size >> 3
+                    memcpy(record + 1, cython.address(target.callbacks.state), target.lwt_size)
+                    self._size += target.lwt_size
         if not target.resume():
             self._size = before
             self._add_statuses(count)

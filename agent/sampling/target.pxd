@@ -1,4 +1,5 @@
 from agent.base.clock cimport Clock
+from symbolize.ocaml.lwt.callback cimport CallbackReader
 from symbolize.unwind.memory cimport Memory
 from symbolize.unwind.walker cimport Walker
 
@@ -16,6 +17,8 @@ cdef class Target:
     cdef long long look_at
     cdef Memory memory
     cdef Walker walker
+    cdef CallbackReader callbacks
+    cdef size_t lwt_size
     cdef ThreadStatus* statuses
     cdef int _capacity
 

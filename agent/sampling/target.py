@@ -14,6 +14,8 @@ from symbolize.unwind.walker import MAX_DEPTH, Walker
 if TYPE_CHECKING:
     from cython.cimports.agent.sampling.target import ThreadStatus
 
+    from symbolize.ocaml.lwt.callback import CallbackReader
+
 _MAX_DEPTH = cython.declare(cython.int, MAX_DEPTH)
 
 
@@ -25,6 +27,9 @@ class Target:
     process; `rescue` and `close` run in the guardian's.
     """
 
+    if TYPE_CHECKING:
+        callbacks: CallbackReader | None
+
     def __init__(self, clock: Clock, memory: Memory, walker: Walker) -> None:
         self.clock = clock
         # The sampler's mean time between ticks, and whether it is worth the target's CPU share.
@@ -35,6 +40,9 @@ class Target:
         self.look_at = 0
         self.memory = memory
         self.walker = walker
+        # For a program with Lwt. After a walk, its state has this size, or is not to be used.
+        self.callbacks = None
+        self.lwt_size = 0
         self.statuses = cython.NULL
         self._capacity = 0
 
@@ -77,10 +85,13 @@ class Target:
     ) -> cython.int:
         """Write a thread's stack, and why it ends. Returns its depth, or 0 if there is none."""
         registers = cython.declare(cython.ulonglong[17])
+        self.lwt_size = 0
         if not self.registers(index, registers):
             return 0
         depth: cython.int = self.walker.walk_into(self.memory, registers, frames, _MAX_DEPTH)
         end[0] = self.walker.end
+        if self.callbacks is not None:
+            self.lwt_size = self.callbacks.read(self.memory, self.walker, registers, frames, depth)
         return depth
 
     def resume(self) -> cython.bint:

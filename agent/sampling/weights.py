@@ -13,6 +13,7 @@ from math import sqrt
 from agent.base.units import SECOND
 from agent.recording.facts import Batch, Sample, Tally
 from agent.sampling.records import RECORD, RecordKind, Sharing
+from agent.sampling.turns import Turns
 
 # A thread that is seldom busy gets too few samples in one batch and too many in the next, so
 # this many periods of its CPU time may wait for a later sample.
@@ -24,17 +25,21 @@ _MOST_PASSED = 2 * SECOND
 _DEVIATIONS = 2
 _MOST_TICKS = 2500
 _ON_CPU, _IDLE, _PASSED = map(int, (RecordKind.ON_CPU, RecordKind.IDLE, RecordKind.PASSED))
-_TICK, _PAUSE = map(int, (RecordKind.TICK, RecordKind.PAUSE))
+_TICK, _PAUSE, _LWT = map(int, (RecordKind.TICK, RecordKind.PAUSE, RecordKind.LWT))
 
 
 @dataclass(slots=True)
 class _Account:
-    """One thread's CPU time, and its samples in the batch under way as (time, end, stack)."""
+    """One thread's CPU time, and its samples in the batch under way as (time, end, stack).
+
+    Each busy one also has its state of Lwt.
+    """
 
     cpu_time: int
     seen: int = 0
     credit: int = 0
-    busy: list[tuple[int, int, bytes]] = field(default_factory=list)
+    busy: list[tuple[int, int, bytes, bytes]] = field(default_factory=list)
+    turns: Turns = field(default_factory=Turns)
     busy_span: int = 0
     idle: list[tuple[int, int, bytes]] = field(default_factory=list)
     idle_span: int = 0
@@ -63,13 +68,18 @@ class Weigher:
         self._span = 0
         self._free_span = 0
         self._last_pause = 0
+        self._last_busy: list[tuple[int, int, bytes, bytes]] | None = None
 
     def add(self, records: bytes) -> None:
         position, unpack, size = 0, RECORD.unpack_from, RECORD.size
         while position < len(records):
             value, number, kind, end, depth = unpack(records, position)
             position += size + 8 * depth
-            if kind >= _ON_CPU:
+            if kind == _LWT:
+                if self._last_busy:
+                    state = records[position - 8 * depth : position]
+                    self._last_busy[-1] = (*self._last_busy[-1][:3], state)
+            elif kind >= _ON_CPU:
                 self._add_status(kind, number, value, end, records[position - 8 * depth : position])
             elif kind == _PAUSE:
                 self._last_pause += value
@@ -121,12 +131,13 @@ class Weigher:
         account.credit += used // self._slots
         if self._slots > 1:
             self._add_unsampled(used - used // self._slots)
+        self._last_busy = account.busy if kind != _IDLE and stack else None
         if kind == _IDLE:
             if self._ticked:
                 account.idle.append((self._time - self._origin, end, stack))
                 account.idle_span += self._free_span
         elif stack:
-            account.busy.append((self._time - self._origin, end, stack))
+            account.busy.append((self._time - self._origin, end, stack, b""))
             account.busy_span += self._span
             account.busy_ticks += 1
         elif kind == _PASSED and self._ticked:
@@ -141,9 +152,11 @@ class Weigher:
         self._add_unsampled(max(account.credit - carried, 0))
         account.credit = min(account.credit, carried)
         account.busy, account.busy_span, account.idle, account.idle_span = [], 0, [], 0
-        return [Sample(time, thread, weight, 0, False, end, stack) for time, end, stack in busy] + [
-            Sample(time, thread, idle_weight, 0, True, end, stack) for time, end, stack in idle
-        ]
+        read, period = account.turns.read, self._period
+        return [
+            Sample(time, thread, weight, 0, False, end, stack, *read(time, end, lwt, period))
+            for time, end, stack, lwt in busy
+        ] + [Sample(time, thread, idle_weight, 0, True, end, stack) for time, end, stack in idle]
 
     def _spend(self, account: _Account) -> int:
         """Share the credit among the busy samples, and return what each of them gets."""

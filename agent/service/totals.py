@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from agent.base.units import SECOND
-from agent.recording.facts import Batch
+from agent.recording.facts import LONG_STALL, Batch
 from agent.recording.memory import MemoryReading
 
 # Long enough for a last scrape, and for totals to carry on across a reboot.
@@ -33,6 +33,11 @@ class GuestTotals:
     windows: int = 0
     write_errors: int = 0
     dropped_samples: int = 0
+    stalls: int = 0
+    stall_time: int = 0
+    """Those longer than `LONG_STALL`. One that is under way counts as far as it has gone."""
+    _stalled: dict[int, tuple[int, int]] = field(default_factory=dict)
+    """For each vCPU, the start of the last of them and the time that was counted of it."""
     ends: Counter[int] = field(default_factory=Counter)
     """Busy samples, by how their walks ended."""
     counters: Counter[tuple[str, str, str]] = field(default_factory=Counter)
@@ -45,6 +50,12 @@ class GuestTotals:
         self.ends.update(ends)
         self.samples += len(ends)
         self.idle_samples += len(batch.samples) - len(ends)
+        for sample in (sample for sample in batch.samples if sample.stall > LONG_STALL):
+            start = sample.time - sample.stall
+            known, counted = self._stalled.get(sample.thread, (None, 0))
+            self.stalls += start != known
+            self.stall_time += sample.stall - (counted if start == known else 0)
+            self._stalled[sample.thread] = start, sample.stall
         tally = batch.tally
         self.ticks += tally.ticks
         self.missed_ticks += tally.missed_ticks

@@ -50,6 +50,18 @@ class FrameTable:
         return len(self.return_addresses)
 
     @cached_property
+    def code(self) -> range:
+        """Compiled OCaml, which the linker keeps together. The collector lies outside it."""
+        addresses, sizes = self.return_addresses, self.frame_sizes
+        last = next((n for n in reversed(range(len(sizes))) if sizes[n] != RETURN_TO_C), 0)
+        return range(addresses[0], addresses[last] + 1)
+
+    @property
+    def generated_end(self) -> int:
+        """Before it lie the linker's own functions, like `caml_curry2`, and perhaps a few more."""
+        return self.return_addresses[min(self.module_calls(0).stop, len(self) - 1)]
+
+    @cached_property
     def extents(self) -> list[tuple[int, int]]:
         """The addresses of each module's table with its lines and names, which never change."""
         limits = pairwise([*self._tables, len(self._data)] if self.has_places else ())

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from symbolize.errors import ImageError
 from symbolize.image import Image
-from symbolize.ocaml.frametable import RETURN_TO_C, FrameTable, read_frame_table
+from symbolize.ocaml.frametable import FrameTable, read_frame_table
 from symbolize.words import WORD, ReadMemory, Words
 
 # The index of each field's word. 4.13 and 4.14 have the same layout.
@@ -22,6 +22,7 @@ _OCAML_4 = {
     "young_end": 7,
     "young_middle": 8,
     "minor_heap_wsz": 10,
+    "in_minor_collection": 11,
     "custom_table": 15,
     "bottom_of_stack": 26,
     "last_return_address": 27,
@@ -59,7 +60,7 @@ _OCAML_5 = {
     "stat_promoted_words": 49,
     "stat_major_words": 50,
 }
-_FIELDS = {4: _OCAML_4, 5: _OCAML_5}
+FIELDS = {4: _OCAML_4, 5: _OCAML_5}
 _STATE_WORDS = 51
 # In OCaml 5's `caml_heap_state`: four lists of pools for each of 32 sizes, two lists of large
 # blocks, a number, the owner and then `heap_stats`.
@@ -102,21 +103,11 @@ class Runtime:
 
     @property
     def code(self) -> range:
-        """Compiled OCaml, which the linker keeps together. The collector lies outside it."""
-        addresses, sizes = self.frames.return_addresses, self.frames.frame_sizes
-        last = next((n for n in reversed(range(len(sizes))) if sizes[n] != RETURN_TO_C), 0)
-        return range(addresses[0] + self.bias, addresses[last] + self.bias + 1)
-
-    @property
-    def generated_code(self) -> range:
-        """It holds the linker's own functions, such as `caml_curry2`, and perhaps a few more."""
-        addresses = self.frames.return_addresses
-        first_of_a_module = min(self.frames.module_calls(0).stop, len(addresses) - 1)
-        return range(self.bias, self.bias + addresses[first_of_a_module])
+        return range(self.frames.code.start + self.bias, self.frames.code.stop + self.bias)
 
     def field(self, state: int, name: str) -> int:
         """The address of a field of a domain state."""
-        return state + WORD * _FIELDS[self.major_version][name]
+        return state + WORD * FIELDS[self.major_version][name]
 
 
 def find_runtime(image: Image, read: ReadMemory, bias: int = 0) -> Runtime:

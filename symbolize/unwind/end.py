@@ -14,6 +14,8 @@ class End(IntEnum):
     NO_PROGRESS = 5
     UNSUPPORTED_RULE = 6
     LEAF_ONLY = 7
+    NO_WAITER = 8
+    """Only an await stack ends so."""
 
     @property
     def reason(self) -> str:
@@ -30,4 +32,5 @@ _REASONS = {
     End.NO_PROGRESS: "stack loops",
     End.UNSUPPORTED_RULE: "unsupported unwind rule",
     End.LEAF_ONLY: "leaf only",
+    End.NO_WAITER: "unreadable waiter",
 }

@@ -24,8 +24,11 @@ cdef class Walker:
     cdef const unsigned long long* sampled
     # Where the walk came onto the current stack, and onto the one before.
     cdef uint64_t stack_entry, previous_entry
+    # What rsp is in each frame of the last walk.
+    cdef uint64_t stack_pointers[4096]
 
     cdef int walk_into(self, Memory memory, const unsigned long long* registers, unsigned long long* frames, int capacity) noexcept
+    cdef uint64_t last_register(self, Memory memory, int number) noexcept
     cdef inline bint _step(self, Memory memory, const Rule* rule) noexcept
     cdef inline uint64_t _frame_address(self, Memory memory, const Rule* rule) noexcept
     cdef inline uint64_t _value(self, Memory memory, int place, uint64_t cfa, uint64_t anchor) noexcept

@@ -95,6 +95,7 @@ class Walker:
         capacity: cython.int,
     ) -> cython.int:
         """Gives the depth, which is at least 1 if `capacity` is, and sets `end`."""
+        capacity = min(capacity, cython.cast(cython.int, cython.sizeof(self.stack_pointers) // 8))
         if capacity < 1:
             self.end = _TOO_DEEP
             return 0
@@ -138,10 +139,17 @@ class Walker:
                     marked_pc = pc
                 # A signal's trampoline, whose rule has an anchor, is returned to but made no call.
                 frames[depth] = pc if exact or (kind == INTERRUPT and rule.anchor) else pc - 1
+                self.stack_pointers[depth] = self.values[RSP]
                 depth += 1
             if not self._step(memory, rule):
                 break
         return max(depth, 1)
+
+    def last_register(self, memory: Memory, number: cython.int) -> uint64_t:
+        """After a walk that filled its capacity, a register in the next frame. 0 if it is lost."""
+        self.failed = False
+        value: uint64_t = self._register(memory, number)
+        return 0 if self.failed else value
 
     def _step(self, memory: Memory, rule: cython.pointer[cython.const[Rule]]) -> cython.bint:
         """Makes the registers the caller's. False if the walk ends here."""

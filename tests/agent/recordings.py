@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from agent.formats import FORMATS, Options
 from agent.profile.load import load_profile
 from agent.recording.code import Function, Line
-from agent.recording.facts import Batch, Header, Sample, Tally
+from agent.recording.facts import Batch, Header, Sample, Tally, Waiters
 from agent.recording.modules import Module
 from agent.recording.recorder import Recorder
 from symbolize.unwind.end import End
@@ -36,6 +36,10 @@ class Stack:
     event: int = 0
     idle: bool = False
     end: End = End.ROOT
+    waiters: str | None = None
+    """They take the place of all frames but the leaf, in an await stack."""
+    stalled: bool = False
+    """Whether its samples are one stall."""
 
     @property
     def names(self):
@@ -99,8 +103,13 @@ def make_recording(stacks, facts=(), batch_size=250, **header):
             for name in stack.names
         ]
         rest = (stack.thread, stack.weight, stack.event, stack.idle, stack.end)
-        for _ in range(stack.count):
-            samples.append(Sample(len(samples) * PERIOD, *rest, pack_stack(addresses)))
+        waiters = None
+        if stack.waiters is not None:
+            functions = [*map(guest.address_of, stack.waiters.split(";")), 0]
+            waiters = Waiters(len(addresses) - 1, End.ROOT, pack_stack(functions))
+        for number in range(1, stack.count + 1):
+            lwt = waiters, number * PERIOD * stack.stalled
+            samples.append(Sample(len(samples) * PERIOD, *rest, pack_stack(addresses), *lwt))
     modules = [guest.module()] + [xen.module("[xen]", "[xen]")] * bool(xen.functions)
     stream = io.BytesIO()
     recorder = Recorder(stream, make_header(**header), modules)

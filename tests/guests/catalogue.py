@@ -104,4 +104,6 @@ GUESTS = {
     "ocaml5-exhaust": _ocaml(5, "quickly/pace.ml", "leak.ml"),
     "ocaml4-holders": _ocaml(4, "holders_stubs.c", "ocaml4/parked.ml", "holders.ml"),
     "ocaml5-holders": _ocaml(5, "holders_stubs.c", "ocaml5/parked.ml", "holders.ml"),
+    "ocaml4-waiting": _ocaml(4, "waiting_stubs.c", "ocaml4/parked.ml", "waiting.ml"),
+    "ocaml5-waiting": _ocaml(5, "waiting_stubs.c", "ocaml5/parked.ml", "waiting.ml"),
 }

@@ -10,7 +10,14 @@ import click
 from agent.cli.destination import STANDARD_OUTPUT, choose_format
 from agent.cli.messages import say
 from agent.cli.params import Parsed, output_options
-from agent.cli.report_options import SOURCE, by_option, check_options, open_output, shared_options
+from agent.cli.report_options import (
+    SOURCE,
+    by_option,
+    check_options,
+    open_output,
+    select,
+    shared_options,
+)
 from agent.formats import GROUPINGS, Options
 
 if TYPE_CHECKING:
@@ -61,7 +68,7 @@ def command(
     """
     from agent.formats import diff, html, svg
     from agent.profile.comparison import compare
-    from agent.profile.filters import Filters, apply_filters
+    from agent.profile.filters import Filters
     from agent.profile.inputs import load_paths
 
     writers = {
@@ -74,7 +81,7 @@ def command(
     options = Options(**{name: rest.pop(name) for name in Options.__annotations__ if name in rest})
     check_options(format_name, options)
     filters = Filters(**rest)
-    old, new = (apply_filters(*load_paths([path], filters)) for path in (before, after))
+    old, new = (select(*load_paths([path], filters), options) for path in (before, after))
     comparison = compare(
         old, new, absolute, options.idle, options.raw_frames, options.charge_callers, options.by
     )

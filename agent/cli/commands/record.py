@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from agent.cli.params import DURATION, FILE, output_options
+from agent.cli.params import DURATION, FILE, await_option, output_options
 from agent.cli.target_options import TargetOptions, frequency_option, with_target
 from agent.formats import FORMATS, RECORDING, Options
 
@@ -15,6 +15,7 @@ from agent.formats import FORMATS, RECORDING, Options
 @click.option("-d", "--duration", type=DURATION, help="Stop after this long: 30, 30s, 5m.")
 @output_options([RECORDING, *FORMATS])
 @click.option("--idle", is_flag=True, help="Show idle time in the profile too.")
+@await_option
 @click.option(
     "-e", "--event", "events", multiple=True, help="Sample on this hardware event, such as cycles."
 )
@@ -29,6 +30,7 @@ def command(
     output: str | None,
     format_name: str | None,
     idle: bool,
+    awaited: bool,
     events: tuple[str, ...],
     period: int | None,
     xen_syms: Path | None,
@@ -45,6 +47,8 @@ def command(
     """
     if not events and (period or xen_syms):
         raise click.UsageError("--period and --xen-syms go with --event. For time, use --freq.")
+    if events and awaited:
+        raise click.UsageError("--event samples have no stacks, so --await does not apply.")
     if events and target.is_process:
         raise click.UsageError("--event samples Xen guests. For a process, use perf record.")
 
@@ -53,7 +57,7 @@ def command(
     from agent.cli.outputs import Outputs
     from agent.cli.recording_run import record, summarise
 
-    outputs = Outputs(output, format_name, Options(idle=idle))
+    outputs = Outputs(output, format_name, Options(idle=idle, awaited=awaited))
     launched = bool(target.command)
     if launched:
         outputs.reserve_standard_output()

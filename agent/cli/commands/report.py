@@ -1,7 +1,8 @@
 """`report`: renders recordings in any format, on any machine."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
@@ -9,12 +10,21 @@ from agent.base.errors import AgentError
 from agent.cli.destination import STANDARD_OUTPUT, choose_format
 from agent.cli.messages import say
 from agent.cli.params import DIRECTORY, FILE, output_options, sort_option
-from agent.cli.report_options import SOURCE, by_option, check_options, open_output, shared_options
+from agent.cli.report_options import (
+    SOURCE,
+    by_option,
+    check_options,
+    open_output,
+    select,
+    shared_options,
+)
 from agent.formats import FORMATS, GROUPINGS, Options
 
 if TYPE_CHECKING:
     from agent.profile.filters import Filters
     from agent.profile.model import Profile
+
+    Writer = Callable[[Profile, BinaryIO, Options], None]
 
 _FORMAT_NAMES = [*FORMATS, "perfetto"]
 
@@ -28,6 +38,7 @@ _FORMAT_NAMES = [*FORMATS, "perfetto"]
 @click.option("--callees", metavar="PATTERN", help="Show what these functions call.")
 @click.option("--lines", is_flag=True, help="Show source lines and inlined calls.")
 @click.option("--memory", is_flag=True, help="Show memory over time, and whether it leaks.")
+@click.option("--stalls", is_flag=True, help="List the longest stalls of Lwt's event loop.")
 @shared_options
 @click.option(
     "--elf", "elf_paths", multiple=True, type=FILE, help="Check this image, and take names from it."
@@ -46,6 +57,7 @@ def command(
     debug_dirs: tuple[Path, ...],
     jitdump: Path | None,
     memory: bool,
+    stalls: bool,
     **rest: Any,
 ) -> None:
     """Show recordings as a table or a graph, or export them.
@@ -59,7 +71,7 @@ def command(
       unikprof-agent report web.unikprof -o web.html
       unikprof-agent report /var/lib/unikprof --domain web --since 03:00 --until 03:30
     """
-    from agent.profile.filters import Filters, apply_filters
+    from agent.profile.filters import Filters
     from agent.profile.importers.lwt_trace import is_trace
     from agent.profile.inputs import load_paths
 
@@ -68,19 +80,23 @@ def command(
     if trace := next(filter(is_trace, sources), None):
         if len(sources) > 1:
             raise AgentError(f"{trace} is an Lwt trace, which cannot be merged. Name it alone")
-        about_stacks = any([*rest.values(), elf_paths, symbols, debug_dirs, jitdump, memory])
+        names = elf_paths, symbols, debug_dirs, jitdump
+        about_stacks = any([*rest.values(), *names, memory, stalls])
         if about_stacks or options != Options(limit=options.limit):
             raise AgentError(
                 "options other than -o, --format and --limit do not apply to an Lwt trace"
             )
         _report_trace(trace, format_name, output, options.limit)
         return
+    if memory and stalls:
+        raise AgentError("--memory and --stalls are two reports. Give one of them")
     if memory:
         _report_memory(sources, Filters(**rest), format_name, output, options)
         return
     if format_name == "perfetto":
         raise AgentError("perfetto is for one Lwt trace. For a recording, try firefox")
     check_options(format_name, options)
+    write = _stall_writer(format_name, options) if stalls else FORMATS[format_name].write
     profile, filters = load_paths(sources, Filters(**rest))
     if elf_paths or symbols or debug_dirs:
         from agent.profile.resymbolize import resymbolize
@@ -91,10 +107,20 @@ def command(
         from agent.profile.importers.jitdump import name_jitted
 
         profile = name_jitted(profile, jitdump)
-    profile = apply_filters(profile, filters)
+    profile = select(profile, filters, options)
     with open_output(output, sources) as stream:
-        FORMATS[format_name].write(profile, stream, options)
+        write(profile, stream, options)
     _print_notes(profile, format_name, options)
+
+
+def _stall_writer(format_name: str, options: Options) -> "Writer":
+    from agent.formats import stalls
+
+    if format_name not in ("text", "json"):
+        raise AgentError("--stalls writes text or json. The html page marks stalls without it")
+    if options != Options(limit=options.limit, verbose=options.verbose, awaited=options.awaited):
+        raise AgentError("options that shape a table of functions do not apply to --stalls")
+    return stalls.write_text if format_name == "text" else stalls.write_json
 
 
 def _print_notes(profile: "Profile", format_name: str, options: Options) -> None:

@@ -2,7 +2,7 @@
 
 import click
 
-from agent.cli.params import DURATION, sort_option
+from agent.cli.params import DURATION, await_option, sort_option
 from agent.cli.target_options import TargetOptions, frequency_option, with_target
 
 
@@ -18,7 +18,10 @@ from agent.cli.target_options import TargetOptions, frequency_option, with_targe
     help="Show this much of the recent past.",
 )
 @sort_option
-def command(target: TargetOptions, freq: int, duration: int | None, window: int, sort: str) -> None:
+@await_option
+def command(
+    target: TargetOptions, freq: int, duration: int | None, window: int, sort: str, awaited: bool
+) -> None:
     """Watch where the CPU time goes, live.
 
     Press s or t to sort by self or total time, and q to quit. Away from a terminal, it prints a
@@ -34,6 +37,6 @@ def command(target: TargetOptions, freq: int, duration: int | None, window: int,
     with Interrupts(bool(target.command)) as stop, attach(target, stop, paced=True) as attached:
         session = attached.timer(freq, duration)
         # A command that we launched keeps the keyboard.
-        with open_screen(session.headers[0], window, sort, not target.command) as screen:
+        with open_screen(session.headers[0], window, sort, not target.command, awaited) as screen:
             session.run([screen], lambda: screen.wants_to_quit() or stop())
         session.say_endings()

@@ -59,6 +59,7 @@ class PushSettings(Table, frozen=True):
     password_file: Path | None = None
     ca_file: Path | None = None
     labels: values.Labels = field(default_factory=values.Labels)
+    await_stacks: bool = False
 
     def __post_init__(self) -> None:
         url = urlsplit(self.url)

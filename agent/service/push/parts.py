@@ -31,7 +31,9 @@ def parts_of(profile: Profile, labels: Mapping[str, str]) -> list[Part]:
     """Always the same parts for the same window. One with no busy sample has none."""
     series = [{"name": name, "value": value} for name, value in _labels(profile, labels).items()]
     header, parts = profile.header, []
-    for number, encoded in enumerate(_encode_parts(within_limits(profile))):
+    for number, encoded in enumerate(
+        _encode_parts(within_limits(replace(profile, alternate=None)))
+    ):
         identity = f"{header.host}/{header.uuid}/{header.id}/{header.started}/{number}"
         sample = {
             "ID": str(uuid.uuid5(uuid.NAMESPACE_URL, identity)),

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from agent.base.units import SECOND
+from agent.profile.await_stacks import with_stacks
 from agent.profile.figures import counted
 from agent.profile.load import load_profile
 from agent.service.config.settings import PushSettings
@@ -106,7 +107,8 @@ class Pusher:
         """Returns whether the window has left the outbox."""
         try:
             with self._outbox.open(window) as stream:
-                parts = parts_of(load_profile([stream]), self._settings.labels)
+                profile = with_stacks(load_profile([stream]), self._settings.await_stacks)
+                parts = parts_of(profile, self._settings.labels)
         except FileNotFoundError:
             parts = []
         except OSError as error:

@@ -88,6 +88,7 @@ class Application:
 
     def _profile(self, query: dict[str, list[str]], has_hung_up: Callable[[], bool]) -> _Response:
         from agent.formats import pprof
+        from agent.profile.await_stacks import with_stacks
         from agent.profile.load import load_profile
 
         domains, seconds = query.get("domain", []), query.get("seconds", [_DEFAULT_SECONDS])[-1]
@@ -96,13 +97,16 @@ class Application:
         if not re.fullmatch(r"[0-9]{1,9}", seconds) or not 1 <= int(seconds) <= MAX_SECONDS:
             message = f"seconds must be a whole number from 1 to {MAX_SECONDS}"
             return _text(HTTPStatus.BAD_REQUEST, message)
+        if (awaited := query.get("await", ["0"])[-1]) not in ("0", "1"):
+            return _text(HTTPStatus.BAD_REQUEST, "await must be 0 or 1")
         pull = self._start_pull(domains[0], int(seconds) * SECOND, has_hung_up)
         if not pull:
             return _text(HTTPStatus.TOO_MANY_REQUESTS, f"{MAX_PULLS} profiles are under way")
         try:
             recording = pull.recording()
             with self._rendering:
-                body = pprof.encode(load_profile([io.BytesIO(recording)]))
+                profile = load_profile([io.BytesIO(recording)])
+                body = pprof.encode(with_stacks(profile, awaited == "1"))
             return _Response(HTTPStatus.OK, "application/octet-stream", body)
         except NotProfiledError as error:
             return _text(HTTPStatus.NOT_FOUND, str(error))

@@ -28,6 +28,8 @@ _PER_GUEST = (
     ("cpu_seconds_total", "cpu_time", "The guest's CPU time while profiled, as Xen counts it."),
     ("unsampled_seconds_total", "unsampled_time", "CPU time that no sample stands for."),
     ("gap_seconds_total", "gap_time", "Time without event samples, while xenoprof restarted."),
+    ("lwt_stalls_total", "stalls", "Times that Lwt's event loop stood still for over 100 ms."),
+    ("lwt_stall_seconds_total", "stall_time", "The length of those stalls."),
     ("rate_cuts_total", "rate_cuts", "Times that the overhead budget lowered the rate."),
     ("sampler_restarts_total", "restarts", "Samplers that died or stalled, and were replaced."),
     ("failures_total", "failures", "Times that profiling could not start or go on."),
@@ -48,7 +50,7 @@ _MEMORY = (
     ("ocaml_minor_collections_total", "minor_collections", "Minor collections."),
     ("ocaml_major_collections_total", "major_collections", "Cycles of the major collector."),
 )
-_TRUNCATIONS = [end for end in End if end not in (End.ROOT, End.LEAF_ONLY)]
+_TRUNCATIONS = [end for end in End if end not in (End.ROOT, End.LEAF_ONLY, End.NO_WAITER)]
 _PUSH_RESULTS = ("ok", "retry", "rejected", "refused", "unusable")
 
 _Row = tuple[Sequence[str], float]

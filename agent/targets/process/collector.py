@@ -1,9 +1,10 @@
 """Gathers a sampler's stacks, and weighs them so that they add up to what Linux counted."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from agent.recording.facts import Batch, Sample, Tally
+from agent.sampling.turns import Turns
 from agent.targets.process.stack_reader import Stack
 from agent.targets.process.status import thread_name
 from agent.targets.process.tree import Member, ProcessTree
@@ -42,6 +43,7 @@ class Collector:
         self._missed = Counter[int]()
         self._missed_earlier = Counter[int]()
         self._idle: list[Sample] = []
+        self._turns: dict[int, Turns] = {}
         self._names: dict[int, str] = {}
         self._earlier_names: dict[int, str] = {}
 
@@ -73,10 +75,12 @@ class Collector:
         ticks = sum(each.periods for each in busy) + missed.total()
         weight = min(self.cpu_time // max(ticks, 1), period)
         extra = {thread: weight * missed[thread] // count for thread, count in walked.items()}
-        samples = []
+        samples, turns = [], defaultdict(Turns, self._turns)
         for time, thread, stack, periods, preempted in busy:
             own = weight * periods + (extra[thread] if preempted else 0)
-            samples.append(Sample(time, thread, own, 0, False, stack.end, stack.frames))
+            lwt = turns[thread].read(time, stack.end, stack.lwt, period)
+            samples.append(Sample(time, thread, own, 0, False, stack.end, stack.frames, *lwt))
+        self._turns = {thread: each for thread, each in turns.items() if each.is_under_way}
         # Misses that no sample stands for yet wait for one more stretch, with their CPU time.
         waiting = Counter({thread: n for thread, n in self._missed.items() if thread not in walked})
         self._missed, self._missed_earlier = Counter(), waiting

@@ -13,6 +13,7 @@ from cython.cimports.symbolize.x86_64.registers import RBP, RIP, RSP
 
 from agent.targets.process.memory import ProcessMemory
 from agent.targets.process.spans import Spans
+from symbolize.ocaml.lwt.callback import CallbackReader
 from symbolize.unwind.end import End
 from symbolize.unwind.walker import MAX_DEPTH, Walker
 
@@ -29,15 +30,18 @@ class Stack(NamedTuple):
     """As `Sample.stack` has them."""
     end: int
     outgrew_copy: bool
-    """Whether it is truncated for want of memory that the kernel's copy does not have."""
+    """Whether it or its await stack is truncated for want of memory beyond the kernel's copy."""
+    lwt: bytes = b""
+    """An `LwtState`, if the stack is within Lwt."""
 
 
 class StackReader:
     """For one state of a process's code. A thread that stands outside that code gives None."""
 
-    def __init__(self, walker: Walker, spans: Spans) -> None:
+    def __init__(self, walker: Walker, spans: Spans, callbacks: CallbackReader | None) -> None:
         self._walker = walker
         self._spans = spans
+        self._callbacks = callbacks
 
     def read(self, thread: cython.int, registers: Sequence[int]) -> Stack | None:
         """The thread must be stopped or asleep. The registers are in DWARF order."""
@@ -72,13 +76,25 @@ class StackReader:
             return None
         frames = cython.declare(cython.ulonglong[4096])
         depth: cython.int = self._walker.walk_into(_memory, registers, frames, _MAX_DEPTH)
+        end: cython.int = self._walker.end
+        outgrew_copy: cython.bint = _memory.missed and end != _ROOT
+        lwt: bytes = b""
+        if self._callbacks is not None:
+            callbacks: CallbackReader = self._callbacks
+            size: cython.size_t = callbacks.read(_memory, self._walker, registers, frames, depth)
+            if size:
+                outgrew_copy = _memory.missed  # the copy has none of the heap
+                functions = cython.cast(cython.p_ulonglong, callbacks.state.functions)
+                self._shift(functions, callbacks.function_count)
+                lwt = cython.cast(cython.p_char, cython.address(callbacks.state))[:size]
+        self._shift(frames, depth)
+        return Stack(cython.cast(cython.p_char, frames)[: 8 * depth], end, outgrew_copy, lwt)
+
+    def _shift(self, addresses: cython.p_ulonglong, count: cython.int) -> cython.void:
         index: cython.int
         span: cython.pointer[cython.const[Span]] = cython.NULL
-        for index in range(depth):
-            if not span or not span.start <= frames[index] < span.end:
-                span = self._spans.find(frames[index])
+        for index in range(count):
+            if not span or not span.start <= addresses[index] < span.end:
+                span = self._spans.find(addresses[index])
             if span:
-                frames[index] += span.shift
-        content: bytes = cython.cast(cython.p_char, frames)[: 8 * depth]
-        end: cython.int = self._walker.end
-        return Stack(content, end, _memory.missed and end != _ROOT)
+                addresses[index] += span.shift

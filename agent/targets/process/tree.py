@@ -63,7 +63,7 @@ class Member:
             if not self.last_reader or resolved != self._resolved:
                 space = AddressSpace(Memory(), [module for _, module in code], generated_code=True)
                 spans = Spans((m.start, m.end, self._layout.shift_of(m)) for m in sorted(resolved))
-                self.last_reader = StackReader(space.walker, spans)
+                self.last_reader = StackReader(space.walker, spans, space.callback_reader())
             self._resolved, self._changed = resolved, False
         return self.last_reader
 

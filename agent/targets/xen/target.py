@@ -61,6 +61,7 @@ class DomainTarget(Target):
         self._guest = open_memory(host.xen, domain)
         space = AddressSpace(_DomainMemory(self._guest), modules)
         super().__init__(host.runner.clock, space.memory, space.walker)
+        self.callbacks = space.callback_reader()
         boosts = host.xen.is_scheduled_by(domain.id, SchedulerId.CREDIT)
         details = {"domain": domain.id, "uuid": domain.uuid}
         self._claim = host.runner.claims.create(CLAIM_KIND, details)

@@ -37,7 +37,7 @@ class Blocks:
 
     def __init__(self, memory: Memory, areas: Areas, runtime: Runtime) -> None:
         self.memory, self.ocaml_5 = memory, runtime.major_version == 5
-        self.generated_end = min(runtime.generated_code.stop, 2**64 - 1)
+        self.generated_end = min(runtime.frames.generated_end + runtime.bias, 2**64 - 1)
         self.allocated, self.customs = 0, array("I")
         self._promoted = {}  # type: dict[int, int]
         self._number_words(areas.extents())

@@ -1,0 +1,1 @@
+"""Lwt's promises: who waits for a running callback, and what every task waits for."""
