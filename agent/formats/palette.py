@@ -1,7 +1,7 @@
 """The colours of frames, which the page and the SVG share."""
 
 from collections.abc import Iterable
-from itertools import count
+from itertools import cycle
 from typing import TYPE_CHECKING, NamedTuple
 
 from agent.profile.view import Frame
@@ -29,7 +29,7 @@ STRONGEST_CHANGE = 0.1
 """A change of this much of the whole has the deepest colour."""
 
 _COMMON_LIBRARIES = ("Stdlib", "Lwt")
-_FIRST_HUE, _GOLDEN_ANGLE = 205, 137.5
+_LIBRARY_HUES = (205, 28, 135, 275, 52, 355, 175, 235, 85, 300, 12, 155, 190, 255, 40, 110)
 
 
 def change_colours(comparison: "Comparison") -> dict[str, Colour]:
@@ -43,10 +43,10 @@ def change_colours(comparison: "Comparison") -> dict[str, Colour]:
 
 def library_colours(libraries: Iterable[Frame]) -> list[Colour]:
     """The first ones differ the most. What every program has is muted, so the rest stands out."""
-    hues = (round(_FIRST_HUE + turn * _GOLDEN_ANGLE) % 360 for turn in count())
+    hues = cycle(_LIBRARY_HUES)
     return [
-        KINDS[kind]._replace(label=name, saturation=KINDS[kind].saturation // 4)
-        if kind == "marker" or name in _COMMON_LIBRARIES or name.startswith("[")
+        KINDS[kind]._replace(label=name, saturation=KINDS[kind].saturation // 6)
+        if name in _COMMON_LIBRARIES or name.startswith("[")
         else Colour(name, next(hues), 72)
         for name, kind in ((library.name, library.kind) for library in libraries)
     ]

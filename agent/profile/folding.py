@@ -76,15 +76,24 @@ def _trunks(views: list[View]) -> Iterator[list[int]]:
             starts[node] = []
         elif parent in starts:
             starts[parent].append(node)
-    for rivals in filter(None, starts.values()):
-        path = [max(rivals, key=totals.__getitem__)]
-        while path[-1] in heaviest:
-            path.append(heaviest[path[-1]])
-        least = _TRUNK_SHARE * totals[path[0]]
-        length = min(sum(totals[node] >= least for node in path) - 1, len(path) - _KEPT_FRAMES)
-        trunk = _before_recursion(path[: max(length, 0)], tree)
-        if len(trunk) >= _MIN_TRUNK and totals[path[0]] >= _LEAD * sum(totals[n] for n in rivals):
-            yield trunk
+    for rivals in starts.values():
+        # Merged recordings of several images have namesakes.
+        by_name = Counter[str]()
+        for node in rivals:
+            by_name[frames[tree.keys[node]].name] += totals[node]
+        for node in rivals:
+            if by_name[frames[tree.keys[node]].name] >= _LEAD * by_name.total():
+                trunk = _before_recursion(_shared_path(node, heaviest, totals), tree)
+                if len(trunk) >= _MIN_TRUNK:
+                    yield trunk
+
+
+def _shared_path(start: int, heaviest: dict[int, int], totals: Column) -> list[int]:
+    path = [start]
+    while path[-1] in heaviest:
+        path.append(heaviest[path[-1]])
+    shared = sum(totals[node] >= _TRUNK_SHARE * totals[start] for node in path)
+    return path[: max(min(shared - 1, len(path) - _KEPT_FRAMES), 0)]
 
 
 def _before_recursion(path: list[int], tree: Tree) -> list[int]:

@@ -3,7 +3,7 @@
 from pathlib import PurePath
 
 from agent.profile.roles import MARKER
-from agent.profile.view import Frame
+from agent.profile.view import LWT_RESOLUTION, Frame
 from symbolize.ocaml.roles import library_of, module_of
 
 _NATIVE = "[native code]"
@@ -30,6 +30,8 @@ def library_group(frame: Frame) -> Frame:
         return Frame(library_of(module), kind=frame.kind)
     if frame.kind == MARKER:
         return Frame(frame.name)
+    if frame == LWT_RESOLUTION:
+        return Frame("Lwt", kind=frame.kind)
     is_program = frame.module[:1] not in ("", "[") and ".so" not in PurePath(frame.module).suffixes
     return Frame(_NATIVE, kind="native") if is_program else image_group(frame)
 

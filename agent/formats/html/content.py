@@ -60,6 +60,7 @@ def describe_event(name: str, index: int, idle: bool) -> dict[str, Any]:
         "measure": printable(measure(name, idle)),
         "quantity": quantity(name),
         "exact": name in SNAPSHOT_EVENTS,
+        "isHeap": name == BYTES,
         "words": _HEAP_WORDS if name == BYTES else _CODE_WORDS,
     }
 

@@ -7,7 +7,7 @@ tables count, and `graph` is that tree folded. A sample's stack number leads to 
 import zlib
 from array import array
 from collections.abc import Iterable
-from pathlib import PurePath
+from posixpath import basename
 from typing import Any, NamedTuple
 
 from agent.base.text import printable
@@ -53,8 +53,10 @@ def describe_stacks(sides: list[Side], idle: bool, numbers: Numbers) -> dict[str
         samples = Samples(*(a + b for a, b in zip(samples, rows, strict=True)))
         counts += profile.counts(view.samples)
     site_ends, call_ends = column_ops.split_pairs(stacks.keys[: stacks.size])
+    ends = column_ops.take(call_ends, samples.stacks)
+    own = [column_ops.sum_by(ends, column, calls.size) for column in (counts, samples.weights)]
     summed = map(numbers.add, cells(samples, counts, 0, 1))
-    return _frames(sides[0].view, graph, functions) | {
+    return _frames(sides[0].view, graph, own, functions) | {
         "functions": [printable(name) for name in functions],
         "lines": list(sites),
         "sites": _tree(site_tree, numbers) | {"ends": numbers.add_steps(site_ends)},
@@ -71,7 +73,7 @@ def describe_stacks(sides: list[Side], idle: bool, numbers: Numbers) -> dict[str
 def _line(location: Location) -> str:
     """That of the function itself, and not of what is inlined in it."""
     line = location.lines[-1] if location.lines else None
-    return printable(f"{PurePath(line.file).name}:{line.line}") if line and line.line else ""
+    return printable(f"{basename(line.file)}:{line.line}") if line and line.line else ""
 
 
 def _tree(tree: Tree, numbers: Numbers) -> dict[str, int]:
@@ -85,20 +87,20 @@ def _layers(view: View) -> Column:
     return column_ops.inherit(view.tree, array("I", by_frame))
 
 
-def _frames(view: View, graph: Graph, functions: dict[str, int]) -> dict[str, Any]:
-    """A frame that no stack has is left empty."""
-    uses = [0] * len(graph.frames)
-    for tree in (view.tree, graph.tree):
-        keys = column_ops.node_keys(tree)[1:]
-        for key, count in enumerate(
-            column_ops.sum_by(keys, array("Q", [1]) * len(keys), len(uses))
-        ):
-            uses[key] += count
-    used = {index: frame for index, frame in enumerate(graph.frames) if uses[index]}
+def _frames(
+    view: View, graph: Graph, own: list[Column], functions: dict[str, int]
+) -> dict[str, Any]:
+    """`own` has the samples and the weight that end at each node. An unused frame is left empty."""
+    keys = column_ops.node_keys(view.tree)[1:]
+    uses, areas = (
+        column_ops.sum_by(keys, column_ops.accumulate(view.tree, column)[1:], len(graph.frames))
+        for column in own
+    )
+    used = {n: f for n, f in enumerate(graph.frames) if uses[n] or n >= len(view.frames)}
     groups = {index: library_group(frame) for index, frame in used.items()}
     libraries = Numbering[Frame]()
-    # The most used get the most distinct colours.
-    order = sorted(used, key=lambda index: -uses[index])
+    # The widest get the most distinct colours.
+    order = sorted(used, key=lambda index: -areas[index])
     labels = labels_of(printable(frame.name) for frame in used.values())
     rows: list[object] = [None] * len(graph.frames)
     for index, identifier in zip(order, _identifiers(used[i] for i in order), strict=True):

@@ -25,7 +25,7 @@ class App {
   constructor(facts, numbers) {
     const defaults = {
       event: "", thread: "", since: "", until: "", zoom: "", leaves: "", search: "", pick: "", sort: "",
-      layout: "both", inverted: false, libraries: false, before: false,
+      layout: "both", inverted: false, before: false, libraries: facts.events[0].isHeap,
       unfolded: facts.unfolded, absolute: facts.comparison?.absolute ?? false,
     };
     this.facts = facts;

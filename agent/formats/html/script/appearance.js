@@ -9,7 +9,7 @@ export function appearanceOf(selection) {
 }
 
 export function colourOfFrame({ facts, view }, frame) {
-  return (view.libraries && frame.library) || facts.kinds[frame.kind];
+  return view.libraries && frame.kind !== "marker" ? frame.library : facts.kinds[frame.kind];
 }
 
 function heading({ frame, repeats }) {
@@ -22,7 +22,10 @@ function ofProfile(selection) {
   const shareOf = (weight) => `${percent(weight / chosen.weight)} of ${event.measure}`;
   return {
     colourOf: ({ frame }) => [colourOfFrame(selection, frame), 0.3 + 0.45 * frame.tint],
-    figureOf: (box) => (box.depth < zoomed.depth ? "" : percent(box.weight / covered.weight)),
+    figureOf(box) {
+      if (box.depth < zoomed.depth) return "";
+      return event.exact ? amount(box.weight, event) : percent(box.weight / covered.weight);
+    },
     describe(box) {
       const lines = [...heading(box), `${shareOf(box.weight)}, ${amountInSamples(box, event)}`];
       if (box.own) lines.push(`In itself: ${shareOf(box.own)}, ${amount(box.own, event)}`);

@@ -1,7 +1,7 @@
 // The boxes of the flame graph, top down or inverted. Children are worked out only when they come into sight.
 //
 // Both directions give a `root`, and `marking(flaggedNodes)`, which tells whether a box `isMarked`
-// and whether it `leadsToMark`.
+// and whether it `leadsToMark`, by being or by being above a marked one.
 
 const ALL = { index: -1, name: "all", labels: ["all"], kind: "marker", tint: 0.5, isFolded: true };
 
@@ -45,15 +45,14 @@ class Box {
 
 export function topDown(frames, tree, sums) {
   const own = tree.own(sums.weight);
-  const weight = tree.accumulate(own);
-  const [count, other] = [sums.count, sums.other].map((byStack) => byStack && tree.accumulate(tree.own(byStack)));
+  const [weight, count, other] = [sums.weight, sums.count, sums.other].map((byStack) => byStack && tree.totals(byStack));
   const boxOf = (node) => new Box(
     node ? frames[tree.keys[node]] : ALL,
     { node, weight: weight[node], count: count[node], other: other?.[node], own: own[node], repeats: tree.repeats?.[node] ?? 1 },
     () => [...tree.children(node)].filter((child) => weight[child] || other?.[child]).map(boxOf),
   );
   const marking = (flags) => {
-    const below = tree.accumulate(flags);
+    const below = tree.accumulate(new Int32Array(flags));
     return { isMarked: ({ node }) => flags[node] === 1, leadsToMark: ({ node }) => below[node] > 0 };
   };
   return { root: boxOf(0), marking };
@@ -102,8 +101,11 @@ export function inverted(frames, tree, sums) {
   };
 
   const marking = (flags) => {
-    const inside = tree.inherit(flags);
-    const someLeaf = ({ range }, test) => range !== undefined && leaves.subarray(...range).some(test);
+    // How many frames up from each node the outermost mark is, counting both.
+    const reach = new Int32Array(tree.size);
+    for (let node = 1; node < reach.length; node++) reach[node] = reach[parents[node]] ? reach[parents[node]] + 1 : flags[node];
+    const someLeaf = ({ range, depth }, test = () => true) =>
+      range !== undefined && leaves.subarray(...range).some((leaf) => reach[leaf] >= depth && test(leaf));
     const above = (leaf, steps) => {
       let node = leaf;
       for (let step = 0; step < steps; step++) node = parents[node];
@@ -111,9 +113,9 @@ export function inverted(frames, tree, sums) {
     };
     // Folded frames of one name may stand for different functions.
     const isMarked = (box) => (box.frame.isFolded && box.depth
-      ? someLeaf(box, (leaf) => inside[leaf] && flags[above(leaf, box.depth - 1)])
+      ? someLeaf(box, (leaf) => flags[above(leaf, box.depth - 1)])
       : flags[box.node] === 1);
-    return { isMarked, leadsToMark: (box) => someLeaf(box, (leaf) => inside[leaf]) };
+    return { isMarked, leadsToMark: (box) => someLeaf(box) };
   };
 
   const all = newGroup(0);

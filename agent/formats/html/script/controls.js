@@ -29,6 +29,7 @@ export function setUpControls({ threads, events, comparison }, actions) {
   byId("scale").hidden = !comparison?.shares;
   byId("absolute").textContent = capitalized(events[0].quantity);
   document.body.classList.toggle("comparison", Boolean(comparison));
+  document.body.classList.toggle("shallow", events[0].isHeap);
   comparison?.sources.forEach((source, side) => (byId("side").children[side].title = `Draw the widths of ${source}`));
 }
 

@@ -39,8 +39,8 @@ function fill(frame, selection, actions) {
   };
   list("callers", event.words.callers, callers);
   list("callees", event.words.callees, callees);
-  // Lines move between builds.
-  const lines = comparison ? [] : linesOf(model, frame, weights[0]);
+  // Lines move between builds, and a holder has only one.
+  const lines = comparison || event.isHeap ? [] : linesOf(model, frame, weights[0]);
   list("lines", "Hottest lines", lines, [numberColumn("Self", (row) => row.self, inUnits)]);
   byId("details").scrollTop = 0;
 }

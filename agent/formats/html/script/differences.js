@@ -32,7 +32,7 @@ export function differenceTable(selection, actions) {
     };
     return { heading, key: part, className: "number", value: (row) => Math.abs(change(row)), cell };
   };
-  const shareColumns = (part) => ["before", "after"].map((heading, side) => (
+  const shareColumns = (part) => (event.exact ? [] : ["before", "after"]).map((heading, side) => (
     numberColumn(heading, share(part, side), percent, { className: "number wide" })));
   const amountColumn = (heading, side) =>
     numberColumn(heading, (row) => row.total[side], (weight) => amount(weight, event), { key: heading.toLowerCase() });

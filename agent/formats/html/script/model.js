@@ -15,7 +15,11 @@ export class Model {
       return { index, id, name: labels[0], labels, functionIndex, module, file, line, kind, tint,
         library: facts.libraries[library], isFolded: index >= facts.firstFolded };
     });
-    this.framesById = new Map(this.frames.filter(Boolean).map((frame) => [frame.id, frame]));
+    const present = this.frames.filter(Boolean);
+    for (const namesakes of Map.groupBy(present, ({ name }) => name).values()) {
+      for (const frame of namesakes) frame.hasNamesake = namesakes.length > 1;
+    }
+    this.framesById = new Map(present.map((frame) => [frame.id, frame]));
     this.calls = this.#tree(facts.calls, numbers.steps(facts.calls.ends));
     this.drawnAs = numbers.steps(facts.drawnAs);
     this.graph = this.#tree(facts.graph, take(this.drawnAs, this.calls.ends));
@@ -60,5 +64,7 @@ export class Model {
 }
 
 export function sourceOf({ file, line, module }) {
-  return [file && (line ? `${file}:${line}` : file), module].filter(Boolean).join(" in ");
+  const place = file && (line ? `${file}:${line}` : file);
+  // A module in brackets, such as [heap], is no file.
+  return place && module && module[0] !== "[" ? `${place} in ${module}` : place || module || "";
 }

@@ -12,7 +12,8 @@ export function nameColumn(heading, selection, actions, more = {}) {
     name.dataset.frame = frame.id;
     name.ariaCurrent = frame === selection.picked;
     const key = selection.facts.comparison ? [] : swatch(shade(colourOfFrame(selection, frame)));
-    return element("td", element("div", [key, name, tag ? element("span", tag, "tag") : []].flat()));
+    const image = frame.hasNamesake ? element("span", frame.module, "image") : [];
+    return element("td", element("div", [key, name, image, tag ? element("span", tag, "tag") : []].flat()));
   };
   return { heading, className: "name", isText: true, value: ({ frame }) => frame.name, cell, ...more };
 }

@@ -2,19 +2,16 @@
 
 export const MAX_PLACES = 100;
 
-// A match below another is part of that one.
 export function findPlaces(zoomed, { isMarked, leadsToMark }) {
-  const above = zoomed.path.find(isMarked);
-  if (above) return zoomed.weight ? [above] : [];
   const places = [];
   // Lightest first. No box is wider than its parent, so the matches come out in order.
-  const pending = [zoomed];
+  const pending = zoomed.weight ? [zoomed] : [];
   while (pending.length && places.length <= MAX_PLACES) {
     const box = pending.pop();
     if (isMarked(box)) places.push(box);
-    else for (const child of box.children.filter(leadsToMark)) pending.splice(rank(pending, child), 0, child);
+    for (const child of box.children.filter(leadsToMark)) pending.splice(rank(pending, child), 0, child);
   }
-  return places;
+  return places.length || !zoomed.weight ? places : zoomed.path.filter(isMarked);
 }
 
 function rank(boxes, { weight }) {

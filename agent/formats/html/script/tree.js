@@ -4,6 +4,8 @@
 import { sumBy, take } from "./columns.js";
 
 export class Tree {
+  #totals = new WeakMap();
+
   // `ends` has the node at which each stack ends.
   constructor(distances, keys, ends) {
     const size = distances.length;
@@ -25,12 +27,17 @@ export class Tree {
     return sumBy(this.ends, byStack, this.size);
   }
 
-  // For each node, its value plus those of all the nodes below it.
-  accumulate(byNode) {
+  // Adds to each node's value those of all the nodes below it, in place.
+  accumulate(totals) {
     const { parents } = this;
-    const totals = new Float64Array(byNode);
     for (let node = totals.length - 1; node > 0; node--) totals[parents[node]] += totals[node];
     return totals;
+  }
+
+  // Of a value for each stack, the sum that passes through each node.
+  totals(byStack) {
+    if (!this.#totals.has(byStack)) this.#totals.set(byStack, this.accumulate(this.own(byStack)));
+    return this.#totals.get(byStack);
   }
 
   // Flags for nodes, from flags for keys.
@@ -38,16 +45,12 @@ export class Tree {
     return take(flaggedKeys, this.keys).fill(0, 0, 1);
   }
 
-  // Flags the nodes that are flagged or below one that is.
-  inherit(flaggedNodes) {
+  // Flags the stacks that have one of these nodes.
+  stacksThrough(flaggedNodes) {
     const { parents } = this;
     const flags = flaggedNodes.slice();
     for (let node = 1; node < flags.length; node++) flags[node] |= flags[parents[node]];
-    return flags;
-  }
-
-  stacksThrough(flaggedNodes) {
-    return take(this.inherit(flaggedNodes), this.ends);
+    return take(flags, this.ends);
   }
 
   // Sums the stacks that end in each key, and those that have it anywhere.
@@ -76,7 +79,7 @@ export class Tree {
   }
 
   oncePerStack(outermost, byStack, size) {
-    const totals = this.accumulate(this.own(byStack));
+    const totals = this.totals(byStack);
     const sums = new Float64Array(size);
     for (let node = 1; node < totals.length; node++) {
       if (outermost[node] >= 0) sums[outermost[node]] += totals[node];

@@ -43,12 +43,11 @@ function framesOf(model, text) {
 
 // For a change of tree: the path there to the same frame, with the most of the same weight.
 export function carried(zoom, weights, model, tree) {
-  const frame = model.framesById.get(zoom.frames.findLast(({ isFolded }) => !isFolded)?.id);
-  if (!frame) return "";
-  const totals = tree.accumulate(tree.own(only(weights, zoom.stacks)));
+  const { name } = zoom.frames.findLast(({ isFolded }) => !isFolded) ?? {};
+  const totals = tree.totals(only(weights, zoom.stacks));
   let best = 0;
   for (let node = 1; node < tree.size; node++) {
-    if (tree.keys[node] === frame.index && totals[node] > (best ? totals[best] : 0)) best = node;
+    if (model.frames[tree.keys[node]].name === name && totals[node] > (best ? totals[best] : 0)) best = node;
   }
   const frames = [];
   for (let node = best; node; node = tree.parents[node]) frames.push(model.frames[tree.keys[node]]);

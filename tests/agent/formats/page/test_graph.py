@@ -177,6 +177,7 @@ def test_a_heap_has_sizes_and_holders_and_no_timeline(show):
     stacks = [Stack("Web.cache;Web.cache: Hashtbl of 3 entries", weight=3072)]
     page = show(make_profile(stacks, events=("bytes",)))
     assert page.text("#whole") == "Widths are bytes: 3.00 KiB"
+    assert page.rows()[0][2:] == [*["3.00 KiB"] * 2, stacks[0].names[1], "main.ml:20 in guest.xen"]
     page.zoom(0.5, 1)
     assert page.text("#callees th:last-child") == "Holds"
     assert not page.texts("#timeline") and "ample" not in page.run("() => document.body.innerText")

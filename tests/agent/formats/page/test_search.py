@@ -85,6 +85,14 @@ def test_a_folded_frame_is_marked_only_where_it_has_the_function(show):
         page.press("Escape", "i")
 
 
+def test_matches_below_other_matches_are_places_too(show):
+    page = show([Stack("caml_start;Web.serve;caml_hash", 3), Stack("caml_start;Web.log", 1)])
+    page.search("caml_")
+    assert [page.press(key).split(":")[0] for key in "Nn"] == ["caml_hash", "caml_start"]
+    page.press("i")
+    assert page.text("#place") == "3 places"
+
+
 def test_a_picked_function_shows_its_places_callers_callees_and_lines(show):
     deep = [f"Net.layer{n}" for n in range(70)]
     stacks = [
