@@ -29,7 +29,8 @@ def of_comparison(comparison: Comparison, options: Options, numbers: Numbers) ->
         "threads": [],
         "kinds": KINDS,
         "unfolded": options.raw_frames,
-        "stacks": describe_stacks(sides, comparison.idle, numbers),
+        "awaited": False,
+        "stacks": [describe_stacks(sides, comparison.idle, numbers)],
         "comparison": {
             "sources": [printable(view.profile.source) for view in views],
             "absolute": comparison.absolute,

@@ -10,6 +10,7 @@ from agent.formats.options import Options
 from agent.formats.palette import KINDS
 from agent.formats.titles import thread_names
 from agent.profile import summary
+from agent.profile.await_stacks import with_stacks
 from agent.profile.counters import counter_rows
 from agent.profile.figures import measure, quantity
 from agent.profile.model import Profile
@@ -17,7 +18,7 @@ from agent.recording.facts import BYTES, SNAPSHOT_EVENTS
 
 # Every report has these, so a small window may hide them. The others are news.
 _ROUTINE_FACTS = (
-    *("Target", "Run", "Sampling", "CPU time", "Split", "Memory"),
+    *("Target", "Run", "Sampling", "CPU time", "Split", "Memory", "vCPU"),
     *("Snapshot", "Major heap", "Minor heap", "Outside"),
 )
 _CODE_WORDS = {
@@ -35,21 +36,26 @@ _HEAP_WORDS = {
 
 
 def of_profile(profile: Profile, options: Options, numbers: Numbers) -> dict[str, Any]:
-    view, axis = options.view(profile, fold_lwt=False), timeline.Axis(profile)
-    side = Side(view, axis.slices_of(view.samples.times), view.samples.contexts)
-    facts = summary.describe(profile, options.verbose)
+    kinds = (False,) if profile.alternate is None else (False, True)
+    views = [options.view(with_stacks(profile, awaited), fold_lwt=False) for awaited in kinds]
+    axis = timeline.Axis(profile)
+    sides = [Side(v, axis.slices_of(v.samples.times), v.samples.contexts) for v in views]
+    events = sorted({event for view in views for event in view.events()})
+    # The page has a switch for the kind of stack.
+    facts = [fact for fact in summary.describe(profile, options.verbose) if fact[0] != "Stacks"]
     return {
         "title": summary.title(profile),
-        "facts": [fact for fact in facts if fact[0] in _ROUTINE_FACTS],
-        "news": [fact for fact in facts if fact[0] not in _ROUTINE_FACTS],
+        "facts": [fact for fact in facts if fact[0].startswith(_ROUTINE_FACTS)],
+        "news": [fact for fact in facts if not fact[0].startswith(_ROUTINE_FACTS)],
         "counters": counter_rows(profile),
-        "events": [describe_event(profile.events[e], e, options.idle) for e in view.events()],
+        "events": [describe_event(profile.events[e], e, options.idle) for e in events],
         "threads": _threads(profile),
         "contexts": [context[:3] for context in profile.contexts],
         "timeline": None if profile.is_snapshot else timeline.describe(profile, axis),
         "kinds": KINDS,
         "unfolded": options.raw_frames,
-        "stacks": describe_stacks([side], options.idle, numbers),
+        "awaited": profile.awaited,
+        "stacks": [describe_stacks([side], options.idle, numbers) for side in sides],
     }
 
 

@@ -9,10 +9,13 @@ from typing import Any
 
 from agent.base.text import printable
 from agent.base.units import MILLISECOND, SECOND
+from agent.profile.figures import length_of_time
 from agent.profile.memory.series import all_series
 from agent.profile.memory.words import FIGURE_NAMES
-from agent.profile.model import Profile
+from agent.profile.model import Profile, Stall
+from agent.profile.stalls import causes, find_stalls
 from agent.profile.unsampled import unsampled_by_slice
+from agent.recording.facts import LONG_STALL
 from agent.recording.memory import ROW
 from agent.recording.tree import Column
 
@@ -24,16 +27,20 @@ _ROUND_LENGTHS = [
     *(_HOUR * count for count in (1, 2, 3, 6, 12)),
     *(_DAY * count for count in _DECIMAL[:21]),
 ]
-_MIN_BARS, _MAX_BARS = 10, 300
+_MIN_BARS, _MAX_BARS = 20, 300
 # With fewer, the timeline would be all noise.
 _SAMPLES_PER_BAR = 20
 _MAX_GAP_SHARE = 1 / 20
 _MAX_SERIES = 50
+_MAX_STALLS = 200
 _MEMORY_KINDS = {"ocaml_heap": "ocaml", "c_heap": "native", "size": "unknown"}
 
 
 class Axis:
-    """Bars of one length. A gap between recordings is a single bar, however long it is."""
+    """Bars of one length. A gap between recordings is a single bar, however long it is.
+
+    A stall cuts bars into slices, so that its samples can be selected exactly.
+    """
 
     def __init__(self, profile: Profile) -> None:
         start, end = profile.started, profile.started + profile.duration
@@ -54,6 +61,12 @@ class Axis:
             for stretch in stretches
             for number in (*stretch, stretch.stop)
         ]
+        longest = sorted(find_stalls(profile), key=lambda stall: -stall.length)[:_MAX_STALLS]
+        self.stalls = sorted(stall for stall in longest if stall.length > LONG_STALL)
+        if not profile.resolution:
+            cuts = (time for stall in self.stalls for time in _span_of(stall))
+            first, last = self.edges[0], self.edges[-1]
+            self.edges = sorted({*self.edges, *(time for time in cuts if first < time < last)})
         self.round_lengths = [length for length in lengths if length % self.step == 0]
 
     def _stretches(self, spans: list[tuple[int, int]]) -> list[range]:
@@ -68,7 +81,7 @@ class Axis:
         return found
 
     def slices_of(self, times: Column) -> Column:
-        """The bar of each of these sorted times."""
+        """The slice of each of these sorted times."""
         slices = array("Q")
         for index, edge in enumerate(self.edges[1:]):
             slices += array("Q", [index]) * (bisect_left(times, edge) - len(slices))
@@ -92,11 +105,28 @@ def describe(profile: Profile, axis: Axis) -> dict[str, Any]:
         # The tallies cannot follow the filters by vCPU and pattern.
         "unsampled": None if profile.unfiltered else unsampled_by_slice(profile, edges),
         "memory": list(_memory_lines(profile, edges)),
+        "stalls": list(_stall_marks(profile, axis)),
     }
 
 
+def _span_of(stall: Stall) -> tuple[int, int]:
+    """In whole milliseconds. Its end is the time of its last sample."""
+    return stall.start // MILLISECOND * MILLISECOND, (stall.end // MILLISECOND + 1) * MILLISECOND
+
+
+def _stall_marks(profile: Profile, axis: Axis) -> Iterator[dict[str, Any]]:
+    edges = axis.edges
+    for stall, cause in zip(axis.stalls, causes(profile, axis.stalls), strict=True):
+        start, end = _span_of(stall)
+        lines = [f"Lwt's event loop stood still for {length_of_time(stall.length)}"]
+        if cause:
+            lines += [f"Task: {cause.task.name}", f"Hottest: {cause.stack[-1].name}"]
+        span = max(bisect_right(edges, start) - 1, 0), min(bisect_left(edges, end), len(edges) - 1)
+        yield {"range": span, "lines": [printable(line) for line in lines]}
+
+
 def _recorded(profile: Profile, edges: list[int]) -> list[int]:
-    """For how long each bar was recorded."""
+    """For how long each slice was recorded."""
     lengths = [0] * (len(edges) - 1)
     for start, end in profile.spans:
         for bar in range(bisect_right(edges, start) - 1, bisect_left(edges, end)):
@@ -125,7 +155,7 @@ def _names(time: int, step: int, with_date: bool) -> tuple[str, str]:
 
 
 def _memory_lines(profile: Profile, edges: list[int]) -> Iterator[dict[str, Any]]:
-    """Each figure's last reading in each bar."""
+    """Each figure's last reading in each slice."""
     for series in all_series(profile)[-_MAX_SERIES:]:
         whose = f"{printable(series.header.name)}: " if len(profile.names) > 1 else ""
         bars = (max(bisect_left(edges, time) - 1, 0) for time in series.times)

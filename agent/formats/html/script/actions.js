@@ -1,5 +1,6 @@
 // All that a user can do. Most actions only change the address, and the page then follows that.
 
+import { only } from "./columns.js";
 import { byId } from "./dom.js";
 import { treeOf } from "./selection.js";
 import { switchTheme } from "./theme.js";
@@ -58,14 +59,17 @@ export function actionsOf(app) {
     if (target === byId("search")) target.blur();
   }
 
-  function switchFolding() {
-    const { model, view, down, chosen } = app.selection;
-    const unfolded = !view.unfolded;
-    change({ unfolded, zoom: carried(down, chosen.byStack.weight, model, treeOf(model, { unfolded })) });
+  // Another tree has other paths, so the zoom moves to the same function there.
+  function switchTree(key) {
+    const { model, view, down, chosen, contexts, range } = app.selection;
+    const next = { ...view, [key]: !view[key] };
+    const nextModel = app.modelOf(next);
+    const weights = nextModel === model ? only(chosen.byStack.weight, down.stacks) : nextModel.sum(contexts, range).weight;
+    change({ ...next, zoom: carried(down, weights, nextModel, treeOf(nextModel, next)) });
   }
 
   return {
-    change, zoom, pick, pickHere, nextPlace, escape, switchFolding,
+    change, zoom, pick, pickHere, nextPlace, escape,
     endGesture: () => app.address.endGesture(),
     search: (search) => change({ search, pick: "" }, "search"),
     sort: (sort) => change({ sort }),
@@ -75,6 +79,9 @@ export function actionsOf(app) {
     previous: () => nextPlace(-1),
     zoomToCursor: () => zoom(app.graph.cursor),
     zoomOut: () => zoom(app.selection.zoomed.parent ?? app.selection.zoomed),
+    switchFolding: () => switchTree("unfolded"),
+    switchStacks: () => app.facts.stacks.length > 1 && switchTree("await"),
+    nextStall: () => app.timeline?.selectNextStall(),
     invert: () => toggle("inverted"),
     switchColours: () => toggle("libraries"),
     switchSide: inComparison(() => toggle("before")),

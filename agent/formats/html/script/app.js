@@ -26,10 +26,11 @@ class App {
     const defaults = {
       event: "", thread: "", since: "", until: "", zoom: "", leaves: "", search: "", pick: "", sort: "",
       layout: "both", inverted: false, before: false, libraries: facts.events[0].isHeap,
-      unfolded: facts.unfolded, absolute: facts.comparison?.absolute ?? false,
+      await: facts.awaited, unfolded: facts.unfolded, absolute: facts.comparison?.absolute ?? false,
     };
     this.facts = facts;
-    this.model = new Model(facts.stacks, numbers);
+    this.numbers = numbers;
+    this.models = [];
     this.address = new Address(defaults, () => this.show());
     this.actions = actionsOf(this);
     this.graph = new Graph(this.actions);
@@ -43,9 +44,15 @@ class App {
     if (this.selection.picked) this.actions.next();
   }
 
+  // The physical stacks, or the await stacks if there are any.
+  modelOf(view) {
+    const index = view.await ? this.facts.stacks.length - 1 : 0;
+    return (this.models[index] ??= new Model(this.facts.stacks[index], this.numbers));
+  }
+
   show() {
-    const { actions, selection: previous } = this;
-    const selection = (this.selection = new Selection(this.facts, this.model, this.address.view, previous));
+    const { actions, selection: previous, address: { view } } = this;
+    const selection = (this.selection = new Selection(this.facts, this.modelOf(view), view, previous));
     showControls(selection);
     showScope(selection, actions);
     showMatches(selection, actions);

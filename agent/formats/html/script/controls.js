@@ -10,7 +10,7 @@ function settingOf(control) {
 
 const all = (selector) => [...document.querySelectorAll(selector)];
 
-export function setUpControls({ threads, events, comparison }, actions) {
+export function setUpControls({ threads, events, stacks, comparison }, actions) {
   for (const control of all("[data-set]")) {
     const [key, value] = settingOf(control);
     control.addEventListener("click", () => actions.change({ [key]: value }));
@@ -25,6 +25,7 @@ export function setUpControls({ threads, events, comparison }, actions) {
   byId("search").addEventListener("change", () => actions.endGesture());
   byId("search").placeholder = `Search ${events[0].words.row}s  /`;
   byId("libraries").hidden = Boolean(comparison);
+  byId("await").hidden = stacks.length < 2;
   byId("side").hidden = !comparison;
   byId("scale").hidden = !comparison?.shares;
   byId("absolute").textContent = capitalized(events[0].quantity);
@@ -38,6 +39,7 @@ export function showControls({ view, thread, event, facts }) {
     const [key, value] = settingOf(control);
     control.ariaPressed = view[key] === value;
   }
+  byId("await").ariaPressed = view.await;
   byId("fold").ariaPressed = !view.unfolded;
   byId("libraries").ariaPressed = view.libraries;
   byId("thread").value = thread < 0 ? "" : thread;

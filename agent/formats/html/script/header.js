@@ -13,6 +13,7 @@ export function showHeader({ facts, news, counters }) {
   byId("counters").hidden = !counters.length;
   const summary = byId("summary");
   byId("about").addEventListener("click", () => (byId("about").ariaExpanded = summary.classList.toggle("open")));
-  const hidesSome = () => summary.scrollHeight > summary.clientHeight + 1 || !byId("facts").checkVisibility();
+  const isClipped = ({ scrollHeight, clientHeight }) => scrollHeight > clientHeight + 1;
+  const hidesSome = () => [summary, byId("facts")].some(isClipped) || !byId("facts").checkVisibility();
   new ResizeObserver(() => (byId("about").hidden = !hidesSome() && !summary.matches(".open"))).observe(summary);
 }

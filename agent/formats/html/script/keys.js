@@ -24,7 +24,9 @@ function actionFor({ key, target, shiftKey }, actions) {
     n: () => actions.nextPlace(1),
     N: () => actions.nextPlace(-1),
     p: actions.pickCursor,
+    s: actions.nextStall,
     t: () => byId("timeline").focus(),
+    w: actions.switchStacks,
   }[key];
 }
 

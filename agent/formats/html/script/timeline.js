@@ -9,14 +9,18 @@ import { shade, themed } from "./theme.js";
 import { addTooltip } from "./tooltip.js";
 
 const AXIS_HEIGHT = 15;
+const MARK_HEIGHT = 8;
+const MARK_WIDTH = 6;
 const STEPS = { ArrowLeft: -1, ArrowRight: 1, PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity };
 
 export class Timeline {
   constructor(facts, actions) {
-    Object.assign(this, { actions, axis: new Axis(facts), canvas: byId("timeline"), cursor: 0, anchor: 0 });
+    Object.assign(this, { actions, stalls: facts.stalls, axis: new Axis(facts), canvas: byId("timeline"), cursor: 0, anchor: 0 });
     const { canvas } = this;
     canvas.addEventListener("pointerdown", (event) => {
-      canvas.setPointerCapture(event.pointerId);
+      const stall = this.stallAt({ x: event.offsetX, y: event.offsetY });
+      if (stall) this.select(stall.range);
+      else canvas.setPointerCapture(event.pointerId);
       this.cursor = this.anchor = this.barAt(event.offsetX);
     });
     canvas.addEventListener("pointermove", (event) => {
@@ -33,13 +37,31 @@ export class Timeline {
     canvas.addEventListener("keydown", (event) => this.onKey(event));
     for (const name of ["focus", "blur", "pointercancel"]) canvas.addEventListener(name, () => this.draw());
     byId("clear-range").addEventListener("click", () => this.select(undefined));
-    addTooltip(canvas, (place) => place && this.describe(this.barAt(place.x)));
+    addTooltip(canvas, (place) => place && (this.stallAt(place)?.lines ?? this.describe(this.barAt(place.x))));
     new ResizeObserver(() => this.draw()).observe(canvas);
     byId("timeline-section").hidden = false;
   }
 
   barAt(x) {
     return this.axis.barAt(x / this.canvas.clientWidth);
+  }
+
+  // The left edge and the width of a range of slices, in pixels.
+  extentOf(range, leastWidth = 0) {
+    const [x, width] = this.axis.extentOf(range).map((fraction) => fraction * this.canvas.clientWidth);
+    return width < leastWidth ? [x - (leastWidth - width) / 2, leastWidth] : [x, width];
+  }
+
+  stallAt({ x, y }) {
+    return y > MARK_HEIGHT + 2 ? undefined : this.stalls.find(({ range }) => {
+      const [left, width] = this.extentOf(range, MARK_WIDTH + 4);
+      return x >= left && x <= left + width;
+    });
+  }
+
+  selectNextStall() {
+    const stall = this.stalls.find(({ range }) => range[0] > (this.selection.range?.[0] ?? -1)) ?? this.stalls[0];
+    if (stall) this.select(stall.range);
   }
 
   spanned() {
@@ -90,6 +112,7 @@ export class Timeline {
       `${event.measure} in each ${stretchOfTime(axis.step)}, up to ${amount(this.peak, event)}`,
       lit && `colour is ${this.whatIsLit()}`,
       !lit && heights.some((layers) => layers[unsampled] > this.peak / 25) && "grey was not sampled",
+      this.stalls.length && "red marks a stall",
       axis.bars.some(({ recorded }) => !recorded) && "hatched was not recorded",
     ];
     byId("timeline-caption").textContent = notes.filter(Boolean).join("; ");
@@ -100,24 +123,29 @@ export class Timeline {
     const { axis, canvas } = this;
     const context = clearedContext(canvas);
     const floor = canvas.clientHeight - AXIS_HEIGHT;
-    const extentOf = (slices) => axis.extentOf(slices).map((fraction) => fraction * canvas.clientWidth);
+    const ceiling = this.stalls.length ? MARK_HEIGHT + 1 : 2;
     const { heights, colours, rest } = this.bars;
     const fills = colours.map((colour, layer) => shade(colour, layer === rest ? 0.05 : 0.85));
     axis.bars.forEach((bar, index) => {
-      const [x, width] = extentOf(bar.range);
+      const [x, width] = this.extentOf(bar.range);
       context.globalAlpha = range && (bar.range[1] <= range[0] || bar.range[0] >= range[1]) ? 0.3 : 1;
       if (!bar.recorded) hatch(context, x, width, floor);
       let y = floor;
       heights[index].forEach((weight, layer) => {
-        const height = (weight / (this.peak || 1)) * (floor - 2);
+        const height = (weight / (this.peak || 1)) * (floor - ceiling);
         context.fillStyle = fills[layer];
         context.fillRect(x, (y -= height), width - (width > 3.5 ? 1 : 0), height);
       });
     });
     context.globalAlpha = 1;
+    context.fillStyle = themed("--more");
+    for (const stall of this.stalls) {
+      const [x, width] = this.extentOf(stall.range, MARK_WIDTH);
+      context.fillRect(x, 1, width, MARK_HEIGHT - 2);
+    }
     this.drawTicks(context, floor);
     const outline = (slices, colour) => {
-      const [x, width] = extentOf(slices);
+      const [x, width] = this.extentOf(slices, 3);
       Object.assign(context, { strokeStyle: themed(colour), lineWidth: 1.5 }).strokeRect(x, 1, width, floor - 1);
     };
     if (range) outline(range, "--accent");

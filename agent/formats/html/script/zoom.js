@@ -1,8 +1,6 @@
 // A zoom is a path of frames, from the root down or from a leaf up. It selects the stacks that have that path,
 // so it also holds while the graph is drawn in the other direction. The address has it as the frames' ids.
 
-import { only } from "./columns.js";
-
 const NONE = { frames: [], stacks: null };
 
 const pathText = (frames) => frames.map(({ id }) => id).join(".");
@@ -41,10 +39,11 @@ function framesOf(model, text) {
   return text ? text.split(".").map((id) => model.framesById.get(id)) : [];
 }
 
-// For a change of tree: the path there to the same frame, with the most of the same weight.
+// For a change of tree: the path there to the same function, with the most of these weights.
 export function carried(zoom, weights, model, tree) {
   const { name } = zoom.frames.findLast(({ isFolded }) => !isFolded) ?? {};
-  const totals = tree.totals(only(weights, zoom.stacks));
+  if (!name) return "";
+  const totals = tree.totals(weights);
   let best = 0;
   for (let node = 1; node < tree.size; node++) {
     if (model.frames[tree.keys[node]].name === name && totals[node] > (best ? totals[best] : 0)) best = node;

@@ -1,5 +1,6 @@
 """The flame graph: zooming, folding, the keyboard and the layout."""
 
+from agent.profile.await_stacks import with_stacks
 from tests.agent.formats.page.user import WORK
 from tests.agent.recordings import HOSTILE_NAMES, Stack, make_profile
 
@@ -79,6 +80,22 @@ def test_a_zoom_brings_the_callees_into_view_and_the_tooltip_follows_a_scroll(sh
         graph.scrollTop = 0;
     })""")
     assert page.tooltip()[0] == DEEP[1]
+
+
+def test_await_stacks_have_a_switch_that_keeps_the_zoom(show):
+    woken = "main;Lwt.callback;Db.search"
+    stacks = [Stack(woken, 7, waiters="Web.user"), Stack(woken, 3, waiters="Web.order")]
+    assert not show(WORK).texts("#await")
+    page = show(stacks)
+    assert page.search("Web") == "Matched 0.0% of CPU time, 0 samples"
+    page.zoom(0.5, 3)
+    page.click("#await")
+    assert page.text("#detail").startswith("Db.search: 70.0%")
+    assert page.rows("#callers") == [["100.0%", "7.00 ms", "Web.user"]]
+    page = show(with_stacks(make_profile(stacks), awaited=True))
+    assert page.search("order") == "Matched 30.0% of CPU time, 3 samples"
+    page.press("w")
+    assert page.point_at(0.5, 1)[0] == "main"
 
 
 def test_narrow_labels_differ(show):

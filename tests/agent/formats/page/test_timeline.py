@@ -79,6 +79,21 @@ def test_the_timeline_is_as_high_as_the_time_that_was_counted(show):
     )
 
 
+def test_a_stall_is_marked_and_selects_only_its_own_samples(show):
+    stalls = [Stack("main;Lwt.callback;Web.sort;compare", n, stalled=True) for n in (305, 150, 50)]
+    steady = Stack("main;Lwt.callback;Web.serve", 165)
+    page = show([steady, stalls[0], steady, stalls[1], steady, stalls[2]])
+    assert page.hover("#timeline", 0.3, 0.05) == [
+        "Lwt's event loop stood still for 305 ms",
+        "Task: Web.sort",
+        "Hottest: compare",
+    ]
+    page.click()
+    assert page.search("sort") == "Matched 99.7% of the range, 305 samples"
+    found = [page.press("s") and page.text("#matched").split()[-2] for _ in range(2)]
+    assert found == ["150", "305"]
+
+
 def test_memory_is_drawn_under_the_timeline(show):
     assert not show(WORK).texts("#memory")
     growing = test_memory.recording(test_memory.solo5(10 + n) for n in range(40))
