@@ -22,7 +22,7 @@ from agent.profile.memory.series import Series
 from agent.profile.memory.words import memory_line
 from agent.profile.tables import Entry
 from agent.recording.facts import Batch, Header
-from agent.recording.memory import MemoryReading
+from agent.recording.memory import EXEC, MemoryReading
 from agent.recording.modules import Module
 
 _PLAIN_ROWS = 15
@@ -57,6 +57,9 @@ class Screen:
             self._time_since_print += 1
         elif isinstance(value, MemoryReading):
             self._reading = value
+        elif kind == EXEC:
+            self._reading = None
+            self._memory.clear()
 
     def add(self, batch: Batch) -> None:
         self._totals.add(batch)

@@ -27,7 +27,8 @@ def require_series(profile: Profile) -> list[Series]:
         return found
     raise AgentError(
         "there are no readings of memory here. Recordings have them for guests in OCaml 4.13, "
-        "4.14 or 5.3, but not for a process, nor if the memory is populated on demand"
+        "4.14 or 5.3, unless their memory is populated on demand, and for such a process, but not "
+        "for its children"
     )
 
 

@@ -249,6 +249,8 @@ class _RunReader:
     def _read_facts(self, payload: bytes) -> None:
         facts = payloads.from_json(payload)
         self.run.facts.append((facts["kind"], facts["value"]))
+        if facts["kind"] == memory.EXEC:
+            del self.run.memory[:]
 
     def _read_samples(self, payload: bytes) -> None:
         block = payloads.read_samples(payload)

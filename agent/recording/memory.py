@@ -8,6 +8,8 @@ from agent.recording.tree import Column
 
 MEMORY = "memory"
 """A sink gets a `MemoryReading` as a fact of this kind, before the batch at whose end it held."""
+EXEC = "exec"
+"""A fact of this kind says that the readings before it were of another program."""
 
 _WORD_RANGE = 2**64
 _MAX_ROWS = 4000

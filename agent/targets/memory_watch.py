@@ -16,8 +16,9 @@ from symbolize.ocaml.gc_stats import GcCounters
 from symbolize.ocaml.state import find_runtime
 from symbolize.words import PAGE_SIZE, WORD, ReadMemory, Words
 
-# A runtime that has not started after this many busy batches is one that we do not know.
-_LAST_SEARCH = 256
+# Each search waits twice as many batches as the one before. A runtime that has not started by the
+# last is one that we do not know.
+_MAX_SEARCHES = 9
 _MAX_FIGURE = 2**63
 
 
@@ -26,23 +27,24 @@ class MemoryWatch:
 
     def __init__(self, modules: Callable[[], Sequence[Module]]) -> None:
         self._modules = modules
-        self._looks = 0
+        self._searches = self._batches_to_wait = 0
+        self._is_stale = True
         self._counters: GcCounters | None = None
         self._allocator: Dlmalloc | Glibc | None = None
         self.last: MemoryReading | None = None
 
     def is_due(self, has_run: bool) -> bool:
         """Call it once for each batch. If False, `last` still holds."""
-        if self._looks and not has_run:
+        self._is_stale |= has_run
+        self._batches_to_wait -= 1
+        if not self._is_stale or (self.is_searching and self._batches_to_wait > 0):
             return False
-        self._looks += 1
+        self._is_stale = False
         if self._counters:
             return True
-        return (
-            self._looks.bit_count() == 1
-            and self._looks <= _LAST_SEARCH
-            and any(map(_is_ocaml, self._modules()))
-        )
+        self._batches_to_wait = 1 << min(self._searches, _MAX_SEARCHES)
+        self._searches += 1
+        return self._searches <= _MAX_SEARCHES and any(map(_is_ocaml, self._modules()))
 
     @property
     def is_searching(self) -> bool:

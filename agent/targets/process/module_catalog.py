@@ -4,7 +4,7 @@ import contextlib
 import os
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agent.recording.code import JIT_LABEL, Function, ModuleInfo
@@ -13,7 +13,7 @@ from agent.recording.sink import Sink
 from agent.targets.image_options import ImageOptions
 from agent.targets.process.images import open_descriptor
 from agent.targets.process.jit_names import JitNames
-from agent.targets.process.maps import VDSO
+from agent.targets.process.maps import VDSO, Mapping
 from agent.targets.process.updates import FileId, ResolvedMapping
 from symbolize.errors import ImageError
 from symbolize.image import Image
@@ -61,6 +61,7 @@ class ModuleCatalog:
         self.jit_names: dict[int, JitNames] = {}
         """For each process that has generated code."""
         self._images: dict[FileId, tuple[Image, Names]] = {}
+        self._of_files: dict[tuple[str, int, int], Module] = {}
         self._given: tuple[Image, Names] | None = None
         if given := options.load():
             self._given = given, Names(given, options.symbol_files)
@@ -83,8 +84,19 @@ class ModuleCatalog:
                     self._open(file, descriptor)
 
     def add(self, mapping: ResolvedMapping) -> None:
-        self._modules.add(self.module(mapping))
+        self._modules.add(module := self.module(mapping))
+        if file := mapping.file:
+            self._of_files[file.path, file.inode, mapping.end - mapping.start] = module
         self._announced.intersection_update(self._modules)
+
+    def loaded_at(self, mappings: Iterable[Mapping]) -> list[Module]:
+        """The known files among one process's mappings, at the addresses that it has them at."""
+        found = []
+        for start, end, _, inode, path, _ in mappings:
+            if module := self._of_files.get((path, inode, end - start)):
+                bias = (module.bias + start - module.start) % 2**64
+                found.append(replace(module, start=start, end=end, bias=bias))
+        return found
 
     def announce(self, sink: Sink, addresses: Sequence[int]) -> None:
         """Gives the sink the modules that it needs for these sorted addresses, and no others."""

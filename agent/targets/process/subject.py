@@ -16,6 +16,7 @@ from agent.targets.image_options import ImageOptions
 from agent.targets.process.images import Code, Images
 from agent.targets.process.launch import Command
 from agent.targets.process.maps import code_mappings
+from agent.targets.process.memory_watch import ProcessMemoryWatch
 from agent.targets.process.module_catalog import ModuleCatalog
 from agent.targets.process.permission import why_untraceable
 from agent.targets.process.process import EXITED, Process
@@ -50,6 +51,7 @@ class ProcessSubject:
         self._channel = channel
         self._images = Images(channel, options.load())
         self._catalog = ModuleCatalog(options)
+        self._memory = None if every_thread else ProcessMemoryWatch(process, self._catalog)
         self._thread_names: dict[int, str] = {}
         self._delivered_until = 0
         self._exit_seen = False
@@ -74,6 +76,10 @@ class ProcessSubject:
         code = self._scan()
         modules = [self._catalog.module(mapping) for mapping, _ in code]
         return ProcessSource(self.process, self.header(0), modules, [each for _, each in code])
+
+    def close(self) -> None:
+        if self._memory:
+            self._memory.close()
 
     def command_runs(self) -> bool:
         return isinstance(self.process, Command) and self.process.is_running()
@@ -103,6 +109,8 @@ class ProcessSubject:
             names.refresh(self._delivered_until)
         stacks = b"".join({sample.stack for sample in batch.samples})
         self._catalog.announce(sink, sorted(set(array("Q", stacks))))
+        if self._memory:
+            self._memory.deliver(sink)
         sink.add(batch)
         if batch.samples:
             self._delivered_until = origin + batch.samples[-1].time
@@ -176,6 +184,7 @@ def open_process(
                 _require_permission(process.pid, f"'{process.name}'")
             channel = stack.enter_context(closing(FileChannel()))
             subject = ProcessSubject(process, images, idle, every_thread, channel)
+            stack.enter_context(closing(subject))
             subject.forwarder = forwarder
             yield subject
         finally:

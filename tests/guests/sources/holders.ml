@@ -5,6 +5,7 @@ module Names = Map.Make (String)
 module Numbers = Set.Make (Int)
 
 external keep_in_c : string -> unit = "holders_keep"
+external start_again : unit -> unit = "holders_exec"
 
 let text size = String.init size (fun index -> "SECRET-CONTENT".[index mod 14])
 let buffer size = Bigarray.(Array1.init char c_layout size (fun _ -> 'b'))
@@ -91,6 +92,7 @@ let[@inline never] converse () =
     print_endline "ready";
     (match read_line () with
      | "drop" -> drop ()
+     | "exec" -> start_again ()
      | "spin" -> print_endline "ready"; while true do ignore (Sys.opaque_identity (text 100)) done
      | _ -> grow (); report ());
     loop ()

@@ -1,4 +1,6 @@
 /* The C side of holders.ml. */
+#include <unistd.h>
+
 #include <caml/memory.h>
 #include <caml/mlvalues.h>
 
@@ -9,4 +11,10 @@ value holders_keep(value text)
     kept = text;
     caml_register_global_root(&kept);
     return Val_unit;
+}
+
+value holders_exec(value unit)
+{
+    execl("/proc/self/exe", "holders", NULL);
+    return unit;
 }
