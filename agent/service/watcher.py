@@ -49,6 +49,10 @@ class _Entry:
     def has_ended(self) -> bool:
         return self.guest is not None and self.guest.capture.ending is not None
 
+    def is_ending(self, domain: Domain | None) -> bool:
+        """The source will notice too. Stopping it now could restart xenoprof a second time."""
+        return self.guest is not None and (domain is None or domain.ended)
+
     def is_same_as(self, domain: Domain | None) -> bool:
         """Ids are used again, and a reboot keeps the UUID, but CPU time starts from nothing."""
         old = self.domain
@@ -130,8 +134,9 @@ class DomainWatcher:
 
     def _scan(self, now: int) -> None:
         domains = {domain.id: domain for domain in list_domains(self._xen) if domain.id}
+        pairs = ((entry, domains.get(entry.domain.id)) for entry in self._entries.values())
         self._forget(
-            [e for e in self._entries.values() if not e.is_same_as(domains.get(e.domain.id))]
+            [e for e, domain in pairs if not (e.is_same_as(domain) or e.is_ending(domain))]
         )
         self._scan_at = now + _SCAN_EVERY
         if self._reconfigured:
