@@ -5,6 +5,7 @@ from symbolize.unwind.memory cimport Memory
 
 cdef extern from *:
     int count_bits "__builtin_popcountll" (unsigned long long) noexcept nogil
+    void prefetch "__builtin_prefetch" (const void *) noexcept nogil
 
 cdef enum:
     CONTINUATION_TAG = 245  # in OCaml 5
@@ -31,6 +32,7 @@ cdef class Blocks:
     cpdef uint64_t field(self, uint32_t block, uint32_t index) noexcept
     cdef uint32_t position(self, uint64_t address) noexcept
     cdef uint64_t word(self, uint32_t position) noexcept
+    cdef void read_ahead(self, uint32_t position) noexcept
     cpdef uint32_t size(self, uint32_t block) noexcept
     cpdef int tag(self, uint32_t block) noexcept
     cdef uint32_t index(self, uint32_t block) noexcept

@@ -16,6 +16,7 @@ from cython.cimports.symbolize.ocaml.heap.blocks import (
     CUSTOM_TAG,
     INFIX_TAG,
     count_bits,
+    prefetch,
 )
 
 from symbolize.errors import HeapError
@@ -138,6 +139,15 @@ class Blocks:
             self._pages[page] = cython.cast(uint64_t, self.memory.page(self._page_addresses[page]))
         words = cython.cast(cython.pointer[uint64_t], self._pages[page])
         return words[position & 511] if words else 0
+
+    def read_ahead(self, position: uint32_t) -> cython.void:
+        """Asks the CPU for all that will be read of a block here, and does not wait for it."""
+        if 0 < position < self.positions:
+            words = cython.cast(cython.pointer[uint64_t], self._pages[position >> 9])
+            prefetch(words + (position & 511) - 1)
+            prefetch(words + (position & 511) + 2)
+            prefetch(cython.address(self._starts[position >> 6]))
+            prefetch(cython.address(self._ranks[position >> 6]))
 
     def _is_start(self, position: uint32_t) -> cython.bint:
         return self._starts[position >> 6] >> (position & 63) & 1

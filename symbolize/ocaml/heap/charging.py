@@ -22,6 +22,7 @@ _CLOSURE = cython.declare(cython.int, Kind.CLOSURE)
 _SHARED = cython.declare(cython.int, Kind.SHARED)
 _BIGARRAY = cython.declare(cython.int, Kind.BIGARRAY)
 _FIBER = cython.declare(cython.int, Kind.FIBER)
+_READ_AHEAD = cython.declare(uint32_t, 16)
 _MAX_FUNCTIONS = 50_000
 _SEVERAL_ROOTS = Holder("[several roots]")
 
@@ -71,6 +72,7 @@ class Charger:
         positions: uint32_t = graph.blocks.positions
         node: uint32_t
         for node in range(1, graph.count):
+            graph.blocks.read_ahead(graph.items[min(node + _READ_AHEAD, graph.count - 1)])
             item: uint32_t = graph.items[node]
             if not graph.parents[node]:
                 holder, kind = roots[item - positions]

@@ -2,6 +2,7 @@
 
 import mmap
 import struct
+from contextlib import suppress
 from typing import Literal
 
 _MAP_NORESERVE = 0x4000
@@ -9,4 +10,8 @@ _MAP_NORESERVE = 0x4000
 
 def zeros(code: Literal["B", "I", "Q"], count: int) -> memoryview:
     size = max(count, 1) * struct.calcsize(code)
-    return memoryview(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)).cast(code)
+    mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
+    # Columns are read at random places. A PV dom0 has no huge pages.
+    with suppress(OSError):
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(mapping).cast(code)

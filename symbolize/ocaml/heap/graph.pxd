@@ -23,6 +23,7 @@ cdef class Graph:
     cdef uint32_t _index(self, uint32_t item) noexcept
     cdef void _search(self, uint32_t root) except *
     cdef uint32_t _next_child(self, uint32_t node) except? 0
+    cdef void _read_ahead(self, uint32_t array, uint32_t first, uint32_t count) noexcept
     cdef uint32_t _add_node(self, uint32_t item, uint32_t parent) except 0
     cdef void _add_edge(self, uint32_t source, uint32_t target) except *
     cdef void _open_block(self, uint32_t node, uint32_t block) except *

@@ -19,6 +19,7 @@ from cython.cimports.symbolize.ocaml.heap.blocks import (
     ABSTRACT_TAG,
     CLOSURE_TAG,
     CONTINUATION_TAG,
+    prefetch,
 )
 from cython.cimports.symbolize.ocaml.heap.closures import code_of, first_captured
 
@@ -30,6 +31,9 @@ from symbolize.ocaml.heap.columns import zeros
 _CLAIMED = cython.declare(uint32_t, 0xFFFF_FFFF)  # as an item's node: it is a global's
 _LISTED = cython.declare(uint32_t, 0xFFFF_FFFF)  # as a cursor: the children are in `_pending`
 _DONE = cython.declare(uint32_t, 0xFFFF_FFFE)
+_ITEMS_AHEAD = cython.declare(uint32_t, 64)
+_FIELDS_AHEAD = cython.declare(uint32_t, 4)
+_BLOCKS_AHEAD = cython.declare(uint32_t, 512)
 _PROGRESS_MASK = cython.declare(uint32_t, (1 << 20) - 1)
 
 
@@ -128,6 +132,8 @@ class Graph:
         block: uint32_t = self.items[node]
         size: uint32_t = blocks.size(block)
         while cursor < size:
+            if cursor and not cursor % _ITEMS_AHEAD:
+                self._read_ahead(block, cursor, min(size - cursor, _ITEMS_AHEAD))
             value: uint64_t = blocks.field(block, cursor)
             cursor += 1
             if value & 1 or value - self._statics_start < self._statics_size:
@@ -140,6 +146,29 @@ class Graph:
             # OCaml 4 allows pointers to anywhere outside its heap.
             self.strays += value != 0 and (blocks.ocaml_5 or blocks.position(value) != 0)
         return 0
+
+    def _read_ahead(self, array: uint32_t, first: uint32_t, count: uint32_t) -> cython.void:
+        """Brings what lies below part of an array into the cache.
+
+        A search in depth waits for each block in turn. In breadth, the waits overlap.
+        """
+        blocks: Blocks = self.blocks
+        queue = cython.declare(uint32_t[512])
+        queue[0] = array
+        taken: uint32_t = 0
+        queued: uint32_t = 1
+        index: uint32_t
+        while taken < queued:
+            block: uint32_t = queue[taken]
+            if taken:
+                prefetch(cython.address(self._nodes[blocks.index(block)]))
+                first, count = 0, min(blocks.size(block), _FIELDS_AHEAD)
+            taken += 1
+            if blocks.tag(block) < CONTINUATION_TAG and queued + count <= _BLOCKS_AHEAD:
+                for index in range(first, first + count):
+                    queue[queued] = blocks.position(blocks.field(block, index))
+                    blocks.read_ahead(queue[queued])
+                    queued += queue[queued] != 0
 
     def _add_node(self, item: uint32_t, parent: uint32_t) -> uint32_t:
         node: uint32_t = self.count
