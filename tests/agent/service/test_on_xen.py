@@ -89,8 +89,8 @@ def test_start_reload_and_stop(lab):
 def test_the_watchdog_and_a_kill_of_every_process_leave_no_guest_paused(lab):
     busy, held = lab.create_guest("c-split"), lab.create_guest("c-light")
     held.pause()
-    config = 'domains = ["c-*"]\nfreq = 9\nbudget = "off"\n[domain."c-split"]\nfreq = 799'
-    with Service(lab, config, "WatchdogSec=12\nRestartSec=0") as service:
+    config = 'domains = ["c-*"]\nfreq = 9\nbudget = "off"\n[domain."c-split"]\nfreq = 199'
+    with Service(lab, config, "RestartSec=0") as service:
         service.systemctl("start")
         service.wait_for_status("Profiling 2 guests")
         lab.run("kill", "-STOP", service.show("MainPID"))

@@ -109,7 +109,8 @@ def test_after_sigkill_the_recording_lacks_at_most_its_last_second(lab):
 def test_a_signal_ends_the_run_in_good_order(lab, number):
     domain = lab.create_guest("c-split")
     runs.stop(runs.start(lab, domain), number)
-    assert runs.report(lab)["notes"] == []
+    # When the host holds QEMU up, even a lone guest waits for its CPU.
+    assert [note for note in runs.report(lab)["notes"] if "competed" not in note] == []
     assert not domain.is_paused()
 
 

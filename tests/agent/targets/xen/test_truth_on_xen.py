@@ -78,8 +78,9 @@ def test_a_busy_guest(lab, guest):
 @pytest.mark.long
 @pytest.mark.parametrize("guest", ["c-light", "c-bursts"])
 def test_a_guest_that_mostly_sleeps(lab, guest):
-    # Under emulation, setting the timer and taking its interrupt use real CPU time too.
-    report = profile_with_known_split(lab, guest, frequency=1499, ignore=["sleep_for"])
+    # Under emulation, setting the timer and taking its interrupt use real CPU time too, and dom0
+    # cannot keep a much higher rate.
+    report = profile_with_known_split(lab, guest, frequency=499, ignore=["sleep_for"])
     assert runs.shares(report, ["serve"])["serve"] > 0.99
     assert_complete(report)
     assert report["sampling"]["idle_share"] > 0.4
