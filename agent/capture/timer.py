@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 from agent.capture.source import Capture, Source
-from agent.recording.facts import Header
+from agent.recording.facts import Batch, Header, Tally
 from agent.sampling.allowance import CpuAllowance
 from agent.sampling.records import Sharing
 from agent.sampling.sampler import CONTENDED_RATE
@@ -16,6 +16,10 @@ from agent.sampling.subject import PausedSubject, Subject
 from agent.sampling.target import Target
 from agent.sampling.weights import Weigher
 from agent.supervise.runner import Job, Runner
+
+# Samples that are weighed together get equal weights, which is right only over a short time. More
+# than this arrive at once when the output has been held up.
+_SLICES_WEIGHED_TOGETHER = 10
 
 _SPARED = (
     "The guest competed for a CPU, which a pause gives away, so it was sampled less often and "
@@ -104,12 +108,18 @@ def _deliver(capture: Capture, timer: _Timer) -> None:
     capture.restarts = job.restarts
     with capture.catching_failure():
         job.frequency = capture.frequency
-        for records in job.take():
+        samples, tally = [], Tally()
+        for count, records in enumerate(job.take(), 1):
             weigher.add(records)
+            if count % _SLICES_WEIGHED_TOGETHER == 0:
+                samples += (part := weigher.take()).samples
+                tally += part.tally
         ending = job.ending if job.drained else None
-        notes = [_COSTLY if target.may_cost else _SPARED] * (
-            Sharing.WITH_RIVALS in weigher.sharings
-        )
-        notes += [_DISPLACED] * (Sharing.WITH_DOM0 in weigher.sharings)
+        notes = []
+        if Sharing.WITH_RIVALS in weigher.sharings:
+            notes.append(_COSTLY if target.may_cost else _SPARED)
+        if Sharing.WITH_DOM0 in weigher.sharings:
+            notes.append(_DISPLACED)
         weigher.sharings.clear()
-        capture.deliver(weigher.take(last=ending is not None), notes, ending)
+        rest = weigher.take(last=ending is not None)
+        capture.deliver(Batch(samples + rest.samples, tally + rest.tally), notes, ending)

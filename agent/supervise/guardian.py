@@ -23,8 +23,10 @@ _STALL_SECONDS = 0.7
 # Setting up and tearing down hold no guest, and may be slow.
 _SET_UP_SECONDS = 10.0
 _MAX_FAILED_STARTS = 20
-# With this many bytes not yet taken, the child gets no more leases and so misses ticks.
-_BACKLOG = 16 << 20
+# Past either backlog, the child gets no more leases and so misses ticks. Without the limit on time,
+# a parent that cannot keep up would take longer over each batch than over the one before.
+_BACKLOG_BYTES = 16 << 20
+_BACKLOG_SECONDS = 10.0
 _BACKLOG_POLL_SECONDS = 0.05
 
 # Python 3.12 warns that such a child may deadlock. Ours are killed if they fall silent.
@@ -41,7 +43,7 @@ class Guardian:
         self.frequency = frequency
         self.ending: str | None = None
         self.restarts = 0
-        self.last_heard = time.monotonic()
+        self.last_heard = self._taken_at = time.monotonic()
         self._worker = worker
         self._finished = finished or threading.Event()
         self._slices: deque[bytes] = deque()
@@ -56,6 +58,7 @@ class Guardian:
         failure = self._failure
         slices = [self._slices.popleft() for _ in range(len(self._slices))]
         self._taken += sum(map(len, slices))
+        self._taken_at = time.monotonic()
         if failure and not slices:
             self._failure = None
             raise AgentError(failure)
@@ -145,7 +148,9 @@ class Guardian:
         return None
 
     def _is_behind(self) -> bool:
-        return self._received - self._taken > _BACKLOG
+        waiting = self._received - self._taken
+        overdue = time.monotonic() - self._taken_at > _BACKLOG_SECONDS
+        return waiting > (0 if overdue else _BACKLOG_BYTES)
 
 
 def _receive(channel: socket.socket, size: int) -> bytes:

@@ -11,7 +11,8 @@ from agent.base.clock import Clock
 from agent.base.errors import AgentError
 from agent.supervise.claims import ClaimDirectory
 from agent.supervise.guardian import Guardian
-from agent.supervise.worker import Worker
+from agent.supervise.worker import Worker, shared_integer
+from tests.waiting import wait_until
 
 
 class Reporter(Worker):
@@ -52,6 +53,20 @@ def test_frequencies_reach_the_child_and_its_last_results_come_back():
     assert guardian.take()[-1] == b"0 0"
     assert guardian.drained
     assert not psutil.pid_exists(child)
+
+
+def test_the_child_waits_for_a_parent_that_has_fallen_behind(monkeypatch):
+    class Waits(Reporter):
+        def suspend(self):
+            suspended[0] = True
+
+    monkeypatch.setattr("agent.supervise.guardian._BACKLOG_SECONDS", 0.1)
+    suspended = shared_integer()
+    guardian = Guardian(Waits(), 1)
+    wait_until(lambda: suspended[0])
+    guardian.frequency = 2
+    hear(guardian, lambda _, frequency: frequency == 2)
+    guardian.stop()
 
 
 def test_a_killed_child_is_rescued_and_replaced():

@@ -51,10 +51,10 @@ def wait_for(lab, agent, condition, path=RECORDING, step=0.5):
     wait_until(met, seconds=400, step=step)
 
 
-def record(lab, domain, *options, until):
+def record(lab, domain, *options, until, step=0.5):
     """Records until the report meets a condition, which a fixed duration would leave to chance."""
     agent = lab.start(*command(domain, *options))
-    wait_for(lab, agent, until)
+    wait_for(lab, agent, until, step=step)
     return stop(agent)
 
 

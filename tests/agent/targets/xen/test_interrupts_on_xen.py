@@ -16,7 +16,7 @@ def rounds(lab, guest):
 def test_a_guest_that_lives_on_event_channels_keeps_going(lab):
     guest = lab.create_guest("c-events")
     wait_until(lambda: rounds(lab, guest))
-    runs.record(lab, guest, "--freq", 999, until=runs.has_samples(10_000))
+    runs.record(lab, guest, "--freq", 999, until=runs.has_samples(10_000), step=3)
     after = rounds(lab, guest)
     wait_until(lambda: rounds(lab, guest) > after + 10)
     assert runs.functions(runs.report(lab)) >= set(C_SPLIT)
