@@ -29,9 +29,11 @@ def unsampled_advice(header: Header, tally: Tally) -> str | None:
             remedy = f"try --freq {rate}, or {remedy}"
     elif tally.cpu_time * tally.rate < _FEW_SAMPLES * 1e9:
         cause, remedy = "there was too little of it for this rate", "record longer, or raise --freq"
+    elif is_guest:
+        cause = "it came in bursts that ended before they were seen"
+        remedy = "profile under load, and keep the guest off dom0's CPUs with `xl vcpu-pin`"
     else:
-        cause, remedy = "it came in bursts that ended before they were seen", "profile under load"
-        if is_guest:
-            remedy += ", and keep the guest off dom0's CPUs with `xl vcpu-pin`"
+        cause = "it came in threads, programs or bursts that ended before they were seen"
+        remedy = "raise --freq"
     problem = f"{percent(unsampled)} of the CPU time has no sample"
     return f"{problem}, because {cause}. To see more, {remedy}."

@@ -120,7 +120,8 @@ class CounterReport:
                 for name in (WAITING, BLOCKED, PAUSED, SWITCHES, PAUSES, MIGRATIONS, TSC_CYCLES):
                     del figures[key._replace(name=name)]
                 figures[running], figures[unknown] = cpu_time, max(elapsed - cpu_time, 0)
-                self.notes += [DISAGREEMENT] * (DISAGREEMENT not in self.notes)
+                if DISAGREEMENT not in self.notes:
+                    self.notes.append(DISAGREEMENT)
 
     def values(self) -> dict[Figure, Value]:
         """The figures, and the estimates that follow from the shares."""
