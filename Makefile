@@ -13,6 +13,8 @@ NEWEST := $(lastword $(PYTHONS))
 # Makes the targets that follow it with the Python of this version.
 with_python = python=$$(.ci/find-python $1) && \
 	$(MAKE) --no-print-directory --jobs=4 VENV=build/venv-$1 PYTHON="$$python"
+# A lab needs two cores to itself, so only the other tests run side by side.
+PARALLEL := --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 TEST_DEBS := binutils chromium cpio fonts-dejavu-core g++ gcc golang-go libc6-dev \
 	libdevel-nytprof-perl liblwt-ocaml-dev libxen-dev linux-perf llvm mmdebstrap ocaml-findlib \
@@ -53,14 +55,17 @@ demo: build
 
 test: test-debs
 	+@$(call with_python,$(NEWEST)) lint build-dev lab-files
-	build/venv-$(NEWEST)/bin/pytest -m 'not long'
+	build/venv-$(NEWEST)/bin/pytest -m 'not lab and not long' $(PARALLEL)
+	build/venv-$(NEWEST)/bin/pytest -m 'lab and not long'
 
 test-all: all-debs
 	+@set -e; for version in $(filter-out $(NEWEST),$(PYTHONS)); do \
-		$(call with_python,$$version) build-dev || exit; build/venv-$$version/bin/pytest; \
+		$(call with_python,$$version) build-dev || exit; \
+		build/venv-$$version/bin/pytest $(PARALLEL); \
 	done
 	+@$(call with_python,$(NEWEST)) lint build-dev lab-files
-	build/venv-$(NEWEST)/bin/pytest -m ''
+	build/venv-$(NEWEST)/bin/pytest -m 'not lab' $(PARALLEL)
+	build/venv-$(NEWEST)/bin/pytest -m lab
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

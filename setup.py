@@ -29,11 +29,17 @@ extensions = [
     if source.read_bytes().startswith(b"# cython:")
 ]
 
+# Nothing inspects a compiled function or pickles a compiled class, and the code for that would be
+# half of what the C compiler has to do.
+DIRECTIVES = {"binding": False, "auto_pickle": False}
+
 # Cython's worker processes may import this file.
 if __name__ == "__main__":
     cores = len(os.sched_getaffinity(0))
     setup(
-        ext_modules=cythonize(extensions, build_dir="build/cython", nthreads=cores),
+        ext_modules=cythonize(
+            extensions, build_dir="build/cython", nthreads=cores, compiler_directives=DIRECTIVES
+        ),
         options={
             "bdist_wheel": {"py_limited_api": f"cp3{OLDEST_MINOR}"},
             "build_ext": {"build_lib": BUILD_LIB, "parallel": cores},
