@@ -18,10 +18,12 @@ SAMPLES = 10_000
 # counts were measured to give that same standard error or a smaller one.
 SAMPLES_FOR_LONG_ROUNDS = {"c-light": 5000, "c-bursts": 5000, "c-slow": 6000}
 TOLERANCE = 0.02
+# An emulated dom0 takes and records little more than this, and misses the ticks beyond it.
+RATE = 399
 
 
 @contextmanager
-def recording(lab, guest, frequency=999, tolerance=0.002):
+def recording(lab, guest, frequency=RATE, tolerance=0.002):
     """Yields the agent, and then checks that it has accounted for all of the guest's CPU time."""
     domain = lab.create_guest(guest)
     wait_until(lambda: domain.status().cpu_seconds > 0)
@@ -38,11 +40,11 @@ def recording(lab, guest, frequency=999, tolerance=0.002):
     assert accounted == pytest.approx(runs.cpu_time(lab, domain) - before, rel=tolerance)
 
 
-def profile_with_known_split(lab, guest, frequency=999, wanted=None, **filters):
+def profile_with_known_split(lab, guest, wanted=None, **filters):
     """A split that is off gets four times the samples: that shrinks chance, but not a bias."""
     wanted = wanted or SAMPLES_FOR_LONG_ROUNDS.get(guest, SAMPLES)
     split = GUESTS[guest].split
-    with recording(lab, guest, frequency) as agent:
+    with recording(lab, guest) as agent:
         runs.wait_for(lab, agent, runs.has_samples(wanted), step=2)
         # With a margin, since the last samples are yet to come.
         if runs.split_error(runs.report(lab, **filters), split) > TOLERANCE / 2:
@@ -78,9 +80,8 @@ def test_a_busy_guest(lab, guest):
 @pytest.mark.long
 @pytest.mark.parametrize("guest", ["c-light", "c-bursts"])
 def test_a_guest_that_mostly_sleeps(lab, guest):
-    # Under emulation, setting the timer and taking its interrupt use real CPU time too, and dom0
-    # cannot keep a much higher rate.
-    report = profile_with_known_split(lab, guest, frequency=499, ignore=["sleep_for"])
+    # Under emulation, setting the timer and taking its interrupt use real CPU time too.
+    report = profile_with_known_split(lab, guest, ignore=["sleep_for"])
     assert runs.shares(report, ["serve"])["serve"] > 0.99
     assert_complete(report)
     assert report["sampling"]["idle_share"] > 0.4
