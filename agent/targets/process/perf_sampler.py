@@ -21,7 +21,7 @@ from agent.targets.process.collector import Collector
 from agent.targets.process.maps import Mapping
 from agent.targets.process.perf_events import EVERY, Access, Flag, open_timer
 from agent.targets.process.preemption import Preemption, sampled_thread
-from agent.targets.process.rings import Record, open_rings
+from agent.targets.process.rings import Record, rings_for_cpus, rings_for_threads
 from agent.targets.process.sampler import ProcessSampler
 from agent.targets.process.stop import stop_threads
 from agent.targets.process.tree import Member
@@ -52,7 +52,7 @@ class PerfSampler(ProcessSampler):
             self.tree.add(self.tree.root, "", [])
         # A thread's own timer starts with the thread, and so misses all that end within a period.
         everywhere = access == Access.EVERY_CPU
-        self._rings = open_rings([EVERY], collector.period, Flag.NOT_IDLE) if everywhere else []
+        self._rings = rings_for_cpus(collector.period) if everywhere else []
         if not launching:
             self.tree.scan()
         threads = sorted(thread for _, thread in self.tree.threads())
@@ -62,7 +62,7 @@ class PerfSampler(ProcessSampler):
                 self._counters.append(open_timer(thread, EVERY, 0, flags))
             except (ProcessLookupError, PermissionError):
                 threads.remove(thread)
-        self._rings = self._rings or open_rings(threads, collector.period, flags)
+        self._rings = self._rings or rings_for_threads(threads, collector.period, flags)
         if access == Access.USER_MODE:
             collector.notes.append(_NO_KERNEL_TIME)
         self._room_time = min((ring.samples for ring in self._rings), default=2) * collector.period

@@ -84,6 +84,10 @@ class Preemption:
             time.sleep(_LINGER / SECOND)
             return
         wake_promptly()
+        with ring.waking():
+            self._walk_samples(ring)
+
+    def _walk_samples(self, ring: Ring) -> None:
         waiter = select.poll()
         waiter.register(ring.descriptor, select.POLLIN)
         while time.monotonic_ns() < self._wanted_until:

@@ -5,11 +5,11 @@ import fcntl
 import mmap
 import os
 import struct
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from agent.base.units import SECOND
-from agent.targets.process.perf_events import STACK_COPY_SIZE, Flag, open_timer
+from agent.targets.process.perf_events import EVERY, STACK_COPY_SIZE, Flag, open_timer
 
 LOST, COMM, EXIT, FORK, SAMPLE, MMAP2 = 2, 3, 4, 7, 9, 10
 
@@ -20,17 +20,19 @@ _HEADER = struct.Struct("<I2xH")
 _TIME = struct.Struct("<Q")
 _SAMPLE_TIME_AT = 16
 _HEAD, _TAIL = 128, 129  # in words, in the first page
-_SET_OUTPUT = 0x2405
+_ENABLE, _DISABLE, _SET_OUTPUT = 0x2400, 0x2401, 0x2405
 # What any user may lock for each CPU.
 _SMALLEST = 512 << 10
 _LARGEST_TOTAL = 128 << 20
 _ROOM_TIME = SECOND // 4
+_CPUS = os.sysconf("SC_NPROCESSORS_CONF")
 
 
 class Ring:
     def __init__(self, cpu: int, descriptor: int, size: int) -> None:
         self.cpu = cpu
         self.descriptor = descriptor
+        self._timers: tuple[int, ...] = ()
         try:
             buffer = mmap.mmap(descriptor, mmap.PAGESIZE + size)
         except PermissionError:
@@ -39,6 +41,31 @@ class Ring:
         self._data = memoryview(buffer)[mmap.PAGESIZE :]
         self.samples = len(self._data) // STACK_COPY_SIZE
         """About how many it has room for."""
+
+    def add_timers(self, period: int, flags: Flag) -> None:
+        """Samples the whole CPU. A timer that wakes a reader costs a second interrupt each time."""
+        self._timers = (
+            self.join(open_timer(EVERY, self.cpu, period, flags)),
+            self.join(open_timer(EVERY, self.cpu, period, flags | Flag.DISABLED, wakes=True)),
+        )
+
+    def join(self, descriptor: int) -> int:
+        """Takes in the records of another event."""
+        fcntl.ioctl(descriptor, _SET_OUTPUT, self.descriptor)
+        return descriptor
+
+    @contextmanager
+    def waking(self) -> Iterator[None]:
+        """Within the block, each sample wakes whoever polls `descriptor`."""
+        self._switch(*self._timers)
+        try:
+            yield
+        finally:
+            self._switch(*reversed(self._timers))
+
+    def _switch(self, *timers: int) -> None:
+        for timer, request in zip(timers, (_DISABLE, _ENABLE), strict=False):
+            fcntl.ioctl(timer, request)
 
     def take(self) -> list[Record]:
         data, records = self._data, []
@@ -56,23 +83,37 @@ class Ring:
         return records
 
 
-def open_rings(threads: Iterable[int], period: int, flags: Flag) -> list[Ring]:
-    """Samples these threads on each CPU. The events last as long as this process does."""
-    cpus = range(os.sysconf("SC_NPROCESSORS_CONF"))
-    wanted = min(_ROOM_TIME // period * STACK_COPY_SIZE, _LARGEST_TOTAL // len(cpus))
-    size = max(1 << max(wanted - 1, 1).bit_length(), _SMALLEST)
+def rings_for_cpus(period: int) -> list[Ring]:
+    """Samples whatever runs. The events last as long as this process does."""
+    events = _on_each_cpu(EVERY, 0, Flag.CHANGES)
+    rings = [Ring(cpu, descriptor, _ring_size(period)) for cpu, descriptor in events]
+    for ring in rings:
+        ring.add_timers(period, Flag.NOT_IDLE)
+    return rings
+
+
+def rings_for_threads(threads: Iterable[int], period: int, flags: Flag) -> list[Ring]:
+    """These timers always wake, since a child that is being forked could miss a switch."""
     rings: dict[int, Ring] = {}
     for thread in threads:
         with suppress(ProcessLookupError):
-            for cpu in cpus:
-                try:
-                    descriptor = open_timer(thread, cpu, period, flags | Flag.CHANGES, wakes=True)
-                except OSError as error:
-                    if error.errno == errno.ENODEV:  # The CPU is offline.
-                        continue
-                    raise
+            for cpu, descriptor in _on_each_cpu(thread, period, flags | Flag.CHANGES):
                 if cpu in rings:
-                    fcntl.ioctl(descriptor, _SET_OUTPUT, rings[cpu].descriptor)
+                    rings[cpu].join(descriptor)
                 else:
-                    rings[cpu] = Ring(cpu, descriptor, size)
+                    rings[cpu] = Ring(cpu, descriptor, _ring_size(period))
     return list(rings.values())
+
+
+def _on_each_cpu(thread: int, period: int, flags: Flag) -> Iterator[tuple[int, int]]:
+    for cpu in range(_CPUS):
+        try:
+            yield cpu, open_timer(thread, cpu, period, flags, wakes=True)
+        except OSError as error:
+            if error.errno != errno.ENODEV:  # The CPU is offline.
+                raise
+
+
+def _ring_size(period: int) -> int:
+    wanted = min(_ROOM_TIME // period * STACK_COPY_SIZE, _LARGEST_TOTAL // _CPUS)
+    return max(1 << max(wanted - 1, 1).bit_length(), _SMALLEST)
