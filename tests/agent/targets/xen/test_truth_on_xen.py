@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from symbolize.image import open_image
+from tests import guests
 from tests.agent.targets.xen import runs
 from tests.guests import C_SPLIT, GUESTS, SECOND_VCPU_SPLIT
 from tests.waiting import wait_until
@@ -16,16 +18,33 @@ from tests.waiting import wait_until
 SAMPLES = 10_000
 # Where a round of work spans several ticks, samples vary less than independent ones. These
 # counts were measured to give that same standard error or a smaller one.
-SAMPLES_FOR_LONG_ROUNDS = {"c-light": 5000, "c-bursts": 5000, "c-slow": 6000}
+SAMPLES_FOR_LONG_ROUNDS = {"c-light": 5000, "timed-bursts": 5000, "c-slow": 6000}
 TOLERANCE = 0.02
 # An emulated dom0 takes and records little more than this, and misses the ticks beyond it.
 RATE = 399
+
+_READ_CYCLES = """
+import sys
+from agent.cli.snapshots import open_source
+from agent.cli.target_options import TargetOptions
+with open_source(TargetOptions((sys.argv[1],))) as source:
+    print(*(source.glance().memory.word(int(sys.argv[2]) + 8 * n) for n in range(3)))
+"""
+
+
+def true_split(lab, guest):
+    """Equal steps take longer just after a sleep, so a guest that times itself knows better."""
+    if not guest.startswith("timed-"):
+        return GUESTS[guest].split
+    address = open_image(guests.build(guest)).symbols.find("cycles").address
+    cycles = [*map(int, lab.run("python3", "-c", _READ_CYCLES, guest, address).stdout.split())]
+    return {name: count / sum(cycles) for name, count in zip(C_SPLIT, cycles, strict=True)}
 
 
 @contextmanager
 def recording(lab, guest, frequency=RATE, tolerance=0.002):
     """Yields the agent, and then checks that it has accounted for all of the guest's CPU time."""
-    domain = lab.create_guest(guest)
+    domain = lab.create_guest(guest, tsc_mode="native")
     wait_until(lambda: domain.status().cpu_seconds > 0)
     domain.pause()
     before = runs.cpu_time(lab, domain)
@@ -43,15 +62,15 @@ def recording(lab, guest, frequency=RATE, tolerance=0.002):
 def profile_with_known_split(lab, guest, wanted=None, **filters):
     """A split that is off gets four times the samples: that shrinks chance, but not a bias."""
     wanted = wanted or SAMPLES_FOR_LONG_ROUNDS.get(guest, SAMPLES)
-    split = GUESTS[guest].split
     with recording(lab, guest) as agent:
         runs.wait_for(lab, agent, runs.has_samples(wanted), step=2)
         # With a margin, since the last samples are yet to come.
-        if runs.split_error(runs.report(lab, **filters), split) > TOLERANCE / 2:
+        if runs.split_error(runs.report(lab, **filters), true_split(lab, guest)) > TOLERANCE / 2:
             runs.wait_for(lab, agent, runs.has_samples(4 * wanted), step=2)
+    split = true_split(lab, guest)
     error = runs.split_error(runs.report(lab, **filters), split)
     report = runs.report(lab)
-    print(guest, f"{100 * error:.2f} points off", report["sampling"])
+    print(guest, f"{100 * error:.2f} points off", split, report["sampling"])
     assert error <= TOLERANCE
     return report
 
@@ -78,7 +97,7 @@ def test_a_busy_guest(lab, guest):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("guest", ["c-light", "c-bursts"])
+@pytest.mark.parametrize("guest", ["c-light", "timed-bursts"])
 def test_a_guest_that_mostly_sleeps(lab, guest):
     # Under emulation, setting the timer and taking its interrupt use real CPU time too.
     report = profile_with_known_split(lab, guest, ignore=["sleep_for"])
