@@ -17,10 +17,13 @@ cdef class Sampler:
     cdef unsigned char* _buffer
     cdef size_t _size
     cdef size_t _capacity
+    cdef int _watched
+    cdef long long _time_off_cpu
 
     cpdef long long deadline(self) noexcept
     cpdef void step(self) except *
     cdef int _poll(self, int kind, long long now) except -2
+    cdef void _watch_loss(self, long long now, int count) noexcept
     cdef long long _sample(self, int count) except -1
     cdef long long _take_stacks(self, int count) except -1
     cdef Record* _add(self, int kind, long long value, unsigned int number) noexcept

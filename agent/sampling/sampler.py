@@ -23,6 +23,7 @@ CONTENDED_RATE = 249
 _TICK = cython.declare(cython.int, RecordKind.TICK)
 _LOOK = cython.declare(cython.int, RecordKind.LOOK)
 _PAUSE = cython.declare(cython.int, RecordKind.PAUSE)
+_PASSED = cython.declare(cython.int, RecordKind.PASSED)
 _LARGEST_STATUS = cython.declare(cython.size_t, RECORD.size + 8 * MAX_DEPTH)
 # `run` hands over early past this size, so that deep stacks never pile up.
 _LARGEST_SLICE = cython.declare(cython.size_t, 1 << 20)
@@ -37,6 +38,7 @@ class Sampler:
         self._clock = target.clock
         self._buffer = cython.NULL
         self._size = self._capacity = 0
+        self._watched = -1
         self.ended = False
         self.schedule = Schedule(SECOND // frequency, self._clock.now(), seed)
         self.set_frequency(frequency)
@@ -75,7 +77,9 @@ class Sampler:
         if max(now, self.deadline()) < self.schedule.deadline:
             self._sample(self._poll(_LOOK, now))
         else:
-            pause: cython.longlong = self._sample(self._poll(_TICK, now))
+            count: cython.int = self._poll(_TICK, now)
+            self._watch_loss(now, count)
+            pause: cython.longlong = self._sample(count)
             self.schedule.advance(self._clock.now(), pause)
 
     def stop(self) -> None:
@@ -96,6 +100,18 @@ class Sampler:
         self._reserve((count + 1) * cython.sizeof(Record))
         self._add(kind, now, 0 if kind == _LOOK else self.schedule.arrive(now))
         return count
+
+    def _watch_loss(self, now: cython.longlong, count: cython.int) -> None:
+        """Tells the schedule what the last pause cost, by a thread that ran at both ticks."""
+        index: cython.int
+        statuses: cython.pointer[ThreadStatus] = self._target.statuses
+        watched: cython.int = self._watched
+        self._watched = -1
+        if 0 <= watched < count and statuses[watched].state == _PASSED:
+            self.schedule.note_loss(now - statuses[watched].cpu_time - self._time_off_cpu)
+        for index in range(count):
+            if statuses[index].state == _PASSED:
+                self._watched, self._time_off_cpu = index, now - statuses[index].cpu_time
 
     def _sample(self, count: cython.int) -> cython.longlong:
         """Adds a poll's statuses. Returns for how long that paused the target."""

@@ -5,6 +5,9 @@ Deadlines are absolute, so lateness does not add up, and randomly spaced, so tha
 in step with a periodic guest. The clock stops while the guest is paused. Otherwise a burst of work
 would get less CPU time between two samples than before its first, and its start would be
 under-counted. The gaps shrink by the mean pause, which keeps the rate that was asked for.
+
+The sampler can time only its calls, and the guest runs during part of them. Stopping the clock for
+that part too would favour a burst's start, so the schedule learns how long it is.
 """
 
 import cython
@@ -23,6 +26,7 @@ class Schedule:
         self.deadline = first_deadline
         self._random = seed % 2**64
         self._mean_pause = self._ticks = self._shortfall = self._missed = 0
+        self._last_pause = self._overlap = self._losses = 0
 
     def set_period(self, period: int) -> None:
         if period != self.period:
@@ -36,8 +40,17 @@ class Schedule:
         self._missed = 0
         return missed
 
+    def note_loss(self, lost: cython.longlong) -> None:
+        """The thread that the last tick paused is running, and has lost this much time since."""
+        # If it has lost much more, it has also slept or waited.
+        if 0 < lost < 2 * self._last_pause:
+            self._losses = min(self._losses + 1, _MEMORY)
+            self._overlap += (self._last_pause - lost - self._overlap) // self._losses
+
     def advance(self, now: cython.longlong, pause: cython.longlong) -> None:
         """A tick has ended, with a pause of this length. Sets a deadline that is to come."""
+        self._last_pause = min(pause, self.period)
+        pause = max(pause - self._overlap, 0) if pause else 0
         self._ticks = min(self._ticks + 1, _MEMORY)
         # One stall must not slow the ticks after it. It is counted as missed ticks below.
         usual: cython.longlong = min(pause, max(self.period, 2 * self._mean_pause))

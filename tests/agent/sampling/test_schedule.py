@@ -55,8 +55,9 @@ def test_the_guest_keeps_half_of_the_time_at_any_rate():
     assert len(times) + missed == pytest.approx(times[-1] / PERIOD, rel=0.02)
 
 
-def test_the_start_of_a_burst_is_sampled_as_often_as_its_end():
-    """A guest works for 2 ms of its own time, and each sample holds it for 0.4 ms."""
+@pytest.mark.parametrize("hold", [400_000, 150_000])
+def test_the_start_of_a_burst_is_sampled_as_often_as_its_end(hold):
+    """A guest works for 2 ms of its own time. A sample takes 0.4 ms, and holds it for `hold`."""
     schedule, halves = Schedule(PERIOD, 0, seed=1), [0, 0]
     held = 0
     for _ in range(100_000):
@@ -66,7 +67,8 @@ def test_the_start_of_a_burst_is_sampled_as_often_as_its_end():
         pause = 400_000 * (position < 2 * PERIOD)
         if pause:
             halves[position // PERIOD] += 1
-        held += pause
+            schedule.note_loss(hold)
+            held += hold
         schedule.advance(now + pause, pause)
     assert halves[0] / sum(halves) == pytest.approx(0.5, abs=0.01)
 

@@ -18,7 +18,7 @@ from tests.waiting import wait_until
 SAMPLES = 10_000
 # Where a round of work spans several ticks, samples vary less than independent ones. These
 # counts were measured to give that same standard error or a smaller one.
-SAMPLES_FOR_LONG_ROUNDS = {"c-light": 5000, "timed-bursts": 5000, "c-slow": 6000}
+SAMPLES_FOR_LONG_ROUNDS = {"c-light": 5000, "c-bursts": 5000, "timed-bursts": 5000, "c-slow": 6000}
 TOLERANCE = 0.02
 # An emulated dom0 takes and records little more than this, and misses the ticks beyond it.
 RATE = 399
@@ -33,7 +33,7 @@ with open_source(TargetOptions((sys.argv[1],))) as source:
 
 
 def true_split(lab, guest):
-    """Equal steps take longer just after a sleep, so a guest that times itself knows better."""
+    """By the guest's own clock, if it times itself."""
     if not guest.startswith("timed-"):
         return GUESTS[guest].split
     address = open_image(guests.build(guest)).symbols.find("cycles").address
@@ -97,7 +97,9 @@ def test_a_busy_guest(lab, guest):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("guest", ["c-light", "timed-bursts"])
+@pytest.mark.parametrize(
+    "guest", ["c-light", "c-bursts", pytest.param("timed-bursts", marks=pytest.mark.xen("4.20"))]
+)
 def test_a_guest_that_mostly_sleeps(lab, guest):
     # Under emulation, setting the timer and taking its interrupt use real CPU time too.
     report = profile_with_known_split(lab, guest, ignore=["sleep_for"])
