@@ -81,6 +81,7 @@ def test_run_time_agrees_with_xen_on_a_shared_cpu_and_across_moves(lab):
 
 
 @pytest.mark.long
+@pytest.mark.lab
 def test_core_scheduling_invents_no_migrations():
     # Xen finds sibling threads only on an Intel CPU here. dom0 stays out of the pool, since under
     # emulation it would take many minutes to boot with a sibling to wait for at every switch.
