@@ -20,10 +20,10 @@ def pidfd_open(pid: int) -> int:
     return _call(_SYS_PIDFD_OPEN, pid, 0)
 
 
-def perf_event_open(attributes: bytes, thread: int, cpu: int) -> int:
+def perf_event_open(attributes: bytes, thread: int, cpu: int, leader: int = -1) -> int:
     # The kernel may write to the attributes.
     buffer = ctypes.create_string_buffer(attributes)
-    return _call(_SYS_PERF_EVENT_OPEN, buffer, thread, cpu, -1, _PERF_FLAG_FD_CLOEXEC)
+    return _call(_SYS_PERF_EVENT_OPEN, buffer, thread, cpu, leader, _PERF_FLAG_FD_CLOEXEC)
 
 
 def _call(number: int, *arguments: object) -> int:

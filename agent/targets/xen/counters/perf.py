@@ -1,14 +1,15 @@
 """Reads counters of dom0's CPUs with perf_event_open."""
 
-import ctypes
+import fcntl
 import os
 import struct
 from collections.abc import Sequence
 
+from agent.base import syscalls
 from agent.base.errors import AgentError
 
-_SYS_PERF_EVENT_OPEN = 298
-_ANY_PROCESS, _NO_GROUP, _CLOSE_ON_EXEC = -1, -1, 8
+_ANY_PROCESS, _NO_GROUP = -1, -1
+_DISABLED, _ENABLE = 1 << 0, 0x2400
 # A pinned event is never multiplexed: it counts all the time, or fails.
 # `exclude_guest` stays clear, since on AMD it would leave out exactly what we are after.
 _PINNED = 1 << 2
@@ -28,6 +29,8 @@ class CpuCounters:
             for kind, config in selectors:
                 leader = self._descriptors[0] if self._descriptors else _NO_GROUP
                 self._descriptors.append(_open(cpu, kind, config, leader))
+            # An event that joins a running group may not count until the group is next started.
+            fcntl.ioctl(self._descriptors[0], _ENABLE)
         except OSError:
             self.close()
             raise
@@ -47,13 +50,7 @@ class CpuCounters:
 
 
 def _open(cpu: int, kind: int, config: int, leader: int) -> int:
-    flags = _PINNED if leader == _NO_GROUP else 0  # Linux lets only the leader be pinned
-    attributes = ctypes.create_string_buffer(
-        _ATTRIBUTES.pack(kind, _ATTRIBUTES.size, config, _FORMAT_GROUP, flags)
-    )
-    numbers = map(ctypes.c_long, (_ANY_PROCESS, cpu, leader, _CLOSE_ON_EXEC))
-    syscall = ctypes.CDLL(None, use_errno=True).syscall
-    descriptor: int = syscall(ctypes.c_long(_SYS_PERF_EVENT_OPEN), attributes, *numbers)
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return descriptor
+    # Linux lets only the leader be pinned.
+    flags = _PINNED | _DISABLED if leader == _NO_GROUP else 0
+    attributes = _ATTRIBUTES.pack(kind, _ATTRIBUTES.size, config, _FORMAT_GROUP, flags)
+    return syscalls.perf_event_open(attributes, _ANY_PROCESS, cpu, leader)
