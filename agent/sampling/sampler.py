@@ -38,7 +38,7 @@ class Sampler:
         self._clock = target.clock
         self._buffer = cython.NULL
         self._size = self._capacity = 0
-        self._watched = -1
+        self._watched, self._time_off_cpu = -1, 0
         self.ended = False
         self.schedule = Schedule(SECOND // frequency, self._clock.now(), seed)
         self.set_frequency(frequency)
