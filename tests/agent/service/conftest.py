@@ -2,6 +2,8 @@ import logging
 
 import pytest
 
+from agent.service.push import pusher
+from tests.agent.service.pyroscope import Pyroscope
 from tests.cache import run_tool
 
 
@@ -28,3 +30,11 @@ def certificate(tmp_path_factory):
         *("-addext", "subjectAltName=IP:127.0.0.1", "-out", files[0], "-keyout", files[1]),
     )
     return files
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr(pusher, "FIRST_BACKOFF", 0.01)
+    with Pyroscope() as server:
+        yield server
+    assert server.violations == []
