@@ -29,6 +29,7 @@ _PAUSE = cython.declare(cython.int, RecordKind.PAUSE)
 _LARGEST_STATUS = cython.declare(
     cython.size_t, 2 * RECORD.size + 8 * MAX_DEPTH + cython.sizeof(State)
 )
+_PASSED = cython.declare(cython.int, RecordKind.PASSED)
 # `run` hands over early past this size, so that deep stacks never pile up.
 _LARGEST_SLICE = cython.declare(cython.size_t, 1 << 20)
 _WORTH_SLEEPING = cython.declare(cython.longlong, 5 * MILLISECOND)
@@ -42,6 +43,7 @@ class Sampler:
         self._clock = target.clock
         self._buffer = cython.NULL
         self._size = self._capacity = 0
+        self._watched, self._time_off_cpu = -1, 0
         self.ended = False
         self.schedule = Schedule(SECOND // frequency, self._clock.now(), seed)
         self.set_frequency(frequency)
@@ -80,7 +82,9 @@ class Sampler:
         if max(now, self.deadline()) < self.schedule.deadline:
             self._sample(self._poll(_LOOK, now))
         else:
-            pause: cython.longlong = self._sample(self._poll(_TICK, now))
+            count: cython.int = self._poll(_TICK, now)
+            self._watch_loss(now, count)
+            pause: cython.longlong = self._sample(count)
             self.schedule.advance(self._clock.now(), pause)
 
     def stop(self) -> None:
@@ -101,6 +105,18 @@ class Sampler:
         self._reserve((count + 1) * cython.sizeof(Record))
         self._add(kind, now, 0 if kind == _LOOK else self.schedule.arrive(now))
         return count
+
+    def _watch_loss(self, now: cython.longlong, count: cython.int) -> None:
+        """Tells the schedule what the last pause cost, by a thread that ran at both ticks."""
+        index: cython.int
+        statuses: cython.pointer[ThreadStatus] = self._target.statuses
+        watched: cython.int = self._watched
+        self._watched = -1
+        if 0 <= watched < count and statuses[watched].state == _PASSED:
+            self.schedule.note_loss(now - statuses[watched].cpu_time - self._time_off_cpu)
+        for index in range(count):
+            if statuses[index].state == _PASSED:
+                self._watched, self._time_off_cpu = index, now - statuses[index].cpu_time
 
     def _sample(self, count: cython.int) -> cython.longlong:
         """Adds a poll's statuses. Returns for how long that paused the target."""
