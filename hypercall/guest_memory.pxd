@@ -19,6 +19,7 @@ cdef class GuestMemory:
     cpdef void use_page_tables(self, unsigned long long cr0, unsigned long long cr3, unsigned long long cr4) noexcept
     cdef void renew_budget(self) noexcept
     cdef const unsigned char* page(self, unsigned long long address) noexcept
+    cdef bint is_top_table(self, unsigned long long address) noexcept
     cdef long long _translate(self, unsigned long long address) noexcept
     cdef const unsigned char* _frame(self, unsigned long long frame) noexcept
     cdef Slot* _slot(self, unsigned long long frame) noexcept

@@ -81,6 +81,10 @@ class GuestMemory:
         frame: cython.longlong = self._translate(address)
         return self._frame(frame) if frame >= 0 else cython.NULL
 
+    def is_top_table(self, address: cython.ulonglong) -> cython.bint:
+        """Whether the page at this address is the root of the page tables that are in use."""
+        return self._translate(address) == cython.cast(cython.longlong, self._root)
+
     @property
     def rationed(self) -> bool:
         """Whether mapping a page that the guest has never touched could do it harm."""

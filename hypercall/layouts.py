@@ -178,6 +178,8 @@ VCPU_CONTEXT = Layout(
     5168,
     flags=(512, Int64ul),
     ctrlreg=(4984, Array(8, Int64ul)),
+    gs_base_kernel=(5152, Int64ul),
+    gs_base_user=(5160, Int64ul),
     **{f"user_regs__{name}": (_USER_REGS + at, Int64ul) for name, at in REGISTER_OFFSETS.items()},
 )
 HVM_CPU = Layout(

@@ -35,7 +35,10 @@ class Names:
         image: Image | None,
         symbol_files: Sequence[Path] = (),
         generated: Iterable[GeneratedCode] = (),
+        source: FunctionSource | None = None,
     ) -> None:
+        """With a `source`, that alone names the functions."""
+        self._source = source
         self._image = image
         self._bounds = image.bounds if image else Bounds.unknown()
         self._naming = naming_for(image)
@@ -110,7 +113,9 @@ class Names:
 
     def _missing_file(self) -> str | None:
         image = self._image
-        if self._listed or self._generated.codes or (image and not image.stripped):
+        if self._source is not None or self._listed or self._generated.codes:
+            return None
+        if image and not image.stripped:
             return None
         if image is None or image.from_memory:
             return "to name every function, give the image with --elf, or a list with --symbols"
@@ -132,6 +137,8 @@ class Names:
 
     @cached_property
     def _sources(self) -> list[FunctionSource]:
+        if self._source is not None:
+            return [self._source]
         image, naming = self._image, self._naming
         own = _tables_of(image) if image else []
         sources: list[FunctionSource] = [

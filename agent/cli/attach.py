@@ -106,7 +106,7 @@ def attach(
     `rival` and `paced` are for a `Simulation`.
     On leaving the block, a command that we launched is waited for, and we exit as it did.
     """
-    images = ImageOptions(target.elf, target.debug_dirs, target.symbol_files)
+    images = ImageOptions(target.elf, target.debug_dirs, target.symbol_files, target.sysroot)
     if target.is_process:
         yield from _attach_process(target, images, interrupts, idle, every_thread)
         return

@@ -18,7 +18,7 @@ from symbolize.snapshot import IsReady
 def open_source(target: TargetOptions) -> Iterator[SnapshotSource]:
     """Snapshots can be read only inside the block."""
     if target.core:
-        images = ImageOptions(target.elf, target.debug_dirs, target.symbol_files)
+        images = ImageOptions(target.elf, target.debug_dirs, target.symbol_files, target.sysroot)
         with closing(CoreSource(target.core, images)) as core:
             yield core
         return

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from agent.base.text import printable
-from agent.recording.code import Line
+from agent.profile.patterns import is_marker
+from agent.recording.code import GUEST_PREFIX, MODULE_PATH, WAKE_UP, Line, Location
 from agent.recording.death import Death, describe_line
 from agent.recording.facts import Batch, Header, Sample
 from agent.recording.modules import Module
 from agent.targets.snapshot import Snapshot
 from agent.targets.xen.death import find_death
+from symbolize.linux.addresses import FILES, MARKERS, TASKS
 from symbolize.module_map import ModuleMap
 from symbolize.unwind.end import End
 
@@ -82,12 +84,32 @@ class StackDump:
         if sample is None:
             yield f"{who}: offline, or its registers could not be read"
             return
-        yield f"{who}: {'idle' if sample.idle else 'ended' if self._death else 'busy'}"
-        for depth, address in enumerate(array("Q", sample.stack)):
+        state, stack = (
+            "idle" if sample.idle else "ended" if self._death else "busy",
+            array("Q", sample.stack),
+        )
+        task = self._locate(stack[-1]) if stack else None
+        if task and task.process:
+            state += f", in {task.name} (pid {task.process[1]})"
+            stack.pop()
+        yield f"{who}: {state}"
+        for depth, address in enumerate(stack):
             for words in self._describe(address, sources.get(address, ())):
-                yield f"  #{depth:<3} {address:#010x}  {words}".rstrip()
+                yield f"  #{depth:<3} {self._place(address)}  {words}".rstrip()
         if sample.end != End.ROOT:
             yield f"  [truncated: {End(sample.end).reason}]"
+
+    def _locate(self, address: int) -> Location:
+        module = self._modules.at(address)
+        return module.locate(address) if module else Location(address)
+
+    def _place(self, address: int) -> str:
+        """A Linux guest's user code is known by its file, and not by where that was mapped."""
+        if self._header.kind == "process" or not FILES <= address < TASKS:
+            return f"{address:#010x}"
+        location = self._locate(address)
+        in_file = location.module and address < MARKERS
+        return f"{location.link_address:#18x}" if in_file else " " * 18
 
     def _describe(self, address: int, sources: tuple[Line, ...]) -> Iterator[str]:
         module = self._modules.at(address)
@@ -98,7 +120,11 @@ class StackDump:
         for inlined in sources[:-1]:
             yield f"{inlined.function} (inlined){_at(inlined.file, inlined.line)}"
         place = (sources[-1].file, sources[-1].line) if sources else module.line_at(address)
-        yield f"{function.name}+{address - module.bias - function.start:#x}{_at(*place)}"
+        if is_marker(function.name) and function.name != WAKE_UP:
+            yield function.name
+            return
+        where = _at(*place) or _within(module)
+        yield f"{function.name}+{address - module.bias - function.start:#x}{where}"
 
     def _sources(self) -> tuple["Lines", str]:
         """The lines of every address in the stacks, and why some are missing, if they are."""
@@ -120,6 +146,14 @@ def _death_lines(death: Death) -> Iterator[str]:
     if death.backtrace:
         yield from ("", "The exception's backtrace:")
         yield from (f"  #{n:<3} {describe_line(line)}" for n, line in enumerate(death.backtrace))
+
+
+def _within(module: Module) -> str:
+    """A Linux guest has many files and modules."""
+    path = str(module.path)
+    if path.startswith(GUEST_PREFIX):
+        return f"  in {path.removeprefix(GUEST_PREFIX)}"
+    return f"  in {module.label}" if path == MODULE_PATH else ""
 
 
 def _at(file: str, line: int) -> str:

@@ -41,6 +41,9 @@ _image_options = together(
         multiple=True,
         help="More names: nm -n output, System.map, kallsyms or a perf map.",
     ),
+    click.option(
+        "--sysroot", type=DIRECTORY, help="A copy of a Linux guest's files, for its user stacks."
+    ),
     simulate_option,
     seed_option,
 )
@@ -75,6 +78,7 @@ class TargetOptions:
     elf: Path | None = None
     debug_dirs: tuple[Path, ...] = ()
     symbol_files: tuple[Path, ...] = ()
+    sysroot: Path | None = None
     simulate: bool = False
     seed: int = 0
     command: tuple[str, ...] = ()
@@ -98,6 +102,8 @@ class TargetOptions:
             raise click.UsageError(f"Sample a domain, a process or a command, not several.{extra}")
         if self.wait and self.is_process:
             raise click.UsageError("--wait is for domains.")
+        if self.sysroot and self.is_process:
+            raise click.UsageError("--sysroot is for Linux guests.")
         if self.elf and len(self.domains) > 1:
             raise click.UsageError("--elf names one guest's image, so give one --domain.")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from agent.base.errors import AgentError
 from agent.profile.model import Profile
 from agent.profile.rename import with_locations
-from agent.recording.code import Location, ModuleInfo
+from agent.recording.code import GUEST_PREFIX, KERNEL_LABEL, Location, ModuleInfo
 from agent.recording.modules import Module
 from symbolize.errors import ImageError
 from symbolize.image import Image, open_image
@@ -29,7 +29,7 @@ def resymbolize(
     notes = []
     for path in elf_paths:
         image = open_image(path, debug_dirs)
-        owners = [module for module in profile.modules if image.has_text_hash(module.text_hash)]
+        owners = [module for module in profile.modules if _is_image_of(module, image)]
         if not owners:
             owners = [_unchecked_owner(profile, image)]
             notes.append(f"{path} could not be checked: the recording has no hash of the text")
@@ -60,6 +60,13 @@ def recorded_image(module: ModuleInfo, debug_dirs: Sequence[Path] = ()) -> Image
     return image if image.has_text_hash(module.text_hash) else None
 
 
+def _is_image_of(module: ModuleInfo, image: Image) -> bool:
+    """A Linux guest's memory need not hold the text as it is in the file."""
+    if module.build_id and (module.label == KERNEL_LABEL or module.path.startswith(GUEST_PREFIX)):
+        return module.build_id == (image.build_id or b"").hex()
+    return image.has_text_hash(module.text_hash)
+
+
 def _guest_modules(profile: Profile) -> list[ModuleInfo]:
     return [module for module in profile.modules if not module.is_xen]
 
@@ -75,6 +82,11 @@ def _main_modules(profile: Profile) -> list[ModuleInfo]:
 def _unchecked_owner(profile: Profile, image: Image) -> ModuleInfo:
     """A recording that never saw an image has no hash, but its addresses must still be code."""
     modules = _guest_modules(profile)
+    if kernel := next((module for module in modules if module.label == KERNEL_LABEL), None):
+        raise AgentError(
+            f"{image.path} is none of the images that were recorded, by its build id. That of the "
+            f"guest's kernel was {kernel.build_id or 'missing'}"
+        )
     if hashed := next((module for module in modules if module.text_hash), None):
         raise AgentError(
             f"{image.path} is not the image that was recorded: the hash of its text is "
@@ -97,7 +109,8 @@ def _module(info: ModuleInfo, names: Names, image: Image | None) -> Module:
     start, end = info.start, info.end
     if info is _NO_MODULE:
         start, end = image.text_ranges[0][0], image.text_ranges[-1][1]
-    return Module(image.path.absolute(), start, end, info.bias, names, image)
+    label = info.label if info.label == KERNEL_LABEL else ""
+    return Module(image.path.absolute(), start, end, info.bias, names, image, label)
 
 
 def _renamed(

@@ -60,7 +60,9 @@ def activity_of(location: Location) -> Activity:
     if location.in_xen:
         return Activity.WAKING if location.name == WAKE_UP else Activity.HYPERCALL
     function = location.function
-    return _activity_in(function.name, function.language) if function else Activity.AS_CALLER
+    if function is None or location.process:
+        return Activity.AS_CALLER
+    return _activity_in(function.name, function.language)
 
 
 @lru_cache(50_000)
@@ -81,6 +83,8 @@ def kind_of(location: Location) -> str:
     """The colour of a frame: ocaml, native, gc, lwt, xen, unknown, or marker if it is not code."""
     if kind := _KINDS.get(activity_of(location)):
         return kind
+    if location.process:
+        return MARKER
     if location.function in (None, UNNAMED_CODE):
         return "unknown"
     return MARKER if is_marker(location.name) and not is_named(location.function) else "native"

@@ -4,6 +4,7 @@ from array import array
 
 from agent.profile import column_ops
 from agent.profile.figures import measure, percent, share
+from agent.profile.linux import is_linux, linux_split
 from agent.profile.model import Profile
 from agent.profile.roles import Activity, activity_of, is_named
 from agent.profile.view import samples_where
@@ -30,7 +31,12 @@ _COLLECTING = (Activity.ENTERING_GC, Activity.MINOR_GC, Activity.MAJOR_GC)
 
 
 def split(profile: Profile, event: int) -> dict[str, int | None]:
-    """The weight of each part, idle left out. None is a part that cannot be seen."""
+    """The weight of each part, idle left out. None is a part that cannot be seen.
+
+    A Linux guest has parts of its own, and idle is one.
+    """
+    if is_linux(profile):
+        return {**linux_split(profile, event)}
     weights = dict.fromkeys(_PARTS.values(), 0)
     has_ocaml = any(p.function and p.function.language == "ocaml" for p in profile.locations)
     for (activity, named, complete), weight in _cases(profile, event).items():
@@ -58,7 +64,7 @@ def split_line(profile: Profile, event: int) -> str:
         return "cannot be told without the names of functions"
     whole = sum(weights.values())
     parts = ", ".join(f"{part} {percent(share(weight, whole))}" for part, weight in weights.items())
-    return f"{parts} of {measure(profile.events[event])}"
+    return f"{parts} of {measure(profile.events[event], 'idle' in weights)}"
 
 
 def _cases(profile: Profile, event: int) -> dict[tuple[Activity, bool, bool], int]:

@@ -7,6 +7,13 @@ XEN = "[xen]"
 WAKE_UP = "[sleep and wake-up]"
 JIT_LABEL = "[jit]"
 HEAP_LABEL = "[heap]"
+KERNEL_LABEL = "[kernel]"
+TASK_LABEL = "[task]"
+"""A Linux guest's stacks each have one frame in this module. See `Location.process`."""
+MODULE_PATH = "[module]"
+"""That of a Linux guest's module or BPF program, whose label is its name."""
+GUEST_PREFIX = "guest:"
+"""It begins the path of a Linux guest's file, so that none is taken for one of dom0's."""
 MAX_INLINED = 64
 
 
@@ -71,6 +78,13 @@ class Location(NamedTuple):
     @property
     def name(self) -> str:
         return self.function.name if self.function else f"{self.link_address:#x}"
+
+    @property
+    def process(self) -> tuple[str, int] | None:
+        """The name and the id of a task's process, if this is a task's frame."""
+        if not (self.function and self.module and self.module.label == TASK_LABEL):
+            return None
+        return self.function.symbol, self.link_address - self.function.start
 
     @property
     def in_xen(self) -> bool:

@@ -29,9 +29,12 @@ class Module:
     names: "Names | None" = None
     image: "Image | None" = None
     label: str = ""
+    build_id: bytes | None = None
+    """For code that has no image."""
 
     def info(self) -> ModuleInfo:
         image, link_start = self.image, self.start - self.bias
+        build_id = image.build_id if image else self.build_id
         segments = [s for s in image.segments if s.executable] if image else []
         segment = next((s for s in segments if link_start < s.address + s.file_size), None)
         return ModuleInfo(
@@ -40,7 +43,7 @@ class Module:
             self.end,
             self.bias,
             max(segment.file_offset + link_start - segment.address, 0) if segment else 0,
-            image.build_id.hex()[:MAX_TEXT] if image and image.build_id else "",
+            build_id.hex()[:MAX_TEXT] if build_id else "",
             image.text_hash if image else "",
             self.label,
             (self.names and self.names.advice) or "",

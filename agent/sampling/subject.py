@@ -32,6 +32,9 @@ class PausedSubject(Subject, Protocol):
 
     def open_target(self) -> Target: ...
 
+    def renew(self) -> bool:
+        """Whether it has started other code, as when it boots, and now needs a new target."""
+
 
 def new_header(**facts: Any) -> Header:
     """A header for a run that starts now, on this machine."""

@@ -55,6 +55,8 @@ class Guest:
         self.totals = totals
         self.death: Death | None = None
         self._header = source.header(subject, settings.freq)
+        # The subject's own change if the guest boots Linux.
+        self._source_notes = [note for note in self._header.notes if note not in subject.notes]
         self.capture = Capture(subject, self, self._header.frequency)
         totals.rate = self.capture.frequency
         self._unix_time = source.runner.clock.unix_time
@@ -73,7 +75,6 @@ class Guest:
         return f"'{self.domain.name}' (domain {self.domain.id})"
 
     def add_module(self, module: Module) -> None:
-        self.end_window()
         self._modules.append(with_cache(module))
 
     def add_facts(self, kind: str, value: Any) -> None:
@@ -179,7 +180,7 @@ class Guest:
             self._header,
             started=self._batch_start(),
             frequency=self.capture.frequency,
-            notes=(*self._header.notes, *notes),
+            notes=(*self.subject.notes, *self._source_notes, *notes),
         )
         return WindowStart(header, self._modules, self._elapsed)
 

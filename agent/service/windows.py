@@ -27,6 +27,7 @@ class WindowStart(NamedTuple):
 
     header: Header
     modules: Sequence[Module]
+    """More may be added to it later."""
     offset: int
     """`header.started` in the time of the capture's samples."""
 
@@ -39,12 +40,16 @@ class Window:
         self.full = False
         self._length = length
         self._offset = start.offset
+        self._modules, self._module_count = start.modules, len(start.modules)
         self._recorder = Recorder(stream, start.header, start.modules)
 
     def add(self, batch: Batch, facts: Facts) -> None:
         (samples, tally), offset = batch, self._offset
         # Several times faster than `_replace`, and this runs for every sample.
         shifted = [tuple.__new__(Sample, (sample[0] - offset, *sample[1:])) for sample in samples]
+        for module in self._modules[self._module_count :]:
+            self._recorder.add_module(module)
+            self._module_count += 1
         for kind, value in facts:
             self._recorder.add_facts(kind, value)
         self._recorder.add(Batch(shifted, tally))

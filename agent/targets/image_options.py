@@ -12,6 +12,8 @@ class ImageOptions:
     elf: Path | None = None
     debug_dirs: Sequence[Path] = ()
     symbol_files: Sequence[Path] = ()
+    sysroot: Path | None = None
+    """Where a copy of a Linux guest's files is."""
     _image: Image | None = None
 
     def load(self) -> Image | None:

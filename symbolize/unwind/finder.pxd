@@ -1,4 +1,3 @@
-cimport cython
 from libc.stdint cimport uint32_t, uint64_t
 
 from symbolize.unwind.x86_64.lookahead cimport Lookahead
@@ -12,12 +11,11 @@ cdef struct CacheEntry:
     Rule rule
     int use
 
-@cython.final
 cdef class RuleFinder:
     cdef list owned, searches
     cdef LoadedTable* tables
     cdef int table_count
-    cdef bint generated_code, zero_is_root
+    cdef bint generated_code, zero_is_root, leaf_only
     cdef Lookahead lookahead
     cdef Rule uncached
     cdef CacheEntry cache[256]

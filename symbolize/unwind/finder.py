@@ -35,6 +35,7 @@ class RuleFinder:
     def __init__(self, tables: Sequence[tuple[UnwindTable, int]], generated_code: bool) -> None:
         self.generated_code = generated_code
         self.zero_is_root = any(table.zero_is_root for table, _ in tables)
+        self.leaf_only = not tables
         self.lookahead = Lookahead()
         storage = bytearray(len(tables) * cython.sizeof(LoadedTable))
         self.owned = [storage]  # type: list[object]

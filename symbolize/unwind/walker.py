@@ -100,7 +100,7 @@ class Walker:
             self.end = _TOO_DEEP
             return 0
         frames[0] = registers[RIP]
-        if not self.finder.table_count:
+        if self.finder.leaf_only:
             self.end = _LEAF_ONLY
             return 1
         memcpy(self.values, registers, 8 * REGISTERS)

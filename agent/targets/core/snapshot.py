@@ -7,8 +7,8 @@ from agent.sampling.subject import new_header
 from agent.targets.core.file import CoreFile
 from agent.targets.image_options import ImageOptions
 from agent.targets.snapshot import Snapshot
-from agent.targets.xen.images import given_image
-from agent.targets.xen.kernel import Kernel
+from agent.targets.xen.images import OTHER_SYSTEM, given_image
+from agent.targets.xen.kernel import Kernel, has_processes, linux_kernel
 from agent.targets.xen.vcpus import in_place, online, use_page_tables
 from hypercall.guest_memory import GuestMemory
 from symbolize.recover import image_from_memory
@@ -31,10 +31,17 @@ class CoreSource:
         first = contexts[min(contexts)]
         self._guest = guest = GuestMemory(core, 0, core.hvm)
         use_page_tables(guest, first)
-        image, notes = given_image(path.name, guest.read, options), []
-        if image is None:
-            image = image_from_memory(guest.read, first.user_regs__rip)
-            notes.append(_FROM_MEMORY if image else _NO_IMAGE)
+        own = GuestMemory(core, 0, core.hvm)
+        kernel = linux_kernel(own, core.hvm, lambda: first, path.name, options)
+        notes = list(kernel.linux.notes) if kernel and kernel.linux else []
+        if kernel is None:
+            image = given_image(path.name, guest.read, options)
+            if image is None and has_processes(first):
+                notes.append(OTHER_SYSTEM)
+            elif image is None:
+                image = image_from_memory(guest.read, first.user_regs__rip)
+                notes.append(_FROM_MEMORY if image else _NO_IMAGE)
+            kernel = Kernel(image, path.name, core.hvm, options)
         header = new_header(
             name=path.name,
             kind="core",
@@ -44,7 +51,6 @@ class CoreSource:
             notes=tuple(notes),
         )
         header = replace(header, started=max(path.stat().st_mtime_ns, 0), host="", host_release="")
-        kernel = Kernel(image, path.name, core.hvm, options)
         self._snapshot = in_place(header, kernel, guest, contexts, core.memory_size)
 
     def glance(self) -> Snapshot:

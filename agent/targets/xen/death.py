@@ -2,12 +2,14 @@
 
 import re
 
-from agent.recording.code import Line
+from agent.recording.code import KERNEL_LABEL, Line
 from agent.recording.death import Death
 from agent.recording.modules import MAX_TEXT, Module
 from agent.targets.snapshot import Snapshot
 from hypercall.domains import describe_reason
 from symbolize.death.cause import Cause, find_cause
+from symbolize.linux.roles import is_panic
+from symbolize.module_map import ModuleMap
 from symbolize.snapshot import Thread
 from symbolize.x86_64.registers import Register
 
@@ -21,6 +23,8 @@ _UNASKED = "a triple fault or another error that Xen saw, which `xl dmesg` may n
 
 def find_death(snapshot: Snapshot) -> Death | None:
     """None if nothing shows that it has ended. A core file does not say, but its registers may."""
+    if snapshot.modules[0].label == KERNEL_LABEL:
+        return _death_of_linux(snapshot)
     requests = ((thread, _requested_end(snapshot, thread)) for thread in snapshot.threads)
     thread, requested = next(((t, ending) for t, ending in requests if ending), (None, ""))
     ending, module = snapshot.ending or requested, snapshot.modules[0]
@@ -43,6 +47,18 @@ def find_death(snapshot: Snapshot) -> Death | None:
     return Death(ending, words[:MAX_TEXT], tuple(backtrace), stack)
 
 
+def _death_of_linux(snapshot: Snapshot) -> Death | None:
+    modules = ModuleMap(snapshot.modules)
+    stacks = [
+        tuple(_line(modules.at(address), address) for address in thread.stack[:_MAX_FRAMES])
+        for thread in snapshot.threads
+    ]
+    for stack in stacks:
+        if any(is_panic(line.function) for line in stack):
+            return Death(snapshot.ending or "crashed", "a kernel panic", stack=stack)
+    return Death(snapshot.ending) if snapshot.ending else None
+
+
 def _requested_end(snapshot: Snapshot, thread: Thread) -> str:
     """If the vCPU stands just after the hypercall that shuts a guest down, with which reason."""
     registers, read = thread.registers, snapshot.memory.read
@@ -54,6 +70,8 @@ def _requested_end(snapshot: Snapshot, thread: Thread) -> str:
     return describe_reason(int.from_bytes(reason, "little")) if reason else ""
 
 
-def _line(module: Module, address: int) -> Line:
+def _line(module: Module | None, address: int) -> Line:
+    if module is None:
+        return Line(f"{address:#x}", "", 0)
     function = module.function_at(address)
     return Line(function.name if function else f"{address:#x}", *module.line_at(address))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from agent.base.errors import AgentError
 from agent.targets.image_options import ImageOptions
 from agent.targets.xen import toolstack
+from agent.targets.xen.kernel import has_processes
 from hypercall.domains import Domain
 from hypercall.guest_memory import open_memory
 from hypercall.xen import Xen
@@ -13,6 +14,11 @@ from symbolize.image import Image, open_image
 from symbolize.match import mismatch
 from symbolize.recover import image_from_memory
 from symbolize.words import ReadMemory
+
+OTHER_SYSTEM = (
+    "The guest is neither a unikernel nor a Linux with its symbol table (CONFIG_KALLSYMS), so only "
+    "the running address is recorded."
+)
 
 
 class Choice(NamedTuple):
@@ -43,6 +49,8 @@ def choose_image(xen: Xen, domain: Domain, options: ImageOptions) -> Choice:
                 "The kernel file was rebuilt since the guest booted, or the guest has changed its "
                 f"own code ({difference})"
             )
+        if has_processes(context):
+            return Choice(None, (OTHER_SYSTEM,))
         found = image_from_memory(memory.read, context.user_regs__rip, sparing=memory.rationed)
         return _without_file(trouble, found)
     finally:

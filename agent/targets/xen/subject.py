@@ -3,27 +3,32 @@
 import errno
 from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
 
 from agent.base.errors import AgentError
 from agent.base.units import MILLISECOND, SECOND
 from agent.recording.death import DEATH, Death
 from agent.recording.facts import Batch, Header
 from agent.recording.memory import MEMORY
+from agent.recording.modules import Module
 from agent.recording.sink import Sink
 from agent.sampling.subject import new_header
 from agent.sampling.target import Target
 from agent.targets.image_options import ImageOptions
+from agent.targets.xen.boot_watch import BootWatch
 from agent.targets.xen.counters.states import StateTimes
 from agent.targets.xen.death import find_death
 from agent.targets.xen.host import Host
 from agent.targets.xen.hypervisor import wake_up_module
 from agent.targets.xen.images import choose_image
-from agent.targets.xen.kernel import Kernel
+from agent.targets.xen.kernel import Kernel, linux_kernel
 from agent.targets.xen.memory_watch import DomainMemoryWatch
 from agent.targets.xen.snapshot import DomainSource
 from agent.targets.xen.target import DomainTarget
+from agent.targets.xen.vcpus import read_contexts
 from hypercall.domains import Domain, NoSuchDomainError, find_domain, get_domain
 from hypercall.errors import XenError
+from hypercall.guest_memory import open_memory
 from hypercall.xen import HypercallError, Xen
 from symbolize.errors import ImageError
 
@@ -31,6 +36,7 @@ _POLL = 5 * MILLISECOND
 _EFER_LONG_MODE_ACTIVE = 1 << 10
 # An HVM or PVH guest starts in 32-bit mode, and a 64-bit one leaves it well within this time.
 _BOOT_GRACE = SECOND
+_BOOTED = "The guest started Linux during the run. Its samples have stacks and names from then on."
 
 
 class DomainSubject:
@@ -44,10 +50,44 @@ class DomainSubject:
         self._every_vcpu = every_vcpu
         self._states: StateTimes | None = None
         require_64_bits(host.xen, domain)
-        self.image, self.notes = choose_image(host.xen, domain, options)
-        self.kernel = Kernel(self.image, domain.name, domain.hvm, options)
-        self.module = self.kernel.module
-        self._memory = DomainMemoryWatch(host.xen, domain, self.kernel)
+        self._options = options
+        self._modules_told = 0
+        self._boot_watch = BootWatch()
+        self._later_notes: list[str] = []
+        if kernel := self._find_linux():
+            self.image, self.notes = None, kernel.linux.notes if kernel.linux else ()
+        else:
+            self.image, self.notes = choose_image(host.xen, domain, options)
+        self.kernel = kernel or Kernel(self.image, domain.name, domain.hvm, options)
+        watched = not (kernel or every_vcpu)
+        self._memory = DomainMemoryWatch(host.xen, domain, self.kernel) if watched else None
+
+    @property
+    def module(self) -> Module:
+        return self.kernel.module
+
+    def _find_linux(self) -> Kernel | None:
+        xen, domain = self._host.xen, self.domain
+        guest, read_context = open_memory(xen, domain), partial(xen.vcpu_context, domain.id, 0)
+        return linux_kernel(guest, domain.hvm, read_context, domain.name, self._options)
+
+    def renew(self) -> bool:
+        if not self._boot_watch.is_due(self._host.runner.clock.now()):
+            return False
+        # Anything may fail on a domain that is going away.
+        with suppress(XenError):
+            if self.kernel.linux and self.kernel.linux.still_runs():
+                return False
+            if (kernel := self._find_linux()) and kernel.linux:
+                self.kernel, self.image, self._memory = kernel, None, None
+                self.notes, self._modules_told, self._boot_watch = (
+                    kernel.linux.notes,
+                    0,
+                    BootWatch(),
+                )
+                self._later_notes = [_BOOTED, *self.notes]
+                return True
+        return False
 
     def header(self, frequency: int) -> Header:
         return new_header(
@@ -64,8 +104,14 @@ class DomainSubject:
         )
 
     def open_target(self) -> Target:
-        loaded, halts = [self.kernel.loaded], self.kernel.idle_addresses
-        target = DomainTarget(self._host, self.domain, loaded, halts, self._every_vcpu)
+        if linux := self.kernel.linux:
+            if self._every_vcpu:
+                # A single tick cannot wait for the files that it finds.
+                linux.threads(read_contexts(self._host.xen, self.domain))
+            target = linux.open_target(self._host, self.domain, self._every_vcpu)
+        else:
+            loaded, halts = [self.kernel.loaded], self.kernel.idle_addresses
+            target = DomainTarget(self._host, self.domain, loaded, halts, self._every_vcpu)
         self._states = target.states
         return target
 
@@ -73,13 +119,27 @@ class DomainSubject:
         return DomainSource(self._host, self.domain, self.kernel, self.header(0))
 
     def add_modules(self, sink: Sink) -> None:
-        sink.add_module(self.module)
+        self._modules_told = 0
+        self._add_new_modules(sink)
         sink.add_module(wake_up_module())
 
+    def _add_new_modules(self, sink: Sink) -> None:
+        for module in self.kernel.modules[self._modules_told :]:
+            sink.add_module(module)
+            self._modules_told += 1
+
     def deliver(self, sink: Sink, batch: Batch, origin: int, ending: str | None) -> None:
+        self._boot_watch.observe(batch.samples, self.kernel.linux is not None)
+        while self._later_notes:
+            sink.add_facts("note", self._later_notes.pop(0))
+        if linux := self.kernel.linux:
+            batch = batch._replace(samples=linux.finish(batch.samples))
+            self._add_new_modules(sink)
+            for note in sorted(linux.files.notes):
+                sink.add_facts("note", note)
         if ending:
             sink.add_facts(DEATH, self._find_death(ending))
-        elif not self._every_vcpu and (reading := self._memory.reading(batch.tally.cpu_time > 0)):
+        elif self._memory and (reading := self._memory.reading(batch.tally.cpu_time > 0)):
             sink.add_facts(MEMORY, reading)
         if self._states and batch.tally.duration:
             batch.tally.states = self._states.take()

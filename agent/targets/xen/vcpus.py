@@ -63,6 +63,8 @@ def in_place(
     """Memory is fetched as it is asked for, through the page tables of the first vCPU."""
     walker = kernel.new_walker()
     threads = walk_vcpus(walker, guest, contexts, kernel.idle_addresses)
+    if kernel.linux:
+        threads = kernel.linux.threads(contexts)
     read_ahead = 1 if guest.rationed else _READ_AHEAD
     memory = CopiedMemory(guest.read, memory_size + SPARE_CAPACITY, read_ahead)
-    return Snapshot(header, [kernel.module], walker, threads, memory, memory_size)
+    return Snapshot(header, kernel.modules, walker, threads, memory, memory_size)

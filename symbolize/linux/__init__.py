@@ -1,0 +1,1 @@
+"""Unwinds and names a running Linux system from its memory alone."""
