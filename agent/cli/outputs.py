@@ -16,7 +16,7 @@ from agent.cli.destination import STANDARD_OUTPUT, choose_format, is_standard_ou
 from agent.cli.messages import warn
 from agent.formats import ENDINGS, FORMATS, RECORDING, Options
 from agent.profile.await_stacks import with_stacks
-from agent.profile.load import load_in_pieces, load_profile, rewind
+from agent.profile.load import load_if_small, load_in_pieces, load_profile, rewind
 from agent.profile.model import Profile
 from agent.recording.blocks import SUFFIX
 from agent.recording.facts import Batch, Header
@@ -111,7 +111,9 @@ class Outputs:
             writer.finish()
         rewind(self._recordings)
         exported = self._format not in _OWN_FORMATS and not self._streamed
-        profile = load_profile(self._recordings, condensed=not exported)
+        # The page shows each function's lines, which condensing loses.
+        small = load_if_small(self._recordings) if self._format == "html" else None
+        profile = small or load_profile(self._recordings, condensed=not exported)
         profile = with_stacks(profile, self._options.awaited)
         rendered = self._format != RECORDING and not self._streamed
         if rendered:

@@ -29,6 +29,7 @@ MAX_LOCATIONS = 5_000_000
 MAX_CONDENSED_NODES = 1_000_000
 
 _MAX_INTERVALS = 500
+_SMALL_SAMPLES, _SMALL_LOCATIONS = 500_000, 100_000
 _CORE_FILE = re.compile(rb"\x7fELF.{12}\x04\0", re.S)
 _CUT_SHORT = "is cut short"
 
@@ -50,6 +51,18 @@ def load_profile(sources: Sequence[Path | BinaryIO], condensed: bool = False) ->
     return with_common_names(name_generated(profile))[0]
 
 
+def load_if_small(sources: Sequence[Path | BinaryIO]) -> Profile | None:
+    """With its lines and single samples, if that needs no more memory than condensing may."""
+    merger = _Merger(None)
+    merger.limits = _SMALL_SAMPLES, MAX_CONDENSED_NODES, _SMALL_LOCATIONS
+    try:
+        merger.read_all(sources)
+    except _TooLargeError:
+        rewind(sources)
+        return None
+    return with_common_names(name_generated(merger.profile()))[0]
+
+
 def rewind(sources: Sequence[Path | BinaryIO]) -> None:
     for source in sources:
         if not isinstance(source, Path):
@@ -63,6 +76,10 @@ def load_in_pieces(sources: Sequence[Path | BinaryIO], take: Callable[[Profile],
     take(merger.profile())
 
 
+class _TooLargeError(AgentError):
+    pass
+
+
 class _Merger:
     """The tables that all the recordings share."""
 
@@ -72,6 +89,7 @@ class _Merger:
         self.condenser = condenser
         self._take_piece = take_piece
         self._merged_stacks = False
+        self.limits = MAX_SAMPLES, MAX_NODES, MAX_LOCATIONS
         self.runs: list[Run] = []
         self.events = Numbering[str]()
         self.threads = Numbering[Thread]()
@@ -178,13 +196,11 @@ class _Merger:
         return array("Q", [repeats for _, repeats in self.contexts])
 
     def _check_size(self) -> None:
-        for count, limit, what in (
-            (len(self.samples.times), MAX_SAMPLES, "samples"),
-            (self.stacks.size, MAX_NODES, "distinct partial stacks"),
-            (len(self.code), MAX_LOCATIONS, "addresses and functions"),
-        ):
+        counts = len(self.samples.times), self.stacks.size, len(self.code)
+        names = "samples", "distinct partial stacks", "addresses and functions"
+        for count, limit, what in zip(counts, self.limits, names, strict=True):
             if count > limit:
-                raise AgentError(f"a report can hold at most {limit:,} {what}. Try fewer files")
+                raise _TooLargeError(f"a report can hold at most {limit:,} {what}. Try fewer files")
 
     def profile(self) -> Profile:
         if not self.runs:
@@ -208,6 +224,7 @@ class _Merger:
                 each.slice_length for each in (self.condenser, self._await_condenser) if each
             ),
             alternate=self.awaited and _in_time_order(self.awaited),
+            whole_functions=self.condenser is not None,
             abridged=self._merged_stacks or self.code.merged_addresses,
         )
 

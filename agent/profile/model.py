@@ -142,6 +142,8 @@ class Profile:
     """Before the filters that the tally cannot follow: by vCPU, event and pattern."""
     resolution: int = 0
     """In a condensed profile, times are rounded down to multiples of this from the start."""
+    whole_functions: bool = False
+    """In a condensed profile, one address and its line stand for all of a function."""
     abridged: bool = False
     """Whether a condensed profile has marker frames in place of its rarest ones."""
     source: str = ""

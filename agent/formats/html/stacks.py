@@ -7,6 +7,8 @@ tables count, and `graph` is that tree folded. A sample's stack number leads to 
 import zlib
 from array import array
 from collections.abc import Iterable
+from functools import reduce
+from operator import add
 from posixpath import basename
 from typing import Any, NamedTuple
 
@@ -43,19 +45,21 @@ def describe_stacks(sides: list[Side], idle: bool, numbers: Numbers) -> dict[str
     calls, graph = sides[0].view.tree, fold([side.view for side in sides])
     functions, sites = Numbering[str](), Numbering[tuple[int, str]]()
     site_tree, stacks = Tree(), Tree()
-    samples, counts = Samples.empty(), array("Q")
+    parts = []
     for view, slices, contexts in sides:
         profile = view.profile
-        keys = array("I", [sites[functions[p.name], _line(p)] for p in profile.locations])
+        places = ((p.name, "" if profile.whole_functions else _line(p)) for p in profile.locations)
+        keys = array("I", [sites[functions[name], line] for name, line in places])
         ends = tree_ops.rekey(profile.stacks, site_tree, shown_samples(profile, idle).stacks, keys)
         numbered = column_ops.number_pairs(stacks, ends, view.samples.stacks)
         rows = Samples(slices, view.samples.weights, contexts, numbered)
-        samples = Samples(*(a + b for a, b in zip(samples, rows, strict=True)))
-        counts += profile.counts(view.samples)
+        parts.append(cells(rows, profile.counts(view.samples), 0, 1))
+    summed = dict(
+        zip(_CELL_COLUMNS, (reduce(add, c) for c in zip(*parts, strict=True)), strict=True)
+    )
     site_ends, call_ends = column_ops.split_pairs(stacks.keys[: stacks.size])
-    ends = column_ops.take(call_ends, samples.stacks)
-    own = [column_ops.sum_by(ends, column, calls.size) for column in (counts, samples.weights)]
-    summed = map(numbers.add, cells(samples, counts, 0, 1))
+    ends = column_ops.take(call_ends, summed["stacks"])
+    own = [column_ops.sum_by(ends, summed[name], calls.size) for name in ("counts", "weights")]
     return _frames(sides[0].view, graph, own, functions) | {
         "functions": [printable(name) for name in functions],
         "lines": list(sites),
@@ -66,7 +70,7 @@ def describe_stacks(sides: list[Side], idle: bool, numbers: Numbers) -> dict[str
         "repeats": numbers.add(graph.repeats),
         "layerKinds": _LAYERS,
         "layers": numbers.add(column_ops.take(_layers(sides[0].view), call_ends)),
-        "cells": dict(zip(_CELL_COLUMNS, summed, strict=True)),
+        "cells": {name: numbers.add(column) for name, column in summed.items()},
     }
 
 

@@ -48,7 +48,8 @@ class Axis:
         spans += [(time, time) for time in profile.samples.times[-1:]]
         lengths, self.origin = _ROUND_LENGTHS, -_zone_offset(start)
         if profile.resolution:
-            lengths, self.origin = [profile.resolution * count for count in _DECIMAL], start
+            lengths = [profile.resolution * count for count in _DECIMAL]
+            self.origin = min(profile.samples.times[:1], default=start)
         readings = sum(len(run.memory) for run in profile.runs) // ROW
         samples = len((profile.unfiltered or profile).samples.times)
         most = min(max(samples // _SAMPLES_PER_BAR, readings, _MIN_BARS), _MAX_BARS)

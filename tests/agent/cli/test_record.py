@@ -25,6 +25,19 @@ def files():
     return sorted(path.name for path in Path().iterdir())
 
 
+@pytest.mark.slow
+def test_the_page_has_every_sampled_line_or_else_none(agent, monkeypatch):
+    def lines(page):
+        facts = re.search(r'"facts-data" type="application/json">(.*?)</script>', page)[1]
+        return sorted(line for _, line in json.loads(facts)["stacks"][0]["lines"] if line)
+
+    agent(*SHORT)
+    reported = lines(agent("report", "mirage-web.unikprof", "-f", "html").output)
+    assert lines(Path("mirage-web.html").read_text()) == reported != []
+    monkeypatch.setattr("agent.profile.load._SMALL_SAMPLES", 1)
+    assert lines(agent(*SHORT, "-o", "-", "-f", "html").output) == []
+
+
 def test_it_leaves_a_private_recording_and_flame_graph(agent):
     result = agent(*SHORT)
     assert result.status == 0
