@@ -94,7 +94,7 @@ def describe(profile: Profile, axis: Axis) -> dict[str, Any]:
     recorded = _recorded(profile, edges)
     widest_gap = max(1, len(edges) * min(_MAX_GAP_SHARE, 1 / (2 * recorded.count(0) + 1)))
     widths = [min((end - start) / axis.step, widest_gap) for start, end in pairwise(edges)]
-    several_days = _moment(edges[0]).date() != _moment(edges[-1]).date()
+    several_days = _moment(edges[0]).date() != _moment(edges[-1] - 1).date()
     return {
         "step": axis.step,
         "roundSteps": [length // axis.step for length in axis.round_lengths],

@@ -64,12 +64,20 @@ export function actionsOf(app) {
     const { model, view, down, chosen, contexts, range } = app.selection;
     const next = { ...view, [key]: !view[key] };
     const nextModel = app.modelOf(next);
-    const weights = nextModel === model ? only(chosen.byStack.weight, down.stacks) : nextModel.sum(contexts, range).weight;
+    const weights =
+      nextModel === model
+        ? only(chosen.byStack.weight, down.stacks)
+        : nextModel.sum(contexts, range).weight;
     change({ ...next, zoom: carried(down, weights, nextModel, treeOf(nextModel, next)) });
   }
 
   return {
-    change, zoom, pick, pickHere, nextPlace, escape,
+    change,
+    zoom,
+    pick,
+    pickHere,
+    nextPlace,
+    escape,
     endGesture: () => app.address.endGesture(),
     search: (search) => change({ search, pick: "" }, "search"),
     sort: (sort) => change({ sort }),
@@ -81,7 +89,7 @@ export function actionsOf(app) {
     zoomOut: () => zoom(app.selection.zoomed.parent ?? app.selection.zoomed),
     switchFolding: () => switchTree("unfolded"),
     switchStacks: () => app.facts.stacks.length > 1 && switchTree("await"),
-    nextStall: () => app.timeline?.selectNextStall(),
+    nextStall: () => app.timeline?.brush.selectNextStall(),
     invert: () => toggle("inverted"),
     switchColours: () => toggle("libraries"),
     switchSide: inComparison(() => toggle("before")),

@@ -14,15 +14,20 @@ export class Address {
 
   get view() {
     const given = new URLSearchParams(location.hash.slice(1));
-    return Object.fromEntries(Object.entries(this.defaults).map(([key, usual]) => {
-      if (!given.has(key)) return [key, usual];
-      return [key, typeof usual === "boolean" ? given.get(key) !== "0" : given.get(key)];
-    }));
+    return Object.fromEntries(
+      Object.entries(this.defaults).map(([key, usual]) => {
+        if (!given.has(key)) return [key, usual];
+        return [key, typeof usual === "boolean" ? given.get(key) !== "0" : given.get(key)];
+      }),
+    );
   }
 
   #hashOf(view) {
     const entries = Object.entries(view).filter(([key, value]) => value !== this.defaults[key]);
-    const texts = entries.map(([key, value]) => [key, typeof value === "boolean" ? Number(value) : value]);
+    const texts = entries.map(([key, value]) => [
+      key,
+      typeof value === "boolean" ? Number(value) : value,
+    ]);
     return `#${new URLSearchParams(texts)}`.replaceAll("%3A", ":");
   }
 

@@ -1,4 +1,5 @@
-// Puts the parts together. An action changes the address, the address gives a selection, and each part shows that.
+// Puts the parts together. An action changes the address, the address gives a selection, and each
+// part shows that.
 
 import { actionsOf } from "./actions.js";
 import { Address } from "./address.js";
@@ -24,9 +25,22 @@ import { refreshTooltip } from "./tooltip.js";
 class App {
   constructor(facts, numbers) {
     const defaults = {
-      event: "", thread: "", since: "", until: "", zoom: "", leaves: "", search: "", pick: "", sort: "",
-      layout: "both", inverted: false, before: false, libraries: facts.events[0].isHeap,
-      await: facts.awaited, unfolded: facts.unfolded, absolute: facts.comparison?.absolute ?? false,
+      event: "",
+      thread: "",
+      since: "",
+      until: "",
+      zoom: "",
+      leaves: "",
+      search: "",
+      pick: "",
+      sort: "",
+      layout: "both",
+      inverted: false,
+      before: false,
+      libraries: facts.events[0].isHeap,
+      await: facts.awaited,
+      unfolded: facts.unfolded,
+      absolute: facts.comparison?.absolute ?? false,
     };
     this.facts = facts;
     this.numbers = numbers;
@@ -51,8 +65,14 @@ class App {
   }
 
   show() {
-    const { actions, selection: previous, address: { view } } = this;
-    const selection = (this.selection = new Selection(this.facts, this.modelOf(view), view, previous));
+    const { actions, selection: previous } = this;
+    const { view } = this.address;
+    const selection = (this.selection = new Selection(
+      this.facts,
+      this.modelOf(view),
+      view,
+      previous,
+    ));
     showControls(selection);
     showScope(selection, actions);
     showMatches(selection, actions);
@@ -75,16 +95,23 @@ class App {
     const { covered, inZoom, found, view } = selection;
     // A comparison's table has both sides, whichever is drawn.
     const samples = this.facts.comparison ? inZoom : covered;
-    selection.remember("table", [samples, found, view.sort, view.absolute, view.libraries, isDark()], () => {
-      const build = this.facts.comparison ? differenceTable : functionTable;
-      const { caption, hint, columns, sections, defaultSort } = build(selection, actions);
-      byId("table-caption").textContent = caption;
-      byId("table-hint").textContent = hint;
-      fillTable(byId("functions"), columns, sections, view.sort || defaultSort, actions.sort);
-    });
+    selection.remember(
+      "table",
+      [samples, found, view.sort, view.absolute, view.libraries, isDark()],
+      () => {
+        const build = this.facts.comparison ? differenceTable : functionTable;
+        const { caption, hint, columns, sections, defaultSort } = build(selection, actions);
+        byId("table-caption").textContent = caption;
+        byId("table-hint").textContent = hint;
+        fillTable(byId("functions"), columns, sections, view.sort || defaultSort, actions.sort);
+      },
+    );
     markPicked(byId("functions"), selection.picked);
   }
 }
 
-new App(JSON.parse(byId("facts-data").textContent), await Numbers.decode(byId("numbers-data").textContent));
+new App(
+  JSON.parse(byId("facts-data").textContent),
+  await Numbers.decode(byId("numbers-data").textContent),
+);
 document.body.dataset.ready = "";

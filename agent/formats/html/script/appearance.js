@@ -12,9 +12,10 @@ export function colourOfFrame({ facts, view }, frame) {
   return view.libraries && frame.kind !== "marker" ? frame.library : facts.kinds[frame.kind];
 }
 
-function heading({ frame, repeats }) {
+function heading({ frame, repeats, depth }) {
+  const hint = frame.isFolded && depth ? "Press f to unfold it" : "";
   const recursion = repeats > 1 ? `Recursive, up to ${grouped(repeats)} deep` : "";
-  return [frame.name, [sourceOf(frame), recursion].filter(Boolean).join(". ")];
+  return [frame.name, [sourceOf(frame), recursion, hint].filter(Boolean).join(". ")];
 }
 
 function ofProfile(selection) {
@@ -29,15 +30,18 @@ function ofProfile(selection) {
     describe(box) {
       const lines = [...heading(box), `${shareOf(box.weight)}, ${amountInSamples(box, event)}`];
       if (box.own) lines.push(`In itself: ${shareOf(box.own)}, ${amount(box.own, event)}`);
-      if (inZoom && box.depth > zoomed.depth) lines.push(`${percent(box.weight / covered.weight)} of the zoom`);
-      if (box.depth > 1) lines.push(`${percent(box.weight / box.parent.weight)} of the frame above`);
+      if (inZoom && box.depth > zoomed.depth)
+        lines.push(`${percent(box.weight / covered.weight)} of the zoom`);
+      if (box.depth > 1)
+        lines.push(`${percent(box.weight / box.parent.weight)} of the frame above`);
       return lines;
     },
   };
 }
 
 function ofComparison(selection) {
-  const { event, scale, facts: { comparison } } = selection;
+  const { event, scale } = selection;
+  const { comparison } = selection.facts;
   const isAbsolute = scale === comparison.amounts;
   const difference = ({ weights: [before, after] }) => signedAmount(after - before, event);
   const figure = (change) => (isAbsolute ? difference(change) : `${points(change.change)} points`);
@@ -54,7 +58,8 @@ function ofComparison(selection) {
     describe(box) {
       const change = changeOf(selection, box);
       const [before, after] = change.weights.map((weight) => amount(weight, event));
-      const noise = change.direction in scale.margins && !event.exact ? ", beyond sampling noise" : "";
+      const noise =
+        change.direction in scale.margins && !event.exact ? ", beyond sampling noise" : "";
       return [
         ...heading(box),
         `${scale.headings[change.direction]}: ${figure(change)}${noise}`,

@@ -1,4 +1,5 @@
-// The timeline's axis, as timeline.py cut it. A slice lies between two edges, and a bar is one or more slices.
+// The timeline's axis, as timeline.py cut it. A slice lies between two edges, and a bar is one or
+// more slices.
 
 import { stretchOfTime } from "./figures.js";
 
@@ -6,11 +7,17 @@ export class Axis {
   constructor({ edges, step, roundSteps, recorded }) {
     Object.assign(this, { step, roundSteps });
     // `steps` counts bars from a round time of the clock.
-    this.edges = edges.map(([x, steps, time, label]) => ({ x: x / edges.at(-1)[0], steps, time, label }));
+    this.edges = edges.map(([x, steps, time, label]) => ({
+      x: x / edges.at(-1)[0],
+      steps,
+      time,
+      label,
+    }));
     this.barWidth = 1 / edges.at(-1)[0];
     this.bars = [];
     this.barOfSlice = Int32Array.from(recorded, (length, slice) => {
-      if (Number.isInteger(this.edges[slice].steps)) this.bars.push({ range: [slice, slice], recorded: 0 });
+      if (Number.isInteger(this.edges[slice].steps))
+        this.bars.push({ range: [slice, slice], recorded: 0 });
       const bar = this.bars.at(-1);
       bar.range[1]++;
       bar.recorded += length;
@@ -24,15 +31,19 @@ export class Axis {
   }
 
   barAt(fraction) {
-    return Math.max(this.bars.findLastIndex(({ range: [first] }) => this.edges[first].x <= fraction), 0);
+    return Math.max(
+      this.bars.findLastIndex(({ range: [first] }) => this.edges[first].x <= fraction),
+      0,
+    );
   }
 
   lengthOf([first, end]) {
-    return Math.round((this.edges[end].steps - this.edges[first].steps) * this.step / 1e6) * 1e6;
+    return Math.round(((this.edges[end].steps - this.edges[first].steps) * this.step) / 1e6) * 1e6;
   }
 
   describe([first, end]) {
-    return `${this.edges[first].label} to ${this.edges[end].label} (${stretchOfTime(this.lengthOf([first, end]))})`;
+    const length = stretchOfTime(this.lengthOf([first, end]));
+    return `${this.edges[first].label} to ${this.edges[end].label} (${length})`;
   }
 
   // Edges at round times and after gaps, at least this fraction apart.
@@ -42,7 +53,10 @@ export class Axis {
     return this.bars.flatMap(({ range: [first], recorded }, index) => {
       const edge = this.edges[first];
       const followsGap = this.bars[index - 1]?.recorded === 0;
-      const isWanted = edge.steps % every === 0 || followsGap || (!index && this.bars.some((bar) => !bar.recorded));
+      const isWanted =
+        edge.steps % every === 0 ||
+        followsGap ||
+        (!index && this.bars.some((bar) => !bar.recorded));
       if (!isWanted || !recorded || edge.x < free) return [];
       free = edge.x + distance * 0.99;
       return [edge];

@@ -7,7 +7,8 @@ export function barHeights({ facts, model, contexts: wanted, lit, event, thread 
   const size = unsampled + 1;
   const sums = new Float64Array(axis.bars.length * size);
   const isIdle = Uint8Array.from(facts.contexts, (context) => context[2]);
-  const { cells: { stacks, slices, contexts, weights }, layers } = model;
+  const { layers } = model;
+  const { stacks, slices, contexts, weights } = model.cells;
   const { barOfSlice } = axis;
   for (let i = 0; i < stacks.length; i++) {
     if (!wanted[contexts[i]]) continue;
@@ -16,7 +17,9 @@ export function barHeights({ facts, model, contexts: wanted, lit, event, thread 
   }
   // Unsampled time is known only for the whole target.
   if (thread < 0 && event.quantity === "time") {
-    facts.timeline.unsampled?.forEach((time, slice) => (sums[barOfSlice[slice] * size + unsampled] += time));
+    facts.timeline.unsampled?.forEach(
+      (time, slice) => (sums[barOfSlice[slice] * size + unsampled] += time),
+    );
   }
   const heights = axis.bars.map((_, bar) => sums.subarray(bar * size, (bar + 1) * size));
   const colours = [...kinds, "marker", "marker", "unknown"].map((kind) => facts.kinds[kind]);

@@ -1,4 +1,5 @@
-// The boxes of the flame graph, top down or inverted. Children are worked out only when they come into sight.
+// The boxes of the flame graph, top down or inverted. Children are worked out only when they come
+// into sight.
 //
 // Both directions give a `root`, and `marking(flaggedNodes)`, which tells whether a box `isMarked`
 // and whether it `leadsToMark`, by being or by being above a marked one.
@@ -11,7 +12,11 @@ class Box {
   #visible = null;
 
   constructor(frame, figures, findChildren) {
-    Object.assign(this, { frame, findChildren, parent: null, depth: 0, start: 0, own: 0, repeats: 1 }, figures);
+    Object.assign(
+      this,
+      { frame, findChildren, parent: null, depth: 0, start: 0, own: 0, repeats: 1 },
+      figures,
+    );
   }
 
   // Heaviest first.
@@ -21,13 +26,20 @@ class Box {
 
   // A zoom stays, even where it has no samples.
   child(frame) {
-    const empty = () => new Box(frame, { weight: 0, count: 0, other: 0, parent: this, depth: this.depth + 1 }, () => []);
+    const empty = () =>
+      new Box(
+        frame,
+        { weight: 0, count: 0, other: 0, parent: this, depth: this.depth + 1 },
+        () => [],
+      );
     return this.#findAll().find((child) => child.frame === frame) ?? empty();
   }
 
   #findAll() {
     if (this.#all) return this.#all;
-    this.#all = this.findChildren().sort((a, b) => b.weight - a.weight || a.frame.index - b.frame.index);
+    this.#all = this.findChildren().sort(
+      (a, b) => b.weight - a.weight || a.frame.index - b.frame.index,
+    );
     let { start } = this;
     for (const child of this.#all) {
       Object.assign(child, { parent: this, depth: this.depth + 1, start });
@@ -45,23 +57,39 @@ class Box {
 
 export function topDown(frames, tree, sums) {
   const own = tree.own(sums.weight);
-  const [weight, count, other] = [sums.weight, sums.count, sums.other].map((byStack) => byStack && tree.totals(byStack));
-  const boxOf = (node) => new Box(
-    node ? frames[tree.keys[node]] : ALL,
-    { node, weight: weight[node], count: count[node], other: other?.[node], own: own[node], repeats: tree.repeats?.[node] ?? 1 },
-    () => [...tree.children(node)].filter((child) => weight[child] || other?.[child]).map(boxOf),
+  const [weight, count, other] = [sums.weight, sums.count, sums.other].map(
+    (byStack) => byStack && tree.totals(byStack),
   );
+  const boxOf = (node) =>
+    new Box(
+      node ? frames[tree.keys[node]] : ALL,
+      {
+        node,
+        weight: weight[node],
+        count: count[node],
+        other: other?.[node],
+        own: own[node],
+        repeats: tree.repeats?.[node] ?? 1,
+      },
+      () => [...tree.children(node)].filter((child) => weight[child] || other?.[child]).map(boxOf),
+    );
   const marking = (flags) => {
     const below = tree.accumulate(new Int32Array(flags));
-    return { isMarked: ({ node }) => flags[node] === 1, leadsToMark: ({ node }) => below[node] > 0 };
+    return {
+      isMarked: ({ node }) => flags[node] === 1,
+      leadsToMark: ({ node }) => below[node] > 0,
+    };
   };
   return { root: boxOf(0), marking };
 }
 
-// Each box owns a range of `leaves`. `cursors` holds how far up each leaf's stack the boxes have come.
+// Each box owns a range of `leaves`. `cursors` holds how far up each leaf's stack the boxes have
+// come.
 export function inverted(frames, tree, sums) {
   const { keys, parents, repeats } = tree;
-  const [weight, count, other] = [sums.weight, sums.count, sums.other].map((byStack) => byStack && tree.own(byStack));
+  const [weight, count, other] = [sums.weight, sums.count, sums.other].map(
+    (byStack) => byStack && tree.own(byStack),
+  );
   const found = [];
   for (let node = 1; node < tree.size; node++) {
     if (count[node] || other?.[node]) found.push(node);
@@ -103,22 +131,28 @@ export function inverted(frames, tree, sums) {
   const marking = (flags) => {
     // How many frames up from each node the outermost mark is, counting both.
     const reach = new Int32Array(tree.size);
-    for (let node = 1; node < reach.length; node++) reach[node] = reach[parents[node]] ? reach[parents[node]] + 1 : flags[node];
+    for (let node = 1; node < reach.length; node++)
+      reach[node] = reach[parents[node]] ? reach[parents[node]] + 1 : flags[node];
     const someLeaf = ({ range, depth }, test = () => true) =>
-      range !== undefined && leaves.subarray(...range).some((leaf) => reach[leaf] >= depth && test(leaf));
+      range !== undefined &&
+      leaves.subarray(...range).some((leaf) => reach[leaf] >= depth && test(leaf));
     const above = (leaf, steps) => {
       let node = leaf;
       for (let step = 0; step < steps; step++) node = parents[node];
       return node;
     };
     // Folded frames of one name may stand for different functions.
-    const isMarked = (box) => (box.frame.isFolded && box.depth
-      ? someLeaf(box, (leaf) => flags[above(leaf, box.depth - 1)])
-      : flags[box.node] === 1);
+    const isMarked = (box) =>
+      box.frame.isFolded && box.depth
+        ? someLeaf(box, (leaf) => flags[above(leaf, box.depth - 1)])
+        : flags[box.node] === 1;
     return { isMarked, leadsToMark: (box) => someLeaf(box) };
   };
 
   const all = newGroup(0);
   for (const leaf of leaves) add(all, leaf);
-  return { root: new Box(ALL, { ...all, range: [0, leaves.length] }, () => split(0, leaves.length)), marking };
+  return {
+    root: new Box(ALL, { ...all, range: [0, leaves.length] }, () => split(0, leaves.length)),
+    marking,
+  };
 }

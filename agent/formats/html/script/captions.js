@@ -5,7 +5,8 @@ import { amount, amountInSamples, counted, percent } from "./figures.js";
 import { MAX_PLACES } from "./places.js";
 
 export function showScope(selection, actions) {
-  const { event, chosen, covered, inZoom, down, up, range, view, facts: { comparison } } = selection;
+  const { event, chosen, covered, inZoom, down, up, range, view } = selection;
+  const { comparison } = selection.facts;
   const side = comparison ? ` ${view.before ? "before" : "after"}` : "";
   const whole = `${event.measure}${side}${range ? " in the range" : ""}`;
   const figures = amountInSamples(covered, event);
@@ -20,15 +21,21 @@ export function showScope(selection, actions) {
     return button(content, "Undo this zoom", () => actions.change({ [key]: "" }), "chip");
   };
   const leaf = up.frames.length > 1 ? `Ending in ${up.frames[0].labels.at(-1)}, from` : "Ending in";
-  byId("zooms").replaceChildren(...[chip("zoom", "Zoomed into", down), chip("leaves", leaf, up)].flat());
+  byId("zooms").replaceChildren(
+    ...[chip("zoom", "Zoomed into", down), chip("leaves", leaf, up)].flat(),
+  );
 }
 
 function matchedText(selection) {
   const { matched, covered, event, inZoom, range, facts } = selection;
   const scope = inZoom ? "the zoom" : range ? "the range" : event.measure;
   if (facts.comparison) {
-    const [before, after] = selection.sides(matched).map((weight, side) => (
-      `${percent(weight / selection.scale.wholes[side])} (${amount(weight, event)})`));
+    const [before, after] = selection
+      .sides(matched)
+      .map(
+        (weight, side) =>
+          `${percent(weight / selection.scale.wholes[side])} (${amount(weight, event)})`,
+      );
     return `Matched ${before} before and ${after} after${inZoom ? ", in the zoom" : ""}`;
   }
   const found = event.exact ? amount(matched.weight, event) : counted(matched.count, "sample");
@@ -38,7 +45,8 @@ function matchedText(selection) {
 function adviceOn({ found, matched, places, picked, view }, actions) {
   const link = (text, onClick) => button(text, "", onClick, "link");
   if (found.isInvalid) return "This is not a valid regular expression, so it was taken as text.";
-  if (found.hasOtherCase) return link("Ignore case", () => actions.search(`(?i)${view.search.trim()}`));
+  if (found.hasOtherCase)
+    return link("Ignore case", () => actions.search(`(?i)${view.search.trim()}`));
   if (found.isNoFunction) return "These frames are not functions, so --focus does not select them.";
   if (picked || places.length) return "";
   if (matched.weight) return "The graph leaves these frames out.";

@@ -1,4 +1,5 @@
-// The buttons, menus and search box. In page.html, `data-set="key=value"` makes a button set a part of the view.
+// The buttons, menus and search box. In page.html, `data-set="key=value"` makes a button set a part
+// of the view.
 
 import { byId } from "./dom.js";
 import { capitalized } from "./figures.js";
@@ -15,10 +16,14 @@ export function setUpControls({ threads, events, stacks, comparison }, actions) 
     const [key, value] = settingOf(control);
     control.addEventListener("click", () => actions.change({ [key]: value }));
   }
-  for (const control of all("[data-action]")) control.addEventListener("click", () => actions[control.dataset.action]());
-  byId("thread").append(...threads.map(([index, label]) => new Option(label, index < 0 ? "" : index)));
+  for (const control of all("[data-action]"))
+    control.addEventListener("click", () => actions[control.dataset.action]());
+  byId("thread").append(
+    ...threads.map(([index, label]) => new Option(label, index < 0 ? "" : index)),
+  );
   byId("event").append(...events.map(({ name }, index) => new Option(name, index ? name : "")));
-  for (const key of ["thread", "event"]) byId(key).addEventListener("change", () => actions.change({ [key]: byId(key).value }));
+  for (const key of ["thread", "event"])
+    byId(key).addEventListener("change", () => actions.change({ [key]: byId(key).value }));
   byId("thread").hidden = threads.length < 3;
   byId("event").hidden = events.length < 2;
   byId("search").addEventListener("input", () => actions.search(byId("search").value));
@@ -31,7 +36,9 @@ export function setUpControls({ threads, events, stacks, comparison }, actions) 
   byId("absolute").textContent = capitalized(events[0].quantity);
   document.body.classList.toggle("comparison", Boolean(comparison));
   document.body.classList.toggle("shallow", events[0].isHeap);
-  comparison?.sources.forEach((source, side) => (byId("side").children[side].title = `Draw the widths of ${source}`));
+  comparison?.sources.forEach(
+    (source, side) => (byId("side").children[side].title = `Draw the widths of ${source}`),
+  );
 }
 
 export function showControls({ view, thread, event, facts }) {

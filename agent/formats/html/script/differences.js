@@ -17,7 +17,13 @@ export function differenceTable(selection, actions) {
   const inZoom = framesInZoom(selection);
   const rows = scale.changes
     .filter(([frame]) => (!found || found.frames[frame]) && (!inZoom || inZoom[frame]))
-    .map(([frame, direction, tag, self, total]) => ({ frame: model.frames[frame], direction, tag, self, total }));
+    .map(([frame, direction, tag, self, total]) => ({
+      frame: model.frames[frame],
+      direction,
+      tag,
+      self,
+      total,
+    }));
   const hasChanges = rows.some(({ direction }) => direction !== "none");
   const share = (part, side) => (row) => row[part][side] / scale.wholes[side];
   const isAbsolute = scale === selection.facts.comparison.amounts;
@@ -27,18 +33,32 @@ export function differenceTable(selection, actions) {
     const cell = (row) => {
       const [before, after, isSignificant] = row[part];
       const figure = isAbsolute ? signedAmount(after - before, event) : points(change(row));
-      const verdict = !isSignificant || row.direction === "share only" ? "noise" : change(row) > 0 ? "more" : "less";
+      const verdict =
+        !isSignificant || row.direction === "share only"
+          ? "noise"
+          : change(row) > 0
+            ? "more"
+            : "less";
       return element("td", figure + (isSignificant && !event.exact ? "*" : ""), verdict);
     };
     return { heading, key: part, className: "number", value: (row) => Math.abs(change(row)), cell };
   };
-  const shareColumns = (part) => (event.exact ? [] : ["before", "after"]).map((heading, side) => (
-    numberColumn(heading, share(part, side), percent, { className: "number wide" })));
+  const shareColumns = (part) =>
+    (event.exact ? [] : ["before", "after"]).map((heading, side) =>
+      numberColumn(heading, share(part, side), percent, { className: "number wide" }),
+    );
   const amountColumn = (heading, side) =>
-    numberColumn(heading, (row) => row.total[side], (weight) => amount(weight, event), { key: heading.toLowerCase() });
+    numberColumn(
+      heading,
+      (row) => row.total[side],
+      (weight) => amount(weight, event),
+      { key: heading.toLowerCase() },
+    );
 
   return {
-    caption: inZoom ? `The ${event.words.row}s of the zoom, with their figures for the whole` : "Changes in the whole",
+    caption: inZoom
+      ? `The ${event.words.row}s of the zoom, with their figures for the whole`
+      : "Changes in the whole",
     hint: `${scale.explanation} Before and After are totals.`.trim(),
     defaultSort: "",
     sections: Object.entries(scale.headings).map(([direction, heading]) => ({
@@ -47,9 +67,12 @@ export function differenceTable(selection, actions) {
       limit: direction === "none" && hasChanges && !found ? 0 : ROWS,
     })),
     columns: [
-      changeColumn("Self", "self"), ...shareColumns("self"),
-      changeColumn("Total", "total"), ...shareColumns("total"),
-      amountColumn("Before", 0), amountColumn("After", 1),
+      changeColumn("Self", "self"),
+      ...shareColumns("self"),
+      changeColumn("Total", "total"),
+      ...shareColumns("total"),
+      amountColumn("Before", 0),
+      amountColumn("After", 1),
       nameColumn(capitalized(event.words.row), selection, actions, { key: "name" }),
     ],
   };

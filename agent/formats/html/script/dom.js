@@ -1,4 +1,5 @@
-// Makes and finds elements. Text only ever enters the page as a text node, so a name cannot become markup.
+// Makes and finds elements. Text only ever enters the page as a text node, so a name cannot become
+// markup.
 
 export const byId = (id) => document.getElementById(id);
 
@@ -10,7 +11,11 @@ export function element(tag, content = [], className = "") {
 }
 
 export function button(content, title, onClick, className = "") {
-  return Object.assign(element("button", content, className), { type: "button", title, onclick: onClick });
+  return Object.assign(element("button", content, className), {
+    type: "button",
+    title,
+    onclick: onClick,
+  });
 }
 
 export function swatch(colour) {

@@ -10,7 +10,8 @@ export function percent(fraction) {
   return `${(100 * (fraction || 0)).toFixed(1)}%`;
 }
 
-export const points = (change) => `${change <= -0.0005 ? "−" : "+"}${Math.abs(100 * change).toFixed(1)}`;
+export const points = (change) =>
+  `${change <= -0.0005 ? "−" : "+"}${Math.abs(100 * change).toFixed(1)}`;
 
 function inLargestUnit(number, units) {
   const [unit, length] = Object.entries(units).find(([, each]) => number >= each) ?? [];
@@ -30,8 +31,10 @@ export function stretchOfTime(time) {
   return text.replace(/\.0+ /, " ").replace(/^1 days/, "1 day");
 }
 
-export const amount = (weight, event) => ({ time: lengthOfTime, size, count: grouped })[event.quantity](weight);
-export const signedAmount = (weight, event) => `${weight < 0 ? "−" : "+"}${amount(Math.abs(weight), event)}`;
+export const amount = (weight, event) =>
+  ({ time: lengthOfTime, size, count: grouped })[event.quantity](weight);
+export const signedAmount = (weight, event) =>
+  `${weight < 0 ? "−" : "+"}${amount(Math.abs(weight), event)}`;
 
 // A snapshot's rows are not samples, so their number says nothing.
 export const amountInSamples = ({ weight, count }, event) =>

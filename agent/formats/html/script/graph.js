@@ -55,14 +55,16 @@ export class Graph {
       const below = [];
       for (const box of this.rows.at(-1)) {
         for (const child of box.children) {
-          if (child.weight * this.scale >= MIN_WIDTH || child === path[child.depth]) below.push(child);
+          if (child.weight * this.scale >= MIN_WIDTH || child === path[child.depth])
+            below.push(child);
           else if (box !== path[box.depth]) break;
         }
       }
       if (!below.length) break;
       this.rows.push(below);
     }
-    byId("graph-extent").style.height = `${Math.max((this.rows.length + 2) * ROW, this.viewport.clientHeight)}px`;
+    byId("graph-extent").style.height =
+      `${Math.max((this.rows.length + 2) * ROW, this.viewport.clientHeight)}px`;
     this.canvas.style.height = `${this.viewport.clientHeight}px`;
   }
 
@@ -70,6 +72,13 @@ export class Graph {
     const { zoomed } = this.selection;
     if (box.depth <= zoomed.depth) return [0, this.viewport.clientWidth];
     return [(box.start - zoomed.start) * this.scale, box.weight * this.scale];
+  }
+
+  // The children that are too narrow to draw, as one. Left blank, they would pass for self time.
+  sliversBelow({ children }) {
+    const first = children.find(({ weight }) => weight * this.scale < MIN_WIDTH);
+    const last = children.at(-1);
+    return first && { ...first, weight: last.start + last.weight - first.start };
   }
 
   boxAt({ x, y }) {
@@ -99,7 +108,12 @@ export class Graph {
     let deepest = cursor;
     while (key === "End" && below(deepest)) deepest = below(deepest);
     const boxes = {
-      ArrowUp: cursor.parent, ArrowDown: below(cursor), ArrowLeft: beside(-1), ArrowRight: beside(1), Home: rows[0][0], End: deepest,
+      ArrowUp: cursor.parent,
+      ArrowDown: below(cursor),
+      ArrowLeft: beside(-1),
+      ArrowRight: beside(1),
+      Home: rows[0][0],
+      End: deepest,
     };
     return boxes[key] ?? cursor;
   }
@@ -114,13 +128,17 @@ export class Graph {
     }
     let colours = Object.values(facts.kinds).filter((colour) => areas.has(colour));
     if (facts.comparison) colours = Object.values(this.selection.scale.colours);
-    else if (view.libraries) colours = [...areas.keys()].sort((a, b) => areas.get(b) - areas.get(a));
-    const keys = colours.slice(0, MAX_LEGEND).map((colour) => element("span", [swatch(shade(colour)), colour[0]]));
+    else if (view.libraries)
+      colours = [...areas.keys()].sort((a, b) => areas.get(b) - areas.get(a));
+    const keys = colours
+      .slice(0, MAX_LEGEND)
+      .map((colour) => element("span", [swatch(shade(colour)), colour[0]]));
     byId("legend").replaceChildren(...keys);
   }
 
   draw() {
-    const { cursor, selection: { zoomed, facts } } = this;
+    const { cursor } = this;
+    const { zoomed, facts } = this.selection;
     const { scrollTop, clientHeight } = this.viewport;
     const context = clearedContext(this.canvas);
     context.translate(0, -scrollTop);
@@ -128,6 +146,8 @@ export class Graph {
     const first = Math.floor(scrollTop / ROW);
     for (const box of this.rows.slice(first, first + clientHeight / ROW + 2).flat()) {
       painter.box(box, ...this.extentOf(box));
+      const slivers = box.depth >= zoomed.depth && this.sliversBelow(box);
+      if (slivers) painter.slivers(slivers, ...this.extentOf(slivers));
       if (box.frame === this.hovered) painter.outline(box, ...this.extentOf(box), 1);
     }
     const where = facts.comparison ? "here on this side" : "here";

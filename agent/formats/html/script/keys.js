@@ -6,7 +6,8 @@ const MOVES = ["ArrowUp", "ArrowDown", "ArrowLeft", "ArrowRight", "Home", "End"]
 
 function actionFor({ key, target, shiftKey }, actions) {
   if (key === "Escape") return () => actions.escape(target);
-  if (target.matches("input")) return key === "Enter" && (() => actions.nextPlace(shiftKey ? -1 : 1));
+  if (target.matches("input"))
+    return key === "Enter" && (() => actions.nextPlace(shiftKey ? -1 : 1));
   if (target.matches("select")) return null;
   if (MOVES.includes(key)) return !target.closest("aside, #summary") && (() => actions.move(key));
   if (key === "Enter" || key === " ") return target.matches("body, #graph") && actions.zoomToCursor;
@@ -32,7 +33,14 @@ function actionFor({ key, target, shiftKey }, actions) {
 
 export function listenToKeys(actions) {
   addEventListener("keydown", (event) => {
-    if (event.defaultPrevented || event.altKey || event.ctrlKey || event.metaKey || byId("help").open) return;
+    if (
+      event.defaultPrevented ||
+      event.altKey ||
+      event.ctrlKey ||
+      event.metaKey ||
+      byId("help").open
+    )
+      return;
     const action = actionFor(event, actions);
     if (!action) return;
     event.preventDefault();

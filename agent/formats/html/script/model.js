@@ -1,4 +1,5 @@
-// The frames, trees and samples that stacks.py describes. A tree is decoded when it is first needed.
+// The frames, trees and samples that stacks.py describes. A tree is decoded when it is first
+// needed.
 
 import { take } from "./columns.js";
 import { Tree } from "./tree.js";
@@ -12,12 +13,25 @@ export class Model {
       if (!row) return null;
       const [id, labels, functionIndex, module, file, line, kind, library] = row;
       const tint = (parseInt(id, 16) % 101) / 101;
-      return { index, id, name: labels[0], labels, functionIndex, module, file, line, kind, tint,
-        library: facts.libraries[library], isFolded: index >= facts.firstFolded };
+      return {
+        index,
+        id,
+        name: labels[0],
+        labels,
+        functionIndex,
+        module,
+        file,
+        line,
+        kind,
+        tint,
+        library: facts.libraries[library],
+        isFolded: index >= facts.firstFolded,
+      };
     });
     const present = this.frames.filter(Boolean);
     for (const namesakes of Map.groupBy(present, ({ name }) => name).values()) {
-      for (const frame of namesakes) frame.hasNamesake = namesakes.length > 1;
+      const modules = new Set(namesakes.map(({ module }) => module));
+      for (const frame of namesakes) frame.hasNamesake = modules.size > 1;
     }
     this.framesById = new Map(present.map((frame) => [frame.id, frame]));
     this.calls = this.#tree(facts.calls, numbers.steps(facts.calls.ends));
@@ -25,8 +39,12 @@ export class Model {
     this.graph = this.#tree(facts.graph, take(this.drawnAs, this.calls.ends));
     this.graph.repeats = numbers.column(facts.repeats);
     this.layers = numbers.column(facts.layers);
-    this.cells = Object.fromEntries(Object.entries(facts.cells).map(([name, offset]) => (
-      [name, numbers.column(offset, name === "weights" ? Float64Array : Int32Array)])));
+    this.cells = Object.fromEntries(
+      Object.entries(facts.cells).map(([name, offset]) => [
+        name,
+        numbers.column(offset, name === "weights" ? Float64Array : Int32Array),
+      ]),
+    );
   }
 
   #tree({ distances, keys }, ends) {
@@ -34,7 +52,10 @@ export class Model {
   }
 
   get sites() {
-    return (this.#sites ??= this.#tree(this.facts.sites, this.numbers.steps(this.facts.sites.ends)));
+    return (this.#sites ??= this.#tree(
+      this.facts.sites,
+      this.numbers.steps(this.facts.sites.ends),
+    ));
   }
 
   // The weight and the number of samples of each stack, in these contexts and slices of time.
@@ -53,12 +74,15 @@ export class Model {
     return Uint8Array.from(this.frames, (frame) => frame !== null && isWanted(frame));
   }
 
-  // Flags the nodes of `calls` or `graph` that are one of these frames, or have one folded into them.
+  // Flags the nodes of `calls` or `graph` that are one of these frames, or have one folded into
+  // them.
   nodesShowing(tree, flaggedFrames) {
     const flags = tree.nodesWith(flaggedFrames);
     if (tree === this.calls) return flags;
-    const { drawnAs, calls: { keys } } = this;
-    for (let node = 1; node < keys.length; node++) flags[drawnAs[node]] |= flaggedFrames[keys[node]];
+    const { drawnAs } = this;
+    const { keys } = this.calls;
+    for (let node = 1; node < keys.length; node++)
+      flags[drawnAs[node]] |= flaggedFrames[keys[node]];
     return flags;
   }
 }

@@ -13,12 +13,23 @@ export function nameColumn(heading, selection, actions, more = {}) {
     name.ariaCurrent = frame === selection.picked;
     const key = selection.facts.comparison ? [] : swatch(shade(colourOfFrame(selection, frame)));
     const image = frame.hasNamesake ? element("span", frame.module, "image") : [];
-    return element("td", element("div", [key, name, image, tag ? element("span", tag, "tag") : []].flat()));
+    return element(
+      "td",
+      element("div", [key, name, image, tag ? element("span", tag, "tag") : []].flat()),
+    );
   };
-  return { heading, className: "name", isText: true, value: ({ frame }) => frame.name, cell, ...more };
+  return {
+    heading,
+    className: "name",
+    isText: true,
+    value: ({ frame }) => frame.name,
+    cell,
+    ...more,
+  };
 }
 
 // Moves the highlight, so that the table keeps its rows and its focus.
 export function markPicked(table, picked) {
-  for (const name of table.querySelectorAll("[data-frame]")) name.ariaCurrent = name.dataset.frame === picked?.id;
+  for (const name of table.querySelectorAll("[data-frame]"))
+    name.ariaCurrent = name.dataset.frame === picked?.id;
 }

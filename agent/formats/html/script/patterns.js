@@ -1,7 +1,15 @@
-// Finds the names that a pattern means, by the rules of patterns.py, so that it means the same in --focus.
+// Finds the names that a pattern means, by the rules of patterns.py, so that it means the same in
+// --focus.
 
 // Where Python's regular expressions are written differently.
-const DIALECT = { "\\A": "^", "\\Z": "$", "(?P<": "(?<", "{,": "{0,", "[]": "[\\]", "[^]": "[^\\]" };
+const DIALECT = {
+  "\\A": "^",
+  "\\Z": "$",
+  "(?P<": "(?<",
+  "{,": "{0,",
+  "[]": "[\\]",
+  "[^]": "[^\\]",
+};
 
 function compile(pattern) {
   const [, flags = "", rest] = pattern.match(/^(?:\(\?([ims]+)\))?(.*)$/s);

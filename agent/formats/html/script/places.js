@@ -9,7 +9,8 @@ export function findPlaces(zoomed, { isMarked, leadsToMark }) {
   while (pending.length && places.length <= MAX_PLACES) {
     const box = pending.pop();
     if (isMarked(box)) places.push(box);
-    for (const child of box.children.filter(leadsToMark)) pending.splice(rank(pending, child), 0, child);
+    for (const child of box.children.filter(leadsToMark))
+      pending.splice(rank(pending, child), 0, child);
   }
   return places.length || !zoomed.weight ? places : zoomed.path.filter(isMarked);
 }

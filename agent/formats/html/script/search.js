@@ -6,17 +6,25 @@ export function search(model, text) {
   const { accepts, isInvalid } = matcher(text, model.functions);
   const functions = Uint8Array.from(model.functions, accepts);
   if (functions.includes(1)) {
-    const sites = model.sites.nodesWith(Uint8Array.from(model.lines, ([index]) => functions[index]));
+    const sites = model.sites.nodesWith(
+      Uint8Array.from(model.lines, ([index]) => functions[index]),
+    );
     const frames = model.flagFrames((frame) => functions[frame.functionIndex] === 1);
     return { frames, stacks: model.sites.stacksThrough(sites), isInvalid };
   }
   // Markers, lines and inlined calls are shown, but --focus does not select them.
-  const shown = matcher(text, model.frames.filter(Boolean).map(({ name }) => name));
+  const shown = matcher(
+    text,
+    model.frames.filter(Boolean).map(({ name }) => name),
+  );
   const frames = model.flagFrames(({ name }) => shown.accepts(name));
   const isNoFunction = frames.includes(1);
-  const hasOtherCase = !isNoFunction && model.functions.some(matcher(`(?i)${text.trim()}`, []).accepts);
+  const hasOtherCase =
+    !isNoFunction && model.functions.some(matcher(`(?i)${text.trim()}`, []).accepts);
   const stacks = model.calls.stacksThrough(model.calls.nodesWith(frames));
-  model.graph.stacksThrough(model.graph.nodesWith(frames)).forEach((flag, stack) => (stacks[stack] |= flag));
+  model.graph
+    .stacksThrough(model.graph.nodesWith(frames))
+    .forEach((flag, stack) => (stacks[stack] |= flag));
   return { frames, stacks, isInvalid: shown.isInvalid, isNoFunction, hasOtherCase };
 }
 

@@ -1,7 +1,8 @@
-// Draws weight against time. A click, a drag or the arrows select a range.
+// Draws and describes weight against time, with the stalls and the chosen range.
 
 import { Axis } from "./axis.js";
 import { barHeights } from "./bars.js";
+import { Brush } from "./brush.js";
 import { total } from "./columns.js";
 import { byId, clearedContext } from "./dom.js";
 import { amount, lengthOfTime, stretchOfTime } from "./figures.js";
@@ -11,33 +12,16 @@ import { addTooltip } from "./tooltip.js";
 const AXIS_HEIGHT = 15;
 const MARK_HEIGHT = 8;
 const MARK_WIDTH = 6;
-const STEPS = { ArrowLeft: -1, ArrowRight: 1, PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity };
 
 export class Timeline {
   constructor(facts, actions) {
-    Object.assign(this, { actions, stalls: facts.stalls, axis: new Axis(facts), canvas: byId("timeline"), cursor: 0, anchor: 0 });
-    const { canvas } = this;
-    canvas.addEventListener("pointerdown", (event) => {
-      const stall = this.stallAt({ x: event.offsetX, y: event.offsetY });
-      if (stall) this.select(stall.range);
-      else canvas.setPointerCapture(event.pointerId);
-      this.cursor = this.anchor = this.barAt(event.offsetX);
-    });
-    canvas.addEventListener("pointermove", (event) => {
-      if (!canvas.hasPointerCapture(event.pointerId)) return;
-      this.cursor = this.barAt(event.offsetX);
-      this.draw(this.spanned());
-    });
-    canvas.addEventListener("pointerup", (event) => {
-      if (!canvas.hasPointerCapture(event.pointerId)) return;
-      const range = this.spanned();
-      const isSecondClick = this.cursor === this.anchor && String(range) === String(this.selection.range);
-      this.select(isSecondClick ? undefined : range);
-    });
-    canvas.addEventListener("keydown", (event) => this.onKey(event));
-    for (const name of ["focus", "blur", "pointercancel"]) canvas.addEventListener(name, () => this.draw());
-    byId("clear-range").addEventListener("click", () => this.select(undefined));
-    addTooltip(canvas, (place) => place && (this.stallAt(place)?.lines ?? this.describe(this.barAt(place.x))));
+    const canvas = byId("timeline");
+    Object.assign(this, { canvas, stalls: facts.stalls, axis: new Axis(facts) });
+    this.brush = new Brush(this, actions);
+    addTooltip(
+      canvas,
+      (place) => place && (this.stallAt(place)?.lines ?? this.describe(this.barAt(place.x))),
+    );
     new ResizeObserver(() => this.draw()).observe(canvas);
     byId("timeline-section").hidden = false;
   }
@@ -48,70 +32,58 @@ export class Timeline {
 
   // The left edge and the width of a range of slices, in pixels.
   extentOf(range, leastWidth = 0) {
-    const [x, width] = this.axis.extentOf(range).map((fraction) => fraction * this.canvas.clientWidth);
+    const [x, width] = this.axis
+      .extentOf(range)
+      .map((fraction) => fraction * this.canvas.clientWidth);
     return width < leastWidth ? [x - (leastWidth - width) / 2, leastWidth] : [x, width];
   }
 
   stallAt({ x, y }) {
-    return y > MARK_HEIGHT + 2 ? undefined : this.stalls.find(({ range }) => {
+    return this.stalls.find(({ range }) => {
       const [left, width] = this.extentOf(range, MARK_WIDTH + 4);
-      return x >= left && x <= left + width;
+      return y <= MARK_HEIGHT + 2 && x >= left && x <= left + width;
     });
-  }
-
-  selectNextStall() {
-    const stall = this.stalls.find(({ range }) => range[0] > (this.selection.range?.[0] ?? -1)) ?? this.stalls[0];
-    if (stall) this.select(stall.range);
-  }
-
-  spanned() {
-    const [first, last] = [this.anchor, this.cursor].sort((a, b) => a - b).map((bar) => this.axis.bars[bar]);
-    return [first.range[0], last.range[1]];
-  }
-
-  select(range, gesture) {
-    const [since, until] = range?.map((edge) => this.axis.edges[edge].time) ?? ["", ""];
-    this.actions.change({ since, until }, gesture);
-  }
-
-  onKey(event) {
-    const { key, shiftKey } = event;
-    const isPick = key === "Enter" || key === " ";
-    if (event.altKey || event.ctrlKey || event.metaKey || !(key in STEPS || isPick)) return;
-    event.preventDefault();
-    this.cursor = Math.min(Math.max(this.cursor + (STEPS[key] ?? 0), 0), this.axis.bars.length - 1);
-    if (!shiftKey) this.anchor = this.cursor;
-    if (shiftKey || isPick) this.select(this.spanned(), "range");
-    this.draw();
   }
 
   describe(bar) {
     const { range, recorded } = this.axis.bars[bar];
     const { event, lit } = this.selection;
-    const { heights: { [bar]: layers }, rest, unsampled } = this.bars;
+    const { heights, rest, unsampled } = this.bars;
+    const layers = heights[bar];
     if (!recorded) return [this.axis.describe(range), "Nothing was recorded"];
-    const lines = [this.axis.describe(range), `${amount(total(layers), event)} of ${event.measure}`];
-    if (lit) lines.push(`${amount(total(layers.subarray(0, rest)), event)} of it in ${this.whatIsLit()}`);
+    const lines = [
+      this.axis.describe(range),
+      `${amount(total(layers), event)} of ${event.measure}`,
+    ];
+    if (lit)
+      lines.push(`${amount(total(layers.subarray(0, rest)), event)} of it in ${this.whatIsLit()}`);
     if (layers[unsampled]) lines.push(`${lengthOfTime(layers[unsampled])} of it unsampled`);
-    if (recorded < 0.99 * this.axis.step) lines.push(`Recorded for only ${stretchOfTime(recorded)}`);
+    if (recorded < 0.99 * this.axis.step)
+      lines.push(`Recorded for only ${stretchOfTime(recorded)}`);
     return lines;
   }
 
   whatIsLit() {
     const { picked, found, inZoom } = this.selection;
-    return [picked?.name ?? (found && "the matches"), inZoom && "the zoom"].filter(Boolean).join(" in ");
+    return [picked?.name ?? (found && "the matches"), inZoom && "the zoom"]
+      .filter(Boolean)
+      .join(" in ");
   }
 
   show(selection) {
     const { axis } = this;
     const { model, contexts, lit, event } = (this.selection = selection);
-    this.bars = selection.remember("bars", [model, contexts, lit], () => barHeights(selection, axis));
+    this.bars = selection.remember("bars", [model, contexts, lit], () =>
+      barHeights(selection, axis),
+    );
     const { heights, unsampled } = this.bars;
     this.peak = Math.max(...heights.map(total));
     const notes = [
       `${event.measure} in each ${stretchOfTime(axis.step)}, up to ${amount(this.peak, event)}`,
       lit && `colour is ${this.whatIsLit()}`,
-      !lit && heights.some((layers) => layers[unsampled] > this.peak / 25) && "grey was not sampled",
+      !lit &&
+        heights.some((layers) => layers[unsampled] > this.peak / 25) &&
+        "grey was not sampled",
       this.stalls.length && "red marks a stall",
       axis.bars.some(({ recorded }) => !recorded) && "hatched was not recorded",
     ];
@@ -119,8 +91,9 @@ export class Timeline {
     this.draw();
   }
 
-  draw(range = this.selection.range) {
+  draw() {
     const { axis, canvas } = this;
+    const { range, cursor } = this.brush;
     const context = clearedContext(canvas);
     const floor = canvas.clientHeight - AXIS_HEIGHT;
     const ceiling = this.stalls.length ? MARK_HEIGHT + 1 : 2;
@@ -128,7 +101,8 @@ export class Timeline {
     const fills = colours.map((colour, layer) => shade(colour, layer === rest ? 0.05 : 0.85));
     axis.bars.forEach((bar, index) => {
       const [x, width] = this.extentOf(bar.range);
-      context.globalAlpha = range && (bar.range[1] <= range[0] || bar.range[0] >= range[1]) ? 0.3 : 1;
+      context.globalAlpha =
+        range && (bar.range[1] <= range[0] || bar.range[0] >= range[1]) ? 0.3 : 1;
       if (!bar.recorded) hatch(context, x, width, floor);
       let y = floor;
       heights[index].forEach((weight, layer) => {
@@ -146,20 +120,27 @@ export class Timeline {
     this.drawTicks(context, floor);
     const outline = (slices, colour) => {
       const [x, width] = this.extentOf(slices, 3);
-      Object.assign(context, { strokeStyle: themed(colour), lineWidth: 1.5 }).strokeRect(x, 1, width, floor - 1);
+      Object.assign(context, { strokeStyle: themed(colour), lineWidth: 1.5 });
+      context.strokeRect(x, 1, width, floor - 1);
     };
     if (range) outline(range, "--accent");
-    if (canvas.matches(":focus-visible")) outline(axis.bars[this.cursor].range, "--text");
+    if (canvas.matches(":focus-visible")) outline(axis.bars[cursor].range, "--text");
     byId("range").textContent = range ? axis.describe(range) : "Click a bar, or drag";
-    byId("range-options").textContent = range ? `--since ${axis.edges[range[0]].time} --until ${axis.edges[range[1]].time}` : "";
+    byId("range-options").textContent = range
+      ? `--since ${axis.edges[range[0]].time} --until ${axis.edges[range[1]].time}`
+      : "";
     byId("clear-range").hidden = !range;
   }
 
   drawTicks(context, floor) {
-    const { axis, canvas: { clientWidth } } = this;
+    const { axis } = this;
+    const { clientWidth } = this.canvas;
     context.fillStyle = themed("--quiet");
     context.font = `11px ${getComputedStyle(document.body).fontFamily}`;
-    const longest = axis.edges.reduce((best, { label }) => (label.length > best.length ? label : best), "");
+    const longest = axis.edges.reduce(
+      (best, { label }) => (label.length > best.length ? label : best),
+      "",
+    );
     const { width } = context.measureText(longest);
     for (const { x, label } of axis.ticks((width + 24) / clientWidth)) {
       if (x * clientWidth + width + 4 > clientWidth) break;

@@ -1,11 +1,13 @@
-// The one tooltip. It describes whatever is under the pointer, also when that moves and the pointer does not.
+// The one tooltip. It describes whatever is under the pointer, also when that moves and the pointer
+// does not.
 
 import { byId, element } from "./dom.js";
 
 const describers = new Map();
 let pointer = null;
 
-// `describe` gets the pointer's place in the target, or null once it has left. It may give lines of text.
+// `describe` gets the pointer's place in the target, or null once it has left. It may give lines of
+// text.
 export function addTooltip(target, describe) {
   describers.set(target, describe);
 }
@@ -15,7 +17,8 @@ export function refreshTooltip() {
   let lines = null;
   for (const [target, describe] of describers) {
     const { left, top } = target.getBoundingClientRect();
-    lines = describe(target === under ? { x: pointer.x - left, y: pointer.y - top } : null) ?? lines;
+    lines =
+      describe(target === under ? { x: pointer.x - left, y: pointer.y - top } : null) ?? lines;
   }
   const tooltip = byId("tooltip");
   tooltip.hidden = !lines;
@@ -25,7 +28,8 @@ export function refreshTooltip() {
   const { width, height } = tooltip.getBoundingClientRect();
   const below = pointer.y + 18;
   tooltip.style.left = `${Math.max(0, Math.min(pointer.x + 12, innerWidth - width - 24))}px`;
-  tooltip.style.top = `${below + height < innerHeight ? below : Math.max(0, pointer.y - height - 10)}px`;
+  const above = Math.max(0, pointer.y - height - 10);
+  tooltip.style.top = `${below + height < innerHeight ? below : above}px`;
 }
 
 function pointAt(place) {

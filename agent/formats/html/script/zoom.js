@@ -1,5 +1,6 @@
-// A zoom is a path of frames, from the root down or from a leaf up. It selects the stacks that have that path,
-// so it also holds while the graph is drawn in the other direction. The address has it as the frames' ids.
+// A zoom is a path of frames, from the root down or from a leaf up. It selects the stacks that have
+// that path, so it also holds while the graph is drawn in the other direction. The address has it
+// as the frames' ids.
 
 const NONE = { frames: [], stacks: null };
 
@@ -27,12 +28,20 @@ export function fromLeaf(model, tree, text) {
   const frames = framesOf(model, text);
   const lengths = tree.ends.map((end) => {
     let length = 0;
-    for (let node = end; node && tree.keys[node] === frames[length]?.index; node = tree.parents[node]) length++;
+    for (
+      let node = end;
+      node && tree.keys[node] === frames[length]?.index;
+      node = tree.parents[node]
+    )
+      length++;
     return length;
   });
   const longest = lengths.reduce((a, b) => Math.max(a, b));
   if (!longest) return NONE;
-  return { frames: frames.slice(0, longest), stacks: new Uint8Array(lengths.map((length) => length === longest)) };
+  return {
+    frames: frames.slice(0, longest),
+    stacks: new Uint8Array(lengths.map((length) => length === longest)),
+  };
 }
 
 function framesOf(model, text) {
@@ -46,7 +55,8 @@ export function carried(zoom, weights, model, tree) {
   const totals = tree.totals(weights);
   let best = 0;
   for (let node = 1; node < tree.size; node++) {
-    if (model.frames[tree.keys[node]].name === name && totals[node] > (best ? totals[best] : 0)) best = node;
+    if (model.frames[tree.keys[node]].name === name && totals[node] > (best ? totals[best] : 0))
+      best = node;
   }
   const frames = [];
   for (let node = best; node; node = tree.parents[node]) frames.push(model.frames[tree.keys[node]]);

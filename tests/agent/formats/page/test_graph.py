@@ -104,6 +104,12 @@ def test_narrow_labels_differ(show):
     assert {label[:3] for label in page.labels()} >= {"Tcp", "Ipv", "Eth", "Net"}
 
 
+def test_callees_too_narrow_to_draw_do_not_look_like_self_time(show):
+    rare = [Stack(f"main;f{n}", weight=1) for n in range(1500)]
+    page = show([*rare, Stack("main", weight=1500)])
+    assert any(page.colour_at(0.25, 2)) and not any(page.colour_at(0.75, 2))
+
+
 def test_everything_works_by_keyboard(show):
     page = show(WORK)
     assert page.press("g", "ArrowDown", "ArrowDown", "ArrowRight") == (
