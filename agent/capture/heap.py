@@ -37,7 +37,7 @@ _MAX_HOLDER = MAX_TEXT - 50
 
 
 @dataclass(frozen=True, eq=False)
-class _Holders(Module):
+class Labels(Module):
     """A recording names addresses, so each label gets a number to stand for one."""
 
     functions: Sequence[Function] = ()
@@ -77,7 +77,7 @@ def record_heap(snapshot: Snapshot, heap: HeapProfile, sink: Sink) -> None:
         items[holding.path[0]] += holding.items
     addresses = {label: address for address, label in enumerate(items, 1)}
     functions = [_function(label, addresses[label], count) for label, count in items.items()]
-    module = _Holders(HEAP_LABEL, 1, len(functions) + 1, label=HEAP_LABEL, functions=functions)
+    module = Labels(HEAP_LABEL, 1, len(functions) + 1, label=HEAP_LABEL, functions=functions)
     sink.add_module(module)
     sink.add_facts("heap", heap.sizes._asdict())
     samples = [

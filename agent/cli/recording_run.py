@@ -48,12 +48,18 @@ def record(
         raise AgentError(_write_failure(error, outputs.kept)) from error
 
 
-def summarise(profile: Profile, outputs: Outputs, idle: bool, shares_terminal: bool) -> None:
+def summarise(
+    profile: Profile,
+    outputs: Outputs,
+    idle: bool,
+    shares_terminal: bool,
+    rows: int = _TOP_FUNCTIONS,
+) -> None:
     taken = shares_terminal or outputs.uses_standard_output
     stream = (sys.stderr if taken else sys.stdout).buffer
     # The files are safe by now, whether or not anyone still reads this.
     with contextlib.suppress(OSError):
-        FORMATS["text"].write(profile, stream, Options(idle=idle, limit=_TOP_FUNCTIONS))
+        FORMATS["text"].write(profile, stream, Options(idle=idle, limit=rows))
         stream.flush()
     say("")
     for format_name, path in outputs.kept:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
+from agent.base.clock import Clock
 from agent.cli.attach import attach
 from agent.cli.interrupts import Interrupts
 from agent.cli.messages import say
@@ -17,17 +18,24 @@ from symbolize.snapshot import IsReady
 @contextmanager
 def open_source(target: TargetOptions) -> Iterator[SnapshotSource]:
     """Snapshots can be read only inside the block."""
+    with open_source_and_clock(target) as (source, _):
+        yield source
+
+
+@contextmanager
+def open_source_and_clock(target: TargetOptions) -> Iterator[tuple[SnapshotSource, Clock]]:
+    """A simulated guest runs only while someone sleeps on its clock."""
     if target.core:
         images = ImageOptions(target.elf, target.debug_dirs, target.symbol_files, target.sysroot)
         with closing(CoreSource(target.core, images)) as core:
-            yield core
+            yield core, Clock()
         return
     # Never entered, so that Ctrl-C also ends a long analysis.
     with (
         attach(target, Interrupts(False), preserved_too=True) as attached,
         closing(attached.subjects[0].open_source()) as source,
     ):
-        yield source
+        yield source, attached.host.runner.clock if attached.host else Clock()
 
 
 def take(source: SnapshotSource, is_ready: IsReady) -> Snapshot:

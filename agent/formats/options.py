@@ -32,6 +32,11 @@ class Options:
     callers: str | None = None
     callees: str | None = None
 
+    @property
+    def lists_stacks(self) -> bool:
+        """Whether tasks are listed by stack, since nothing asks for a table of functions."""
+        return (self.by, self.sort, self.callers, self.callees) == ("function", "self", None, None)
+
     def table_view(self, profile: "Profile") -> "View":
         """Tables name each of Lwt's functions."""
         lines = self.by == "line" or (self.lines and self.by == "function")

@@ -6,7 +6,7 @@ from agent.base.text import printable
 from agent.formats import json
 from agent.formats.options import Options
 from agent.formats.text import frame_label
-from agent.formats.text_table import align, limited, write_lines
+from agent.formats.text_table import abridged, align, limited, write_lines
 from agent.profile import summary
 from agent.profile.figures import length_of_time, percent
 from agent.profile.model import Profile, Stall
@@ -57,9 +57,7 @@ def _longest_first(profile: Profile) -> list[Stall]:
 
 def _stack_lines(stack: list[Frame]) -> list[str]:
     lines = [frame_label(frame, with_line=False) for frame in stack]
-    if (hidden := len(lines) - _OUTER_FRAMES - _INNER_FRAMES) > 1:
-        lines[_OUTER_FRAMES:-_INNER_FRAMES] = [f"... {hidden:,} more"]
-    return lines
+    return abridged(lines, _OUTER_FRAMES, _INNER_FRAMES)
 
 
 def _row(profile: Profile, stall: Stall, cause: Cause | None) -> dict[str, Any]:

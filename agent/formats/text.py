@@ -5,6 +5,7 @@ from typing import BinaryIO
 
 from agent.base.text import printable
 from agent.formats.options import Options
+from agent.formats.task_groups import group_lines
 from agent.formats.text_table import align, limited, write_lines
 from agent.profile import summary
 from agent.profile.counters import counter_rows
@@ -13,7 +14,7 @@ from agent.profile.model import Profile
 from agent.profile.patterns import matching
 from agent.profile.tables import Entry, Table, ranked
 from agent.profile.view import Frame
-from agent.recording.facts import SNAPSHOT_EVENTS
+from agent.recording.facts import SNAPSHOT_EVENTS, TASK_EVENTS
 
 
 def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
@@ -27,6 +28,9 @@ def _table_lines(profile: Profile, options: Options) -> list[str]:
     """The top functions, or whatever `options` asks for. Each table follows a blank line."""
     view, lines = options.table_view(profile), []
     for event in view.events():
+        if profile.events[event] in TASK_EVENTS and options.lists_stacks:
+            lines += ["", *group_lines(view, event, options.limit)]
+            continue
         table = Table.of_view(view, event)
         what = printable(measure(table.event, options.idle))
         heading = amount_in_samples(table.weight, table.samples, table.event)
@@ -58,6 +62,8 @@ def _entry_lines(table: Table, options: Options) -> list[str]:
     rows = [["Self", "Total", f"{which.capitalize()} {what}", "Samples", options.by.capitalize()]]
     if exact := table.event in SNAPSHOT_EVENTS:
         rows = [["Self", "Total", f"Self {what}", f"Total {what}", "Holder"]]
+        if table.event in TASK_EVENTS:
+            rows[0][-1] = options.by.capitalize()
     for entry in entries[:shown]:
         weight, samples = getattr(entry, f"{which}_weight"), getattr(entry, f"{which}_samples")
         weights = entry.self_weight, entry.total_weight

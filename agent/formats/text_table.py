@@ -29,5 +29,11 @@ def limited(count: int, limit: int | None) -> tuple[int, list[str]]:
     return shown, [f"... and {count - shown:,} more (--limit 0 shows all)"] if shown < count else []
 
 
+def abridged(lines: list[str], first: int, last: int) -> list[str]:
+    """Of a long stack, so many frames at each end."""
+    hidden = len(lines) - first - last
+    return [*lines[:first], f"... {hidden:,} more", *lines[-last:]] if hidden > 1 else lines
+
+
 def write_lines(stream: BinaryIO, lines: Iterable[str]) -> None:
     stream.write("".join(f"{line}\n" for line in lines).encode())

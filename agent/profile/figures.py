@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from agent.base.units import MICROSECOND, MILLISECOND, SECOND
-from agent.recording.facts import BYTES, CPU_TIME, SNAPSHOT_EVENTS
+from agent.recording.facts import BYTES, CPU_TIME, SNAPSHOT_EVENTS, WAIT_TIME
 
 
 def share(part: float, whole: float) -> float:
@@ -37,16 +37,16 @@ def _three_digits(value: float) -> str:
 
 def unit_of(event: str) -> str:
     """Of its weights: nanoseconds, bytes or count."""
-    return {CPU_TIME: "nanoseconds", BYTES: "bytes"}.get(event, "count")
+    return {CPU_TIME: "nanoseconds", WAIT_TIME: "nanoseconds", BYTES: "bytes"}.get(event, "count")
 
 
 def quantity(event: str) -> str:
     """What a column of its weights is called."""
-    return {CPU_TIME: "time", BYTES: "size"}.get(event, "count")
+    return {CPU_TIME: "time", WAIT_TIME: "time", BYTES: "size"}.get(event, "count")
 
 
 def amount(weight: float, event: str) -> str:
-    if event == CPU_TIME:
+    if event in (CPU_TIME, WAIT_TIME):
         return length_of_time(weight)
     return size(weight) if event == BYTES else f"{weight:,.0f}"
 
@@ -60,7 +60,7 @@ def amount_in_samples(weight: int, samples: int, event: str) -> str:
 def measure(event: str, idle: bool = False) -> str:
     """What the weights of this event's samples count."""
     if event != CPU_TIME:
-        return event
+        return "time spent waiting" if event == WAIT_TIME else event
     return "CPU and idle time" if idle else "CPU time"
 
 

@@ -175,9 +175,19 @@ def _snapshot(profile: Profile) -> str:
     text = f"taken at {date(profile.started)}"
     if len(profile.runs) > 1:
         text = f"the sum of {len(profile.runs):,}, the first {text}"
+    if series := [value for value in profile.facts("snapshots") if _is_series(value)]:
+        count, duration = map(sum, zip(*series, strict=True))
+        text = f"{count:,} in {length_of_time(duration)}, from {date(profile.started)}"
     if paused := profile.tally.paused_time:
         text += f"; the target was paused for {length_of_time(paused)}"
     return text
+
+
+def _is_series(fact: object) -> bool:
+    """A number of snapshots, and the time that they stand for."""
+    return (
+        isinstance(fact, list) and [type(n) is int and 0 <= n < 2**64 for n in fact] == [True] * 2
+    )
 
 
 def _cpu_time(profile: Profile, verbose: bool) -> str:

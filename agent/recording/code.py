@@ -14,6 +14,8 @@ MODULE_PATH = "[module]"
 """That of a Linux guest's module or BPF program, whose label is its name."""
 GUEST_PREFIX = "guest:"
 """It begins the path of a Linux guest's file, so that none is taken for one of dom0's."""
+WAITS_LABEL = "[waits]"
+NEVER_MOVED, ONLY_GREW = "[never moved]", "[only grew]"
 MAX_INLINED = 64
 
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 CPU_TIME = "cpu-time"
 BYTES = "bytes"
-SNAPSHOT_EVENTS = (BYTES,)
-"""These are counted in full at one moment, so they have no duration, rate or sampling noise."""
+TASKS, WAIT_TIME = TASK_EVENTS = "tasks", "wait-time"
+SNAPSHOT_EVENTS = (BYTES, *TASK_EVENTS)
+"""These are counted in full in each snapshot, so they have no duration, rate or sampling noise."""
 LONG_STALL = 100_000_000
 """Summaries mention the stalls that last longer than this, and the daemon counts them."""
 

@@ -1,6 +1,6 @@
 """Says which definition a piece of compiled OCaml belongs to, from the frame table."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from itertools import takewhile
@@ -9,10 +9,12 @@ from typing import NamedTuple
 from symbolize.image import Image
 from symbolize.names.function import Position
 from symbolize.ocaml.frametable import FrameTable, Place
-from symbolize.ocaml.mangling import readable
+from symbolize.ocaml.mangling import ANONYMOUS, readable
 from symbolize.ocaml.x86_64.allocations import call_target, closures_made
+from symbolize.x86_64.references import references
 
 _MAX_CALLS_EXAMINED = 64
+_MAX_UNIT_SIZE = 1 << 20
 
 
 class CompilationUnit(NamedTuple):
@@ -27,6 +29,7 @@ class Definitions:
         self.frames = frames
         self._image = image
         self._unit = lru_cache(maxsize=64)(self._read_unit)
+        self._users = lru_cache(maxsize=64)(self._read_users)
 
     def of(self, start: int, end: int) -> Place | None:
         """The readable name, file and first known line of the function at [start, end)."""
@@ -46,6 +49,28 @@ class Definitions:
     def closure_position(self, start: int, end: int) -> Position | None:
         """Where a closure is defined. That is known if it is allocated, and not constant."""
         return next(((place.file, place.line) for place in self._as_closure(start, end)), None)
+
+    def user_of(self, start: int, end: int) -> str:
+        """The definition that alone uses this function's constant closure, or ""."""
+        unit = self.unit_at(start, end)
+        users = self._users(unit.first, unit.last).get(start, ()) if unit else ()
+        if unit is None or len(users) != 1:
+            return ""
+        (user,) = users
+        # The last is the initialiser, which uses every function that the module exports.
+        place = self.of(*user) if user[1] <= unit.last else None
+        name = place.definition.replace(f".{ANONYMOUS}", "") if place else ""
+        return name if "." in name else ""
+
+    def _read_users(self, first: int, last: int) -> dict[int, set[tuple[int, int]]]:
+        """By the code of a constant closure: the functions in this range that load it."""
+        image, users = self._image, defaultdict(set)
+        for start, end in image.bounds.between(first, min(last, first + _MAX_UNIT_SIZE)):
+            code = image.read(start, min(end - start, _MAX_UNIT_SIZE))
+            for address in references(code, start, image.absolute_addresses)[1]:
+                if called := self.frames.closure_code(address):
+                    users[called].add((start, end))
+        return users if last - first <= _MAX_UNIT_SIZE else {}
 
     def _from_allocations(self, start: int, end: int, known: dict[int, Place]) -> list[Place]:
         """Where a function only makes closures, what the frame table says is about them."""

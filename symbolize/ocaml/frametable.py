@@ -21,6 +21,7 @@ RETURN_TO_C = 0xFFFF
 _HAS_DEBUG_INFO, _ALLOCATES = 1, 2
 _NAME_OFFSET_MASK = 0x3FF_FFFC
 _WIDE_RECORD = 1 << 31
+_CLOSURE_TAG = 247
 _MAX_INLINING = 64
 _MAX_TEXT = 512  # any number of functions can point at one name, and each gets a copy
 _MAX_MODULES_EXAMINED = 200
@@ -68,6 +69,13 @@ class FrameTable:
         ends = [(table, self._scanner.table_end(self._base + table), top) for table, top in limits]
         # The last is the runtime's own. It has no names, and a variable may lie in its padding.
         return [(self._base + t, self._base + end) for t, end, top in ends[:-1] if end <= top]
+
+    def closure_code(self, address: int) -> int | None:
+        """If a constant closure of one argument lies here among the modules' data, its code."""
+        at = address - self._base
+        if at % 8 or not 8 <= at <= len(self._data) - 8 or self._data[at - 8] != _CLOSURE_TAG:
+            return None
+        return int.from_bytes(self._data[at : at + 8], "little")
 
     def _index(self, return_address: int) -> int | None:
         index = bisect_left(self.return_addresses, return_address)

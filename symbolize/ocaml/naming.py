@@ -60,7 +60,9 @@ class OcamlNaming:
         definition = (file, line) if demangled.line else self._closure_position(function)
         function = function._replace(language="ocaml", definition=definition)
         if demangled.function == ANONYMOUS:
-            return _describe_anonymous(function, demangled, anonymous)
+            # One with no calls has no name in the frame table, but the function around it has.
+            user = definitions.user_of(function.start, end) if definitions and not line else ""
+            return _describe_anonymous(function, demangled, anonymous, user)
         return function
 
     def _closure_position(self, function: Function) -> Position | None:
@@ -95,6 +97,8 @@ class OcamlNaming:
             name = f"{function.name} via {leader}" if leader else function.name
             return function._replace(name=name, key=function.name)
         known = f"{unit.name}.sub_{start:x}" if unit.name else self._generated_name(function)
+        if unit.name and (user := definitions.user_of(start, end)):
+            return function._replace(name=f"{known} via {user}", key=known or "", language="ocaml")
         return function._replace(name=known or function.name, language="ocaml")
 
     def _generated_name(self, function: Function) -> str | None:
@@ -113,7 +117,7 @@ class OcamlNaming:
 
 
 def _describe_anonymous(
-    function: Function, demangled: Demangled, anonymous: AnonymousFunctions | None
+    function: Function, demangled: Demangled, anonymous: AnonymousFunctions | None, user: str
 ) -> Function:
     if anonymous and not function.definition:
         function = function._replace(definition=anonymous.definition(function))
@@ -121,7 +125,7 @@ def _describe_anonymous(
         return function
     function = function._replace(base_name=f"{demangled.module}.fun")
     if function.definition:
-        return function
+        return function._replace(name=f"{user}.{ANONYMOUS}") if user else function
     if external := anonymous and anonymous.external(function):
         return function._replace(name=f"{demangled.module}.(external {external})")
     return function._replace(name=function.base_name + demangled.stamp)

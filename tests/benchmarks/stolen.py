@@ -133,7 +133,7 @@ def watch_memory(lab, guest):
 if __name__ == "__main__":
     for version in sys.argv[1:] or RELEASES:
         with open_steady_lab(version) as running:
-            for name in "c-deep", "ocaml5-split", "ocaml5-torture":
+            for name in "c-deep", "ocaml5-split", "ocaml5-torture", "ocaml5-waiting":
                 compare(running, name)
             compete(running, "credit2")
             time_commands(running)

@@ -85,7 +85,7 @@ def test_functions_that_objcopy_made_local_are_not_given_the_last_file(tmp_path)
 @pytest.mark.slow
 def test_ocaml_functions_are_named_after_what_encloses_them():
     found = {name for name in names_of(shop()) if name.startswith("Shop.")}
-    assert found == SHOP | {"Shop.(fun) (shop.ml:16)"}  # which makes no calls
+    assert found == SHOP | {"Shop.checkout.(fun) (shop.ml:16)"}  # which makes no calls
 
 
 @pytest.mark.slow
@@ -98,7 +98,7 @@ def test_a_stripped_ocaml_image_keeps_the_names_of_functions_that_call(flags, tm
     for name in ("Shop.entry", "caml_call_gc", "caml_program", "caml_apply2"):
         assert bare[name].start == full[name].start
     without_calls = next(function for function in full.values() if function.key == "Shop.fun")
-    assert f"Shop.sub_{without_calls.start:x}" in bare
+    assert f"Shop.sub_{without_calls.start:x} via Shop.checkout" in bare
     assert f"sub_{full['caml_main'].start:x}" in {name.split()[0] for name in bare}
 
 

@@ -25,6 +25,7 @@ from agent.targets.process.rings import Record, rings_for_cpus, rings_for_thread
 from agent.targets.process.sampler import ProcessSampler
 from agent.targets.process.stop import stop_threads
 from agent.targets.process.tree import Member
+from symbolize.unwind.end import End
 
 _TASK = struct.Struct("<8xIIII")  # the process, its parent, the thread and its parent
 _COMM = struct.Struct("<4xH2xII")
@@ -148,7 +149,13 @@ class PerfSampler(ProcessSampler):
             stack = member.before_exec.reader(thread).read_sample(thread, record, False)
         if stack is None and when > self._scan_after:
             member.must_scan, self._scan_after = True, when + _SCAN_INTERVAL
-        if stack and stack.outgrew_copy and self._preemption.ask_for_more():
+        # One that lacks only its await stack is kept, since its physical stack is whole.
+        if (
+            stack
+            and stack.outgrew_copy
+            and self._preemption.ask_for_more()
+            and stack.end != End.ROOT
+        ):
             self.collector.miss(thread)
         elif stack:
             self.collector.add(when, member, thread, stack)

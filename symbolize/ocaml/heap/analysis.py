@@ -97,6 +97,18 @@ class LiveHeap:
         self.graph.build([each.value for each in variables], [root.values for root in others])
         memory.check()
 
+    def notes(self, consequence: str) -> list[str]:
+        """What could not be followed. Raises if that is too much."""
+        strays, pointers = self.graph.strays, self.graph.pointers
+        if strays > max(_TOLERABLE_STRAYS, _TOLERABLE_STRAY_SHARE * pointers):
+            raise HeapError(f"{strays:,} of its {pointers:,} pointers lead to no block")
+        lacking = []
+        if strays:
+            lacking.append(f"{strays:,} of the heap's {pointers:,} pointers led to no block")
+        if self.stacks.cut_short:
+            lacking.append("the stacks were too deep to read to their ends")
+        return [f"{lack}, so {consequence}" for lack in lacking]
+
     def _identifier_of(self, operations: int) -> bytes:
         """From the image, since a snapshot of a running program leaves out what is read-only."""
         image, address = self._runtime.image, (operations - self._runtime.bias) % 2**64
@@ -114,7 +126,7 @@ class LiveHeap:
 def profile_heap(program: Program, progress: Progress) -> HeapProfile:
     heap = LiveHeap(program, lambda share: progress(share / 2))
     graph, areas, allocated = heap.graph, heap.areas, heap.blocks.allocated
-    notes = _notes(heap)
+    notes = heap.notes("some live memory may be counted as not yet collected")
     edges = graph.last_edges, graph.edge_sources, graph.earlier_edges
     above = dominators(graph.count, graph.parents, *edges)
     del edges
@@ -141,15 +153,3 @@ def _closure_holder(program: Program, code: int) -> Holder | None:
     """Lwt's own closures are only the links between promises."""
     holder = function_holder(program.runtime, program.function_at, code)
     return None if holder is None or holder.name.startswith("Lwt.") else holder
-
-
-def _notes(heap: LiveHeap) -> list[str]:
-    strays, pointers = heap.graph.strays, heap.graph.pointers
-    if strays > max(_TOLERABLE_STRAYS, _TOLERABLE_STRAY_SHARE * pointers):
-        raise HeapError(f"{strays:,} of its {pointers:,} pointers lead to no block")
-    lacking = []
-    if strays:
-        lacking.append(f"{strays:,} of the heap's {pointers:,} pointers led to no block")
-    if heap.stacks.cut_short:
-        lacking.append("the stacks were too deep to read to their ends")
-    return [f"{lack}, so some live memory may be counted as not yet collected" for lack in lacking]

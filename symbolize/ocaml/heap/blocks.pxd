@@ -36,7 +36,7 @@ cdef class Blocks:
     cpdef uint32_t size(self, uint32_t block) noexcept
     cpdef int tag(self, uint32_t block) noexcept
     cdef uint32_t index(self, uint32_t block) noexcept
-    cdef bint is_young(self, uint32_t block) noexcept
+    cpdef bint is_young(self, uint32_t block) noexcept
     cdef inline bint _is_start(self, uint32_t position) noexcept
     cdef inline void _mark(self, uint32_t position) noexcept
     cdef uint32_t _young_block(self, uint32_t position) noexcept

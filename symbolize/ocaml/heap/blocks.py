@@ -108,6 +108,9 @@ class Blocks:
         below: uint64_t = (cython.cast(uint64_t, 1) << (block & 63)) - 1
         return self._ranks[block >> 6] + count_bits(self._starts[block >> 6] & below)
 
+    def address(self, block: uint32_t) -> int:
+        return self._page_addresses[min(block, self.positions - 1) >> 9] + 8 * (block & 511)
+
     def is_young(self, block: uint32_t) -> cython.bint:
         return self._young[block >> 6] >> (block & 63) & 1
 

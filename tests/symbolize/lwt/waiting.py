@@ -15,6 +15,18 @@ from tests.guests.builder import SOURCES
 
 SOURCE_LINES = (SOURCES / "waiting.ml").read_text().splitlines()
 VERSIONS = [pytest.param(4, marks=pytest.mark.long), 5]
+# Those that wait for a promise which nothing refers to are garbage, and are not among them.
+STUCK = {
+    "handle_checkout;update_stock;[mutex Waiting.never_released]": 7,
+    "await_signal;Lwt_condition.wait;[condition Waiting.never_signalled]": 3,
+    "await_request;Lwt_stream.next_rec;[stream]": 2,
+    "await_mail;[mvar Waiting.mailbox]": 1,
+    "await_timer;[timer, due at 1.0 s to 4.0 s on the guest's clock]": 4,
+    "await_packet;Lwt_condition.wait;[event channel 9]": 1,
+    "await_cache;await_mail;[mvar Waiting.mailbox]": 1,
+    "await_cache;[shared promise]": 4,
+    "await_itself;[cycle of promises]": 1,
+}
 
 
 class Scenario(IntEnum):
@@ -67,3 +79,10 @@ def handler_shares(folded):
             found = "[truncated" not in stack and re.search(chain, stack)
             weights[found[1] if found else ""] += weight
     return {handler: weight / weights.total() for handler, weight in weights.items()}
+
+
+def stuck_tasks(folded):
+    """In the form of `STUCK`, without the tasks that come and go."""
+    stacks = ((re.sub(r"(?<! )Waiting\.|\.\(fun\)[^;]*", "", s), n) for s, n in folded.items())
+    busy = "serve", "handle_user", "query", "read_block", "enqueue", "["
+    return {stack: n for stack, n in stacks if not stack.startswith(busy)}
