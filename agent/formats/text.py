@@ -1,5 +1,6 @@
 """The report for a terminal: the run's facts, then a table for each event."""
 
+from collections import defaultdict
 from pathlib import PurePath
 from typing import BinaryIO
 
@@ -96,13 +97,14 @@ def _call_lines(table: Table, options: Options) -> list[str]:
         if not found:
             lines += ["", f"No sampled function matches {printable(pattern)}."]
         shown, rest = limited(len(found), options.limit)
+        neighbours = defaultdict(list)
+        for caller, callee, samples, weight in calls:
+            frame, neighbour = (callee, caller) if side == "Callers" else (caller, callee)
+            neighbours[frame].append((neighbour, samples, weight))
         for entry in found[:shown]:
-            if side == "Callers":
-                rows = [(c.caller, *c[2:]) for c in calls if c.callee == entry.frame]
-            else:
-                rows = [(c.callee, *c[2:]) for c in calls if c.caller == entry.frame]
-                if entry.self_samples:
-                    rows.append((Frame("[itself]"), entry.self_samples, entry.self_weight))
+            rows = neighbours[entry.frame]
+            if side == "Callees" and entry.self_samples:
+                rows.append((Frame("[itself]"), entry.self_samples, entry.self_weight))
             lines += ["", *_neighbour_lines(table, side, entry, rows, options.limit)]
         lines += rest
     return lines
