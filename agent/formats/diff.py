@@ -15,6 +15,7 @@ from agent.recording.facts import CPU_TIME
 
 # There are up to three lists, which should fit a screen together.
 _ROWS = 10
+STAR = "* marks a change beyond sampling noise."
 
 
 def title(comparison: Comparison) -> str:
@@ -110,7 +111,7 @@ def nothing_changed(comparison: Comparison) -> str:
 
 
 def explanation(comparison: Comparison) -> str:
-    return f"Figures are {comparison.legend}. * marks a change beyond sampling noise."
+    return f"Figures are {comparison.legend}. {STAR}"
 
 
 def presence(comparison: Comparison, change: Change) -> str:

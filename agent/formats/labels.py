@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-_POSITION = re.compile(r" \([^():]*(:\d+)[^()]*\)$")
+_POSITION = re.compile(r" \([^():]*(:\d+)[^()]*\)(?: #\d+)?$")
 _OCAML_PATH = re.compile(r"[A-Z][\w']*\.")
 _UNTELLING = ("(fun)", "Stdlib", "")
 _NAMELESS = re.compile(r"fun_\d+")
@@ -65,6 +65,8 @@ def _forms(whole: str, name: _Name, others: _Others) -> list[str]:
     if others.paths[path] > 1:
         forms += [f"{shortest[:length]}…{line}" for length in (12, 8, 4, 1)]
     forms.append(shortest)
+    if shortest[:1] == "_" and shortest.strip("_"):
+        forms.append(shortest.lstrip("_"))
     # A label is cut at its end, so the last one must start with something of its own.
     if shortest == function and others.first_words[name.first_word] >= _COMMON_WORD:
         rest = function.removeprefix(f"{name.first_word}_")
@@ -85,7 +87,10 @@ def _parse(name: str) -> _Name:
     position = _POSITION.search(name)
     path, line = (name[: position.start()], position[1]) if position else (name, "")
     if _OCAML_PATH.match(path):
-        parts = path.split(".")
+        # A note in parentheses may have dots of its own.
+        head, space, note = path.partition(" ")
+        *parts, last = head.split(".")
+        parts.append(last + space + note)
     else:
         # C++ and Rust have more paths among their arguments.
         head = re.split(r"[<(]", path, maxsplit=1)[0]

@@ -13,15 +13,16 @@ from agent.base.text import printable
 from agent.formats import diff
 from agent.formats.labels import fit, labels_of
 from agent.formats.options import Options
-from agent.formats.palette import KINDS, STRONGEST_CHANGE, Colour, change_colours
+from agent.formats.palette import KINDS, STRONGEST_CHANGE, Colour, change_colours, with_kernel_apart
+from agent.formats.words import words_for
 from agent.profile import column_ops, summary
 from agent.profile.comparison import Comparison, stayed
 from agent.profile.counters import counter_rows
 from agent.profile.figures import amount, amount_in_samples, measure, percent
 from agent.profile.folding import Graph, fold, unfolded
 from agent.profile.model import Profile
+from agent.profile.roles import MARKER
 from agent.profile.view import Frame, View
-from agent.recording.facts import BYTES
 from agent.recording.tree import Column, Tree
 
 WIDTH, MARGIN, ROW = 1200, 12, 17
@@ -35,11 +36,12 @@ Style = Callable[[int, Frame], tuple[str, str]]
 
 
 def write(profile: Profile, stream: BinaryIO, options: Options) -> None:
-    view, document = options.view(profile, fold_lwt=False), _Document(summary.title(profile))
-    graph = _graph([view], options)
+    view = with_kernel_apart(options.view(profile, fold_lwt=False))
+    graph, document = _graph([view], options), _Document(summary.title(profile))
     document.add_facts(summary.describe(profile, options.verbose))
     document.add_facts(("Counter", " ".join(row)) for row in counter_rows(profile))
-    document.add_legend(KINDS.values())
+    kinds = {frame.kind for frame in view.frames} | {MARKER}
+    document.add_legend(colour for kind, colour in KINDS.items() if kind in kinds)
     for event in view.events():
         name = profile.events[event]
         heading = f"Widths are {measure(name, options.idle)}"
@@ -112,7 +114,7 @@ class _Document:
         (counts, weights), tree = totals, graph.tree
         self._y += 26
         whole = amount_in_samples(weights[0], counts[0], event)
-        above = "Holders" if event == BYTES else "Callers"
+        above = words_for(event).above
         self._text(MARGIN, f"{heading}: {whole}. {above} are above.", 'font-weight="bold"')
         top = self._y = self._y + 8
         boxes = [

@@ -47,9 +47,11 @@ def _scale(comparison: Comparison, frames: dict[str, int]) -> dict[str, Any]:
     if not diff.has_changed(comparison):
         verdict.append(f"{diff.nothing_changed(comparison)}.")
     test = comparison.test
+    # The page gives a change of an amount as an amount.
+    explanation = diff.STAR if comparison.absolute else diff.explanation(comparison)
     return {
         "verdict": printable(" ".join(verdict)),
-        "explanation": "" if comparison.exact else printable(diff.explanation(comparison)),
+        "explanation": "" if comparison.exact else printable(explanation),
         "headings": diff.headings(comparison),
         "colours": change_colours(comparison),
         "wholes": (test.before.whole, test.after.whole),

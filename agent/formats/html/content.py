@@ -7,8 +7,9 @@ from agent.formats.html import timeline
 from agent.formats.html.numbers import Numbers
 from agent.formats.html.stacks import Side, describe_stacks
 from agent.formats.options import Options
-from agent.formats.palette import KINDS
+from agent.formats.palette import KINDS, with_kernel_apart
 from agent.formats.titles import thread_names
+from agent.formats.words import words_for
 from agent.profile import summary
 from agent.profile.await_stacks import with_stacks
 from agent.profile.counters import counter_rows
@@ -21,23 +22,12 @@ _ROUTINE_FACTS = (
     *("Target", "Run", "Sampling", "CPU time", "Split", "Memory", "vCPU"),
     *("Snapshot", "Major heap", "Minor heap", "Outside"),
 )
-_CODE_WORDS = {
-    "row": "function",
-    "callers": "Callers",
-    "callees": "Callees",
-    "parts": "Self is in the function itself. Total includes what it calls.",
-}
-_HEAP_WORDS = {
-    "row": "holder",
-    "callers": "Held by",
-    "callees": "Holds",
-    "parts": "Self is the holder itself. Total includes what it holds.",
-}
 
 
 def of_profile(profile: Profile, options: Options, numbers: Numbers) -> dict[str, Any]:
     kinds = (False,) if profile.alternate is None else (False, True)
-    views = [options.view(with_stacks(profile, awaited), fold_lwt=False) for awaited in kinds]
+    profiles = (with_stacks(profile, awaited) for awaited in kinds)
+    views = [with_kernel_apart(options.view(each, fold_lwt=False)) for each in profiles]
     axis = timeline.Axis(profile)
     sides = [Side(v, axis.slices_of(v.samples.times), v.samples.contexts) for v in views]
     events = sorted({event for view in views for event in view.events()})
@@ -67,7 +57,7 @@ def describe_event(name: str, index: int, idle: bool) -> dict[str, Any]:
         "quantity": quantity(name),
         "exact": name in SNAPSHOT_EVENTS,
         "isHeap": name == BYTES,
-        "words": _HEAP_WORDS if name == BYTES else _CODE_WORDS,
+        "words": words_for(name)._asdict(),
     }
 
 

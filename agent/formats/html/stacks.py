@@ -27,7 +27,7 @@ from agent.recording import columns
 from agent.recording.code import Location
 from agent.recording.tree import Column, Tree
 
-_LAYERS = ("native", "ocaml", "lwt", "gc", "xen")
+_LAYERS = ("native", "ocaml", "lwt", "gc", "kernel", "xen")
 _CELL_COLUMNS = ("stacks", "slices", "contexts", "counts", "weights")
 _ID_DIGITS = 5
 

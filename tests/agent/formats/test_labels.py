@@ -20,6 +20,8 @@ from agent.formats.labels import fit, labels_of
         (6, {"W.handle_user": "…user", "W.handle_order": "…order", "W.handle_all": "…all"}),
         (8, {"caml_compare": "…compare", "caml_modify": "…modify", "caml_call_gc": "…call_gc"}),
         (7, {"A.run.(fun) (a.ml:12)": "run:12", "A.run.(fun) (a.ml:340)": "run:340"}),
+        (9, {"A.write (a.ml:63) #2": "write:63", "A.f (inlined in b.ml)": "f (inlin…"}),
+        (4, {"__sock_send": "sock"}),
         (10, {"core::fmt::write": "core…write", "std::io::write<a::b>": "std…write"}),
         (12, {"Web.cache: list of 3 items": "list of 3 i…", "[truncated: a.b]": "[truncated:…"}),
     ],

@@ -8,6 +8,8 @@ from xml.etree import ElementTree
 import pytest
 
 from agent.formats import format_for
+from agent.recording.code import KERNEL_LABEL
+from symbolize.linux.addresses import KERNEL
 from symbolize.unwind.end import End
 from tests.agent.recordings import HOSTILE_NAMES, Stack, make_profile, render
 
@@ -133,6 +135,21 @@ def test_a_picture_draws_the_trunk_and_a_recursion_as_a_row_each():
     assert [text.text for text in ElementTree.fromstring(picture).findall("{*}g/{*}text")] == [
         *("all", "[5 frames from a to e]", "List.map \N{MULTIPLICATION SIGN}600", "f")
     ]
+
+
+def test_a_linux_guests_kernel_has_a_colour_of_its_own():
+    profile = make_profile(["write;vfs_write"])
+    kernel = profile.modules[0]._replace(label=KERNEL_LABEL)
+    profile.modules.append(kernel)
+    profile.locations[:] = [
+        each._replace(address=KERNEL + 1, module=kernel) if each.name == "vfs_write" else each
+        for each in profile.locations
+    ]
+    fills = [
+        box[1].get("fill") for box in ElementTree.fromstring(render(profile, "svg")).findall("{*}g")
+    ]
+    (red, _, blue), (kernel_red, _, kernel_blue) = (bytes.fromhex(fill[1:]) for fill in fills[1:])
+    assert red > blue and kernel_red < kernel_blue
 
 
 def test_the_longest_ending_picks_the_format():

@@ -35,7 +35,7 @@ export function setUpControls({ threads, events, stacks, comparison }, actions) 
   byId("scale").hidden = !comparison?.shares;
   byId("absolute").textContent = capitalized(events[0].quantity);
   document.body.classList.toggle("comparison", Boolean(comparison));
-  document.body.classList.toggle("shallow", events[0].isHeap);
+  document.body.classList.toggle("shallow", events[0].exact);
   comparison?.sources.forEach(
     (source, side) => (byId("side").children[side].title = `Draw the widths of ${source}`),
   );

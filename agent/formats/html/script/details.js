@@ -52,10 +52,12 @@ function fill(frame, selection, actions) {
       [{ rows, limit: ROWS }],
     );
   };
-  list("callers", event.words.callers, callers);
-  list("callees", event.words.callees, callees);
+  list("callers", event.words.above, callers);
+  list("callees", event.words.below, callees);
   // Lines move between builds, and a holder has only one.
   const lines = comparison || event.isHeap ? [] : linesOf(model, frame, weights[0]);
-  list("lines", "Hottest lines", lines, [numberColumn("Self", (row) => row.self, inUnits)]);
+  list("lines", event.exact ? "Lines" : "Hottest lines", lines, [
+    numberColumn("Self", (row) => row.self, inUnits),
+  ]);
   byId("details").scrollTop = 0;
 }

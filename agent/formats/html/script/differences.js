@@ -59,7 +59,7 @@ export function differenceTable(selection, actions) {
     caption: inZoom
       ? `The ${event.words.row}s of the zoom, with their figures for the whole`
       : "Changes in the whole",
-    hint: `${scale.explanation} Before and After are totals.`.trim(),
+    hint: `Self and Total are changes, and Before and After are totals. ${scale.explanation}`,
     defaultSort: "",
     sections: Object.entries(scale.headings).map(([direction, heading]) => ({
       heading,

@@ -196,6 +196,13 @@ def test_an_empty_profile_opens(show):
     assert page.press("g", "i", "ArrowDown", "Enter", "n", "f", "p").startswith("all: 0.0%")
 
 
+def test_tasks_are_counted_and_have_waiters(show):
+    page = show(make_profile([Stack("Web.serve;Web.lock;[mutex]", weight=7)], events=("tasks",)))
+    page.click("#functions td button", "Web.lock")
+    assert page.text("#whole") == "Widths are tasks: 7"
+    assert page.texts("#details th.name")[:2] == ["Waiters", "Waits for"]
+
+
 def test_a_heap_has_sizes_and_holders_and_no_timeline(show):
     stacks = [Stack("Web.cache;Web.cache: Hashtbl of 3 entries", weight=3072)]
     page = show(make_profile(stacks, events=("bytes",)))
