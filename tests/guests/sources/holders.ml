@@ -5,7 +5,6 @@ module Names = Map.Make (String)
 module Numbers = Set.Make (Int)
 
 external keep_in_c : string -> unit = "holders_keep"
-external start_again : unit -> unit = "holders_exec"
 
 let text size = String.init size (fun index -> "SECRET-CONTENT".[index mod 14])
 let buffer size = Bigarray.(Array1.init char c_layout size (fun _ -> 'b'))
@@ -85,6 +84,8 @@ let report () =
     stat.major_collections
 
 let[@inline never] drop () = ignore (Sys.opaque_identity (text 30_000, buffer 20_000))
+
+external start_again : unit -> unit = "holders_exec"
 
 let[@inline never] converse () =
   let local = text 100_000 in
