@@ -89,6 +89,7 @@ def test_damaged_frame_table(changes):
     use_fully(damaged(path, areas, changes), range(start, end, 5))
 
 
+@pytest.mark.slow
 @seeded
 @given(patches)
 def test_damaged_guest_memory(changes):
