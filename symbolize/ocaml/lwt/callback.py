@@ -43,6 +43,8 @@ _MAX_READS = cython.declare(cython.int, 8192)
 # The frames from the collector's loop inwards take a few hundred bytes.
 _HELD_WORDS = cython.declare(uint64_t, 256)
 _LARGEST_ALLOCATION = cython.declare(uint64_t, 4096)
+_LARGEST_FRAME = cython.declare(uint64_t, 4096)
+_LARGEST_CALLBACK = cython.declare(uint64_t, 4096)  # bytes of code
 _MULTIPLIER = cython.declare(uint64_t, 0x9E3779B97F4A7C15)
 
 
@@ -191,7 +193,7 @@ class CallbackReader:
         slots: uint64_t = site.dead
         while slots:
             word: uint64_t = self._values.word(sp + 8 * _lowest_bit(slots))
-            mixed = (mixed + (word if word - sp >= _LARGEST_ALLOCATION else 0)) * _MULTIPLIER
+            mixed = (mixed + (word if word - sp >= _LARGEST_FRAME else 0)) * _MULTIPLIER
             slots &= slots - 1
         return mixed
 
@@ -222,7 +224,8 @@ class CallbackReader:
 
     def _note_original(self, held: uint64_t, in_use: uint64_t) -> cython.void:
         """Only a collection that is under way leaves a block in use with no header."""
-        if held > in_use and self._values.is_young(held) and not self._values.word(held - 8):
+        is_in_use: cython.bint = in_use < held < self._values.young_end and not held & 7
+        if is_in_use and not self._values.word(held - 8):
             self._values.note_original(held)
 
     def _read_chain(
@@ -239,7 +242,7 @@ class CallbackReader:
             found = (
                 values.open(values.word(sp + 8 * _lowest_bit(slots)), cython.address(closure))
                 and closure.tag == CLOSURE_TAG
-                and site.address - closure.first < _LARGEST_ALLOCATION
+                and site.address - closure.first < _LARGEST_CALLBACK
             )
             slots &= slots - 1
         self.state.end = _NO_WAITER
