@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from agent.profile import column_ops, tree_ops
 from agent.profile.numbering import Numbering
+from agent.profile.patterns import is_marker
 from agent.profile.roles import MARKER
 from agent.profile.view import LWT_RESOLUTION, Frame, View
 from agent.recording.tree import Column, Tree
@@ -72,10 +73,12 @@ def _trunks(views: list[View]) -> Iterator[list[int]]:
         parent = tree.parents[node]
         if totals[node] > totals[heaviest.setdefault(parent, node)]:
             heaviest[parent] = node
-        if parent in starts and frames[tree.keys[node]].kind == MARKER:
-            starts[node] = []
-        elif parent in starts:
+        frame = frames[tree.keys[node]]
+        if parent in starts and frame.kind != MARKER:
             starts[parent].append(node)
+        # The other markers are a Linux guest's processes, whose user frames are few and telling.
+        elif parent in starts and is_marker(frame.name):
+            starts[node] = []
     for rivals in starts.values():
         # Merged recordings of several images have namesakes.
         by_name = Counter[str]()

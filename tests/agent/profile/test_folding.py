@@ -1,7 +1,7 @@
 import pytest
 
 from agent.profile.folding import fold
-from agent.profile.view import build_view
+from agent.profile.view import Frame, build_view
 from tests.agent.recordings import Stack, make_profile
 
 BOOT = "start;init;startup;entry"
@@ -35,6 +35,12 @@ def test_the_end_of_a_lone_stack_and_a_short_trunk_are_kept():
 
 def test_one_root_among_several_is_no_trunk():
     assert drawn(Stack(f"{BOOT};{WORK}", 3), "other") == [f"{BOOT};{WORK}", "other"]
+
+
+def test_a_linux_guests_process_keeps_its_frames():
+    view = build_view(make_profile([f"nginx;{BOOT};{WORK}"]))
+    view.frames[:] = [Frame("nginx") if each.name == "nginx" else each for each in view.frames]
+    assert fold([view]).tree.size == view.tree.size
 
 
 def test_idle_stacks_have_a_trunk_of_their_own():
