@@ -42,6 +42,7 @@ def test_two_handlers_of_one_function_get_their_shares(agent, tmp_path, version)
     assert shares["user"] / (shares["user"] + shares["order"]) == pytest.approx(0.7, abs=0.02)
 
 
+@pytest.mark.long
 def test_top_counts_work_towards_those_who_wait_for_it(agent, tmp_path):
     elf = build(5, Scenario.SPLIT, tmp_path)
 
