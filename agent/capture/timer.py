@@ -68,6 +68,9 @@ class TimerSource(Source):
     def collect(self) -> None:
         for capture, timer in self._timers.items():
             _deliver(capture, timer)
+            if capture.ending is None:
+                with capture.catching_failure():
+                    self._renew(capture, timer)
 
     def stop(self, captures: Collection[Capture]) -> None:
         timers = {each: self._timers.pop(each) for each in captures if each in self._timers}
@@ -88,14 +91,26 @@ class TimerSource(Source):
         heard = (timer.job.last_heard for timer in self._timers.values())
         return min(heard, default=time.monotonic())
 
-    def _start_timer(self, capture: Capture) -> _Timer:
+    def _renew(self, capture: Capture, timer: _Timer) -> None:
+        """A guest that has booted Linux gets a new sampler, which goes on where the old stopped."""
+        assert isinstance(capture.subject, PausedSubject)
+        if capture.subject.renew():
+            timer.job.stop()
+            for records in timer.job.take():
+                timer.weigher.add(records)
+            self._timers[capture] = self._start_timer(capture, timer.weigher)
+            timer.target.close()
+
+    def _start_timer(self, capture: Capture, weigher: Weigher | None = None) -> _Timer:
         assert isinstance(capture.subject, PausedSubject)
         with ExitStack() as undo:
             target = undo.enter_context(closing(capture.subject.open_target()))
             target.may_cost = self._may_cost
-            capture.origin = target.clock.now()
-            weigher = Weigher(capture.origin)
-            worker = SamplerWorker(target, self._duration, self._allowance, self.runner.new_seed)
+            now = target.clock.now()
+            if weigher is None or capture.origin is None:
+                capture.origin, weigher = now, Weigher(now)
+            duration = self._duration and max(capture.origin + self._duration - now, 1)
+            worker = SamplerWorker(target, duration, self._allowance, self.runner.new_seed)
             timer = _Timer(target, self.runner.start(worker, capture.frequency), weigher)
             undo.pop_all()
         return timer

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from agent.profile.model import Profile
     from agent.profile.view import View
 
-GROUPINGS = ("function", "line", "module", "library", "image", "task")
+GROUPINGS = ("function", "line", "module", "library", "image", "task", "process")
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,10 @@ class Options:
 
     def table_view(self, profile: "Profile") -> "View":
         """Tables name each of Lwt's functions."""
+        if self.by == "process":
+            from agent.profile.linux import process_view
+
+            return process_view(profile, self.idle)
         lines = self.by == "line" or (self.lines and self.by == "function")
         return replace(self, lines=lines).view(profile, fold_lwt=False)
 

@@ -1,12 +1,14 @@
 """Code that a target has loaded, with the means to name it."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent.recording.code import MAX_INLINED, Function, Line, Location, ModuleInfo
+from symbolize.errors import ImageError
 
 if TYPE_CHECKING:
     from symbolize.image import Image
@@ -100,3 +102,17 @@ class Module:
             for address, lines in found.items()
             if lines
         }
+
+
+class FileModule(Module):
+    """One of many files. If it is overwritten or proves damaged, only its own names are lost."""
+
+    def function_at(self, address: int) -> Function | None:
+        with suppress(ImageError):
+            return super().function_at(address)
+        return None
+
+    def line_at(self, address: int) -> tuple[str, int]:
+        with suppress(ImageError):
+            return super().line_at(address)
+        return "", 0

@@ -210,13 +210,14 @@ class DomainWatcher:
 
 def _prepare(host: Host, domain: Domain, settings: GuestSettings) -> DomainSubject:
     """Files are read afresh for each domain, since a reboot often brings a new build."""
-    options = ImageOptions(settings.elf, settings.debug_dirs, settings.symbols)
+    options = ImageOptions(settings.elf, settings.debug_dirs, settings.symbols, settings.sysroot)
     try:
         return DomainSubject(host, domain, options)
     except (AgentError, ImageError, OSError) as error:
         if not (settings.elf or settings.symbols):
             raise
         # Nobody is there to put it right, and the toolstack's file is checked in the same way.
-        subject = DomainSubject(host, domain, ImageOptions(None, settings.debug_dirs))
+        options = ImageOptions(None, settings.debug_dirs, sysroot=settings.sysroot)
+        subject = DomainSubject(host, domain, options)
         subject.notes = (f"The configured elf or symbols were not used: {error}", *subject.notes)
         return subject

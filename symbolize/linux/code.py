@@ -51,7 +51,7 @@ _SECTIONS = {
 }
 _PLACES = {
     Place.START: r"ret_from_fork(_asm)?|\w*startup_64\w*|startup_xen|asm_cpu_bringup_and_idle",
-    Place.ENTRY: r"xen_entry_SYS\w+|xenpv_restore_regs_and_return_to_usermode",
+    Place.ENTRY: r"xen_(entry_SYS\w+|asm_\w+|iret)|xenpv_restore_regs_and_return_to_usermode",
     Place.SYSTEM_CALL: r"entry_SYS(CALL_64|CALL_compat|ENTER_compat)_after_hwframe",
     Place.THUNK: r"__x86_indirect_thunk_\w+",
     Place.WRITTEN_BY_XEN: r"hypercall_page|xen_hypercall_(?!pv|hvm|amd|intel|setfunc)\w+",

@@ -10,7 +10,8 @@ The addresses come before them all up to Linux 6.3, and after them since.
 
 import re
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate, islice
 from typing import NamedTuple
 
@@ -44,15 +45,16 @@ class Kallsyms(NamedTuple):
 def find_kallsyms(read: ReadMemory) -> Kallsyms | None:
     words = Words(read)
     steps = list(islice((step for step in IMAGE_AREA if read(step, 1)), _MAX_STEPS))
-    for digits in islice(_digits(words, steps), _MAX_TRIES):
+
+    @lru_cache(_BEFORE + _AFTER + 1)
+    def content(step: int) -> bytes:
+        return words.data(step, IMAGE_AREA.step) if step in steps else bytes(IMAGE_AREA.step)
+
+    for digits in islice(_digits(content, steps), _MAX_TRIES):
         if tokens := _tokens(words, digits):
             own = digits - digits % IMAGE_AREA.step
             near = range(own - _BEFORE * IMAGE_AREA.step, digits + _AFTER * IMAGE_AREA.step)
-            data = b"".join(
-                words.data(step, IMAGE_AREA.step) if step in steps else bytes(IMAGE_AREA.step)
-                for step in near[:: IMAGE_AREA.step]
-            )
-            return _unpack(data, near.start, tokens)
+            return _unpack(b"".join(map(content, near[:: IMAGE_AREA.step])), near.start, tokens)
     return None
 
 
@@ -63,10 +65,10 @@ class _Tokens(NamedTuple):
     """Of their offsets."""
 
 
-def _digits(words: Words, steps: list[int]) -> Iterator[int]:
+def _digits(content: Callable[[int], bytes], steps: list[int]) -> Iterator[int]:
     tail = b""
     for step in steps:
-        data = tail + words.data(step, IMAGE_AREA.step)
+        data = tail + content(step)
         yield from (step - len(tail) + found.start() for found in re.finditer(_DIGITS, data))
         tail = data[1 - len(_DIGITS) :]
 

@@ -22,6 +22,7 @@ _GROUPS = {
         "task_mm": "task_struct.mm",
         "task_in_exec": "%task_struct.in_execve",
     },
+    "has_run_queue": {"chosen_task": "&runqueues+rq.curr", "task_stack": "task_struct.stack"},
     "has_files": {
         "mm_pgd": "mm_struct.pgd",
         "mm_vdso": "mm_struct.context.vdso",

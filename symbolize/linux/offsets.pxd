@@ -3,8 +3,9 @@
 from libc.stdint cimport uint64_t
 
 cdef struct Offsets:
-    bint has_tasks, has_files, has_maple_tree, has_vma_tree, has_modules, has_module_orc, has_bpf
-    uint64_t this_cpu_off, current_task
+    bint has_tasks, has_run_queue, has_files, has_maple_tree, has_vma_tree
+    bint has_modules, has_module_orc, has_bpf
+    uint64_t this_cpu_off, current_task, chosen_task, task_stack
     uint64_t task_name, task_process, task_leader, task_mm, task_in_exec
     uint64_t mm_pgd, mm_vdso, mm_maple_root, mm_tree_root
     uint64_t vma_start, vma_end, vma_mm, vma_flags, vma_page, vma_file, vma_node

@@ -33,7 +33,6 @@ cdef class KernelRules:
     cdef Verdict verdicts[VERDICTS]
 
     cdef const Rule* find(self, Memory memory, uint64_t pc, bint exact, uint64_t sp) noexcept
-    cdef void _check_interrupt(self, Memory memory, uint64_t sp, int place) noexcept
     cdef int _place(self, uint64_t address) noexcept
     cdef void _look_up(self, uint64_t address, Entry* entry) noexcept
     cdef bint _look_up_in_module(self, Memory memory, uint64_t address, Entry* entry) noexcept

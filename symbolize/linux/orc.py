@@ -28,6 +28,7 @@ from cython.cimports.symbolize.unwind.rule import (
 from cython.cimports.symbolize.x86_64.instruction import ends_with_call
 from cython.cimports.symbolize.x86_64.registers import CALLEE_SAVED, RBP, RIP, RSP
 
+from symbolize.linux.addresses import KERNEL
 from symbolize.linux.code import ENTRY_SIZE, KernelCode, OrcFormat, Place
 from symbolize.linux.trees import Trees
 from symbolize.unwind.memory import Memory
@@ -64,9 +65,9 @@ _SAVED_AT = cython.declare(
     cython.int[17], [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16]
 )
 
-_KERNEL_CS = cython.declare(cython.int, 0x10)
-_PV_KERNEL_CS = cython.declare(cython.int, 0xE030)
-_FIXED_FLAGS = cython.declare(uint64_t, 0xFFFF_FFFF_FFC0_802A)  # of which only bit 1 is set
+_KERNEL = cython.declare(uint64_t, KERNEL)
+_RESERVED_FLAGS = cython.declare(uint64_t, 0xFFFF_FFFF_FFC0_8028)
+_USUAL_FLAGS = cython.declare(uint64_t, 0x202)  # The CPU sets the low one, and `execve` the other.
 
 _THUNK_SIZE = cython.declare(uint64_t, 32)
 _PROLOGUE = cython.declare(cython.p_const_char, b"\x55\x48\x89\xe5")  # push %rbp; mov %rsp, %rbp
@@ -107,18 +108,14 @@ class KernelRules:
         else:
             self._without_entry(memory, pc, exact, found.place)
         if rule.kind == INTERRUPT and rule.base == RSP and not rule.loads:
-            self._check_interrupt(memory, sp, found.place)
+            if _is_interrupt_frame(memory, sp + rule.offset + rule.places[RIP]):
+                return rule
+            # A kernel thread starts with zeros there. And ORC is wrong from where `error_entry`
+            # has saved the registers until it has returned.
+            reset_rule(rule, ROOT if found.place == _START else NONE, 0)
+        if rule.kind in (NONE, ROOT) and found.place in (_ENTRY, _SYSTEM_CALL) and sp >= _KERNEL:
+            _find_interrupt_frame(memory, sp, rule)
         return rule
-
-    def _check_interrupt(self, memory: Memory, sp: uint64_t, place: cython.int) -> cython.void:
-        """ORC is wrong from where `error_entry` has saved the registers until it has returned."""
-        rule: cython.pointer[Rule] = cython.address(self.rule)
-        if _is_interrupt_frame(memory, sp + rule.offset + rule.places[RIP]):
-            return
-        if place == _ENTRY and _is_interrupt_frame(memory, sp + 8 * _SAVED_AT[RIP]):
-            _start_rule(rule, _ALL_REGISTERS, RSP, 0)
-        else:  # A kernel thread starts with zeros there.
-            reset_rule(rule, ROOT if place == _START else NONE, 0)
 
     def _place(self, address: uint64_t) -> cython.int:
         low: cython.Py_ssize_t = 0
@@ -246,8 +243,23 @@ def _follows_call(memory: Memory, pc: uint64_t) -> cython.bint:
 def _is_interrupt_frame(memory: Memory, address: uint64_t) -> cython.bint:
     """Whether rip, cs and rflags may begin here."""
     segment: cython.ushort = peek(memory, address + 8)
-    is_code: cython.bint = segment in (_KERNEL_CS, _PV_KERNEL_CS) or segment & 3 == 3
-    return is_code and peek(memory, address + 16) & _FIXED_FLAGS == 2
+    flags: uint64_t = peek(memory, address + 16)
+    # Those of the kernel, of a 64-bit and of a 32-bit program: Linux's own, and then Xen's.
+    is_code: cython.bint = segment in (0x10, 0x33, 0x23, 0xE030, 0xE033, 0xE023)
+    return is_code and not flags & _RESERVED_FLAGS and flags & _USUAL_FLAGS != 0
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _find_interrupt_frame(memory: Memory, sp: uint64_t, rule: cython.pointer[Rule]) -> cython.void:
+    """On the way in and out, it lies under a few words or under all the registers."""
+    offset: cython.int
+    for offset in range(0, 40, 8):
+        if _is_interrupt_frame(memory, sp + offset):
+            _start_rule(rule, _INTERRUPT_FRAME, RSP, offset)
+            return
+    if _is_interrupt_frame(memory, sp + 8 * _SAVED_AT[RIP]):
+        _start_rule(rule, _ALL_REGISTERS, RSP, 0)
 
 
 @cython.cfunc

@@ -34,7 +34,7 @@ cdef class SystemWalker:
     cdef uint64_t task, mm
 
     cdef bint sees_kernel(self, Memory memory) noexcept
-    cdef uint64_t find_task(self, Memory memory, uint64_t gs_base, uint64_t other_gs_base) noexcept
+    cdef uint64_t find_task(self, Memory memory, uint64_t gs_base, uint64_t other_gs_base, uint64_t sp) noexcept
     cdef bint may_be_idle(self, Memory memory) noexcept
     cdef int walk_into(self, Memory memory, const unsigned long long* registers, bint has_own_tables, unsigned long long* frames, int capacity) noexcept
     cdef int _place_user_frames(self, Memory memory, unsigned long long* frames, int depth) noexcept

@@ -32,6 +32,7 @@ _UNKNOWN_CODE = cython.declare(uint64_t, addresses.UNKNOWN_CODE)
 _TRUNCATED_USER_STACK = cython.declare(uint64_t, addresses.TRUNCATED_USER_STACK)
 _TASK_MARK = cython.declare(uint64_t, addresses.TASK_MARK)
 _TASK_WORDS = cython.declare(cython.int, addresses.TASK.size // 8)
+_STACK_SIZE = cython.declare(uint64_t, 16 << 10)
 _AT_ROOT = cython.declare(cython.int, End.ROOT)
 _LEAF_ONLY = cython.declare(cython.int, End.LEAF_ONLY)
 
@@ -96,7 +97,9 @@ class SystemWalker:
         """With page-table isolation, a process's own tables leave out the kernel's variables."""
         return memory.page(self.probe) != cython.NULL
 
-    def find_task(self, memory: Memory, gs_base: uint64_t, other_gs_base: uint64_t) -> uint64_t:
+    def find_task(
+        self, memory: Memory, gs_base: uint64_t, other_gs_base: uint64_t, sp: uint64_t
+    ) -> uint64_t:
         """Comes before a walk. Returns the address of the task's page tables, or 0.
 
         One of the bases leads to this CPU's variables. `swapgs` exchanges them, and not at the
@@ -108,6 +111,11 @@ class SystemWalker:
                 gs_base = other_gs_base
             if gs_base >= _KERNEL and peek(memory, gs_base + self.at.this_cpu_off) == gs_base:
                 self.task = peek(memory, gs_base + self.at.current_task)
+        if self.task and sp >= _KERNEL and self.at.has_run_queue:
+            # A switch takes the next task's stack some time before it makes that task current.
+            chosen: uint64_t = peek(memory, gs_base + self.at.chosen_task)
+            if chosen != self.task and sp - peek(memory, chosen + self.at.task_stack) < _STACK_SIZE:
+                self.task = chosen
         if self.task:
             self.mm = peek(memory, self.task + self.at.task_mm)
         return peek(memory, self.mm + self.at.mm_pgd) if self.mm and self.at.has_files else 0
@@ -171,7 +179,8 @@ class SystemWalker:
         if not (
             copy_out(memory, self.task + self.at.task_name, words, 16)
             and copy_out(memory, leader + self.at.task_name, words + 2, 16)
+            and copy_out(memory, self.task + self.at.task_process, words + 4, 4)
         ):
             return 0
-        words[4] = peek32(memory, self.task + self.at.task_process) | _TASK_MARK << 32
+        words[4] = cython.cast(cython.uint, words[4]) | _TASK_MARK << 32
         return _TASK_WORDS

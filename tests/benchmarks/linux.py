@@ -4,14 +4,16 @@ python -m tests.benchmarks.linux [XEN_VERSION...]
 """
 
 import io
+import json
 import sys
 from collections import Counter
 from statistics import median
 
 from agent.profile.load import load_profile
+from agent.profile.model import merge_intervals
+from agent.recording.payloads import TALLY_FIGURES
 from tests.agent.targets.xen import runs
 from tests.agent.targets.xen.linux_guests import create_linux
-from tests.benchmarks.stolen import ROUNDS, run_agent, run_floor
 from tests.guests.linux import LOAD_MODULES
 from tests.lab.floor import install_floor
 from tests.lab.lifecycle import open_steady_lab
@@ -19,16 +21,27 @@ from tests.lab.releases import RELEASES
 
 SECONDS = 60
 FREQUENCY = 199
+WARM_UP, MEASURED = 8, 10
 COMPARED = ("computer", "reader", "faulter", "hasher")
 
 
-def compare_with_floor(lab, guest, worker, rounds=ROUNDS):
-    floor = install_floor(lab)
+def steady_stolen_time(lab, domain):
+    """For each sample, once the files are read. It takes in one renewal of the mappings."""
+    lab.run(*runs.command(domain, "--freq", FREQUENCY, "--duration", WARM_UP + MEASURED))
+    [run] = load_profile([io.BytesIO(lab.read(runs.RECORDING))]).runs
+    late = [each for each in run.intervals if each.end > run.intervals[-1].end - MEASURED * 1e9]
+    figures = dict(zip(TALLY_FIGURES, merge_intervals(late).figures, strict=True))
+    return (figures["duration"] - figures["cpu_time"]) / figures["ticks"]
+
+
+def compare_with_floor(lab, guest, worker, rounds=5):
+    floor, domain = install_floor(lab), guest.domain
     guest.start(worker)
-    pairs = [
-        (run_floor(lab, floor, guest.domain), run_agent(lab, guest.domain)[0])
-        for _ in range(rounds)
-    ]
+    pairs = []
+    for _ in range(rounds):
+        bare = json.loads(lab.run(floor, domain.id, FREQUENCY, SECONDS // 10).stdout)
+        stolen = (bare["wall_ns"] - bare["cpu_ns"]) / bare["samples"]
+        pairs.append((stolen, steady_stolen_time(lab, domain)))
     bare, ours = map(median, zip(*pairs, strict=True))
     print(f"{worker}: floor {bare / 1000:.0f} µs, ours {ours / 1000:.0f} µs, {ours / bare:.2f}x")
     guest.run(f"killall {worker}")

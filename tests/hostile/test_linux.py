@@ -12,6 +12,8 @@ from tests.symbolize.linux.conftest import program  # noqa: F401
 from tests.symbolize.linux.crafted import BODY, MODULES, STACK, Linux, at, names, saved_registers
 from tests.symbolize.linux.processes import in_system_call, start_program
 
+pytestmark = pytest.mark.slow
+
 TIMER = "asm_sysvec_apic_timer_interrupt"
 
 
@@ -41,7 +43,7 @@ def test_damage_anywhere_gives_stacks_or_no_linux(program, version, rounds):  # 
         for words in rng.sample(used, 4):
             damage(guest, rng, words)
         if system := guest.attach():
-            for thread in system.threads(dict(enumerate(contexts))):
+            for thread in system.threads(lambda: dict(enumerate(contexts))):
                 assert 0 < len(names(system, thread.stack)) <= MAX_DEPTH
                 outcomes.add(thread.end)
             for module in system.modules:
@@ -56,7 +58,7 @@ def vars_of(context, rip):
 def test_a_stack_that_loops_is_cut():
     guest = Linux()
     context = guest.stopped_at(at(TIMER, BODY), saved_registers(at(TIMER, BODY), STACK))
-    assert guest.attach().threads({0: context})[0].end == End.NO_PROGRESS
+    assert guest.attach().threads(lambda: {0: context})[0].end == End.NO_PROGRESS
 
 
 def test_endless_new_tasks_take_no_more_memory():

@@ -49,7 +49,7 @@ def _percentage(text: str) -> float:
     help=f"Exit with {REGRESSION_STATUS} if a function grew by over PCT points, beyond noise.",
 )
 # Lines move between builds.
-@by_option([grouping for grouping in GROUPINGS if grouping != "line"])
+@by_option([grouping for grouping in GROUPINGS if grouping not in ("line", "process")])
 @shared_options
 def command(
     before: Path,

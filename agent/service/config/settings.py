@@ -32,11 +32,12 @@ class GuestSettings(Struct, frozen=True):
     elf: Path | None = None
     debug_dirs: tuple[Path, ...] = ()
     symbols: tuple[Path, ...] = ()
+    sysroot: Path | None = None
 
     @property
-    def code(self) -> tuple[Path | None, tuple[Path, ...], tuple[Path, ...]]:
+    def code(self) -> tuple[object, ...]:
         """The settings that cannot change while a guest is being sampled."""
-        return self.elf, self.debug_dirs, self.symbols
+        return self.elf, self.debug_dirs, self.symbols, self.sysroot
 
 
 class Table(Struct, frozen=True, forbid_unknown_fields=True):
@@ -49,6 +50,7 @@ class DomainTable(Table, frozen=True):
     elf: Path | None = None
     debug_dirs: values.Paths | None = None
     symbols: values.Paths | None = None
+    sysroot: Path | None = None
 
 
 class PushSettings(Table, frozen=True):

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from agent.recording.code import JIT_LABEL, Function, ModuleInfo
-from agent.recording.modules import Module
+from agent.recording.code import JIT_LABEL, ModuleInfo
+from agent.recording.modules import FileModule, Module
 from agent.recording.sink import Sink
 from agent.targets.image_options import ImageOptions
 from agent.targets.process.images import open_descriptor
@@ -29,22 +29,10 @@ class _JitModule(Module):
         return super().info()._replace(advice="")
 
 
-class _FileModule(Module):
-    """A library that was unloaded may be overwritten before its last samples are named."""
-
+class _FileModule(FileModule):
     def info(self) -> ModuleInfo:
         # Nobody has the vDSO's debug file.
         return super().info()._replace(advice="") if self.path == VDSO else super().info()
-
-    def function_at(self, address: int) -> Function | None:
-        with contextlib.suppress(ImageError):
-            return super().function_at(address)
-        return None
-
-    def line_at(self, address: int) -> tuple[str, int]:
-        with contextlib.suppress(ImageError):
-            return super().line_at(address)
-        return "", 0
 
 
 class ModuleCatalog:

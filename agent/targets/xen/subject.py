@@ -36,7 +36,7 @@ _POLL = 5 * MILLISECOND
 _EFER_LONG_MODE_ACTIVE = 1 << 10
 # An HVM or PVH guest starts in 32-bit mode, and a 64-bit one leaves it well within this time.
 _BOOT_GRACE = SECOND
-_BOOTED = "The guest started Linux during the run. Its samples have stacks and names from then on."
+_BOOTED = "The guest then started Linux, which needs no file: later samples have stacks and names."
 
 
 class DomainSubject:
@@ -77,6 +77,7 @@ class DomainSubject:
         # Anything may fail on a domain that is going away.
         with suppress(XenError):
             if self.kernel.linux and self.kernel.linux.still_runs():
+                self._boot_watch = BootWatch()
                 return False
             if (kernel := self._find_linux()) and kernel.linux:
                 self.kernel, self.image, self._memory = kernel, None, None
@@ -107,7 +108,7 @@ class DomainSubject:
         if linux := self.kernel.linux:
             if self._every_vcpu:
                 # A single tick cannot wait for the files that it finds.
-                linux.threads(read_contexts(self._host.xen, self.domain))
+                linux.threads(partial(read_contexts, self._host.xen, self.domain))
             target = linux.open_target(self._host, self.domain, self._every_vcpu)
         else:
             loaded, halts = [self.kernel.loaded], self.kernel.idle_addresses

@@ -64,7 +64,7 @@ def in_place(
     walker = kernel.new_walker()
     threads = walk_vcpus(walker, guest, contexts, kernel.idle_addresses)
     if kernel.linux:
-        threads = kernel.linux.threads(contexts)
+        threads = kernel.linux.threads(lambda: contexts)
     read_ahead = 1 if guest.rationed else _READ_AHEAD
     memory = CopiedMemory(guest.read, memory_size + SPARE_CAPACITY, read_ahead)
     return Snapshot(header, kernel.modules, walker, threads, memory, memory_size)

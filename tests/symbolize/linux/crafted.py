@@ -58,7 +58,8 @@ _STRUCTS = {
     "module": "state:4 name:56 kallsyms arch:mod_arch_specific",
     "mod_kallsyms": "symtab num_symtab:4 strtab",
     "bpf_ksym": "start end name:128 tnode:latch_tree_node",
-    "task_struct": "comm:16 tgid:4 group_leader mm in_execve:bit",
+    "task_struct": "comm:16 tgid:4 group_leader mm stack in_execve:bit",
+    "rq": "lock curr",
     "mm_context": "vdso",
     "maple_tree": "ma_flags ma_root",
     "mm_fields": "pgd context:mm_context mm_mt:maple_tree mm_rb",
@@ -104,7 +105,7 @@ class Linux(Machine):
         self._write_tables(orc, btf)
         self.write_words(self.symbols["vmemmap_base"], _PAGES)
         self.write_words(self.symbols["page_offset_base"], DIRECT_MAP)
-        self.gs_base = (self.allocate(16) - self.symbols["this_cpu_off"]) % 2**64
+        self.gs_base = (self.allocate(32) - self.symbols["this_cpu_off"]) % 2**64
         self.write_words(self._per_cpu("this_cpu_off"), self.gs_base)
         self._root_dentry = self._dentry("/", None)
         self._mount = self.new("mount", mnt__mnt_root=self._root_dentry)
@@ -135,6 +136,11 @@ class Linux(Machine):
         leader = self.new("task_struct", comm=process.encode()) if process else self.task
         self.set(self.task, "task_struct", group_leader=leader)
         self.write_words(self._per_cpu("current_task"), self.task)
+
+    def switch_stack_to(self, name, pid):
+        chosen = self.new("task_struct", comm=name.encode(), tgid=pid, stack=STACK - 8192)
+        self.set(chosen, "task_struct", group_leader=chosen)
+        self.set(self._per_cpu("runqueues"), "rq", curr=chosen)
 
     def load_module(self, name, function, start=MODULES):
         """It takes the place of any other."""
@@ -234,7 +240,7 @@ class Linux(Machine):
         symbols |= {f"filler_{n}": end + n for n in range(_FILLERS)}
         symbols |= {"_stext": TEXT, "_etext": end + _FILLERS, "linux_banner": _RODATA}
         symbols |= {"__entry_text_start": TEXT, "__entry_text_end": TEXT + SIZE * _ENTRY_FUNCTIONS}
-        symbols |= {"this_cpu_off": per_cpu, "current_task": per_cpu + 8}
+        symbols |= {"this_cpu_off": per_cpu, "current_task": per_cpu + 8, "runqueues": per_cpu + 16}
         symbols |= {name: _DATA + 64 * n for n, name in enumerate(_VARIABLES)}
         for name, content in sections.items():
             symbols |= {f"__start_{name}": first, f"__stop_{name}": first + len(content)}
@@ -256,5 +262,5 @@ def names(system, stack):
 
 
 def walk(system, context):
-    [thread] = system.threads({0: context})
+    [thread] = system.threads(lambda: {0: context})
     return names(system, thread.stack), thread.end

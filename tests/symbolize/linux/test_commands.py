@@ -1,6 +1,7 @@
 """What the commands show of the crafted kernel."""
 
 import json
+import re
 from array import array
 
 import pytest
@@ -14,8 +15,12 @@ from agent.targets.xen.boot_watch import BootWatch
 from agent.targets.xen.linux.target import VcpuWalker
 from hypercall.guest_memory import GuestMemory
 from symbolize.linux.addresses import UNKNOWN_CODE
-from tests.symbolize.linux.crafted import BODY, STACK, Linux, at, saved_registers
+from symbolize.linux.kernel import LINKED_AT
+from tests.cache import run_tool
+from tests.symbolize.linux.crafted import BODY, BUILD_ID, STACK, TEXT, Linux, at, saved_registers
 from tests.symbolize.linux.processes import in_system_call, start_program
+
+pytestmark = pytest.mark.slow
 
 THREAD = [0, at("ret_from_fork")]
 
@@ -50,6 +55,17 @@ def test_another_system_gets_its_running_address_and_one_sentence(tmp_path):
     guest.ram[:] = guest.ram.replace(b"0\x001\x002\x00", bytes(6))
     shown = dump(guest, guest.stopped_at(at("copy", BODY)), tmp_path)
     assert "neither a unikernel nor a Linux" in shown and hex(at("copy", BODY)) in shown
+
+
+def test_a_vmlinux_with_the_build_id_adds_lines(tmp_path):
+    guest, line = Linux(), 2 + at("panic", BODY) - TEXT
+    (tmp_path / "kernel.s").write_text(".globl _start; _start:\n" + "nop\n" * 1024)
+    link = f"-Wl,--build-id=0x{BUILD_ID.hex()},-Ttext={LINKED_AT:#x}"
+    run_tool("gcc", "-g", "-nostdlib", "-static", link, "kernel.s", "-o", "vmlinux", cwd=tmp_path)
+    context = guest.stopped_at(at("panic", BODY), THREAD)
+    for option in (("--elf", tmp_path / "vmlinux"), ("--debug-dir", tmp_path)):
+        shown = dump(guest, context, tmp_path, "--lines", *option)
+        assert re.search(rf"panic\+0x10  at \S*kernel.s:{line}\n", shown)
 
 
 def test_another_builds_image_is_refused(program):
@@ -94,6 +110,13 @@ def event_of(recording, *options):
 def test_an_idle_task_that_polls_is_idle_and_its_interrupts_are_not(recording):
     split = {part: weight for part, weight in event_of(recording)["split"].items() if weight}
     assert split == {"user": 1, "kernel": 6, "interrupts": 8, "idle": 48}
+
+
+def test_by_process_gives_each_processs_name_and_id(recording):
+    rows = {
+        row["name"]: row["self_weight"] for row in event_of(recording, "--by", "process")["rows"]
+    }
+    assert rows == {"server (pid 42)": 3, "server (pid 43)": 4, "swapper/0 (pid 0)": 8}
 
 
 def test_stacks_stand_under_their_tasks_name_whatever_the_process(recording):

@@ -54,6 +54,13 @@ def test_an_exception_is_followed_before_and_after_its_registers_are_saved(guest
     assert found == (["kworker", "ret_from_fork", "copy", "asm_exc_page_fault"], End.ROOT)
 
 
+def test_an_entry_without_a_rule_is_followed_by_the_frame_that_xen_pushed(guest):
+    guest.write_words(STACK + 512, *THREAD)
+    frame = saved_registers(at("copy", BODY), STACK + 512, cs=0xE030)[16:]
+    found = stack_at(guest, at("entry_SYSCALL_64", 0), [at("panic"), 0x203, 2, *frame])
+    assert found == (["kworker", "ret_from_fork", "copy", "entry_SYSCALL_64"], End.ROOT)
+
+
 def test_a_retpoline_skips_the_address_that_it_pushed(guest):
     thunk = "__x86_indirect_thunk_rax"
     found = stack_at(guest, at(thunk, 12), [at("panic"), at("copy"), *THREAD])
@@ -76,6 +83,13 @@ def test_a_stack_that_cannot_be_followed_is_truncated(guest, leaf, caller, end):
 def test_the_task_is_found_between_an_entry_and_its_swapgs(guest):
     bases = {"gs_base_kernel": 0x7F00_0000, "gs_base_user": guest.gs_base}
     assert stack_at(guest, at("copy", BODY), THREAD, **bases)[0][0] == "kworker"
+
+
+def test_within_a_switch_a_stack_stands_under_the_task_that_owns_it(guest):
+    guest.switch_stack_to("next", 8)
+    guest.write_words(STACK + 16384, *THREAD)
+    found = [stack_at(guest, at("copy", BODY), THREAD, rsp=sp) for sp in (STACK + 16384, STACK)]
+    assert [names[0] for names, _ in found] == ["kworker", "next"]
 
 
 def test_a_module_is_unwound_at_once_and_never_gets_the_names_of_the_one_before(guest):

@@ -2,10 +2,11 @@
 
 import os
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path, PurePath
 
-from agent.recording.code import GUEST_PREFIX
-from agent.recording.modules import Module
+from agent.recording.code import GUEST_PREFIX, ModuleInfo
+from agent.recording.modules import FileModule, Module
 from agent.targets.image_options import ImageOptions
 from agent.targets.xen.linux.tables import TableFeed
 from symbolize.elf.file import ElfFile
@@ -39,12 +40,14 @@ _NOT_IN_SYSROOT = (
 _TOO_MANY = "The guest ran more code than is read, so that of its later files is shown as [FILE]."
 
 
-class _FileNames(Names):
-    """Most of a system's files are stripped, and a note on each would bury the report."""
+class _GuestFile(FileModule):
+    @cached_property
+    def _info(self) -> ModuleInfo:
+        # Most of a system's files are stripped, and a note on each would bury the report.
+        return super().info()._replace(advice="")
 
-    @property
-    def advice(self) -> None:
-        return None
+    def info(self) -> ModuleInfo:
+        return self._info
 
 
 class Files:
@@ -64,11 +67,12 @@ class Files:
             image = self._vdso(read, path) if number == VDSO else self._image(read, path, file)
             if image and (bias := _bias(image, start)) is not None:
                 add_debug_file(image, self._options.sysroot, self._options.debug_dirs)
-                table = build_table(image)
+                module = _GuestFile(path, start, end, bias, Names(image), image)
+                table, _ = build_table(image), module.info()
                 self._room -= len(table.text) + len(table.rows)
                 self._images += 1
                 self.feed.send(table, bias)
-                return Module(path, start, end, bias, _FileNames(image), image)
+                return module
         if self._is_full():
             self.notes.add(_TOO_MANY)
         elif number != VDSO:

@@ -1,7 +1,7 @@
 """A Linux guest's code, and what turns the walker's stacks into those of a recording."""
 
 from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -94,11 +94,11 @@ class LinuxSystem:
         self._learn(sample.stack for sample in finished)
         return finished
 
-    def threads(self, contexts: Mapping[int, Any]) -> list[Thread]:
-        """Walks these vCPUs again and again, until no stack leads to a new file."""
+    def threads(self, read_contexts: Callable[[], Mapping[int, Any]]) -> list[Thread]:
+        """Walks the vCPUs again and again, until no stack leads to a new file."""
         vcpu, threads = VcpuWalker(self._guest, self._hvm, self.walker), []
         for _ in range(_MAX_WALKS):
-            threads = [self._thread(vcpu, *pair) for pair in sorted(contexts.items())]
+            threads = [self._thread(vcpu, *pair) for pair in sorted(read_contexts().items())]
             self._learn(array("Q", thread.stack).tobytes() for thread in threads)
             if not self.files.feed.receive():
                 break

@@ -21,7 +21,7 @@ cdef class VcpuWalker(Memory):
     cdef bint hvm, has_own_tables
     cdef Translation translations[REMEMBERED]
 
-    cdef void enter(self, const unsigned char* context) noexcept
+    cdef void enter(self, const unsigned char* context, uint64_t sp) noexcept
     cdef void _use_tables(self, const unsigned char* context) noexcept
     cdef int walk_into(self, const unsigned char* context, const unsigned long long* registers, unsigned long long* frames) noexcept
     cdef bint is_halt(self, const unsigned long long* registers) noexcept

@@ -11,7 +11,7 @@ from cython.cimports.hypercall.pause import control_register, read_registers
 from cython.cimports.libc.stdint import uint64_t
 from cython.cimports.libc.string import memset
 from cython.cimports.symbolize.unwind.memory import copy_out
-from cython.cimports.symbolize.x86_64.registers import RIP, RSI
+from cython.cimports.symbolize.x86_64.registers import RIP, RSI, RSP
 
 from agent.targets.xen.host import Host
 from agent.targets.xen.linux.reader import ISOLATED
@@ -60,12 +60,12 @@ class VcpuWalker(Memory):
         if self.guest.is_full():
             self.guest.unmap()
         self.guest.renew_budget()
-        self.enter(packed)
+        self.enter(packed, registers[RSP])
         depth: cython.int = self.walk_into(packed, registers, frames)
         stack: bytes = cython.cast(cython.p_char, frames)[: 8 * depth]
         return stack, End(self.system.end), self.is_halt(registers)
 
-    def enter(self, context: cython.p_const_uchar) -> cython.void:
+    def enter(self, context: cython.p_const_uchar, sp: uint64_t) -> cython.void:
         """Finds this vCPU's task, and the page tables that show all of it."""
         self.cr3 = control_register(context, 3)
         self._use_tables(context)
@@ -74,7 +74,7 @@ class VcpuWalker(Memory):
             self.cr3 -= _ISOLATED
             self._use_tables(context)
         bases = cython.cast(cython.p_const_ulonglong, context + _GS_BASES)
-        tables: uint64_t = self.system.find_task(self, bases[0], bases[1])
+        tables: uint64_t = self.system.find_task(self, bases[0], bases[1], sp)
         self.has_own_tables = tables != 0 and self.guest.is_top_table(tables)
 
     def _use_tables(self, context: cython.p_const_uchar) -> cython.void:
@@ -115,8 +115,10 @@ class LinuxTarget(DomainTarget):
         context: cython.p_const_uchar = self._pauser.context(index, self._context_requests[index])
         if context == cython.NULL:
             return 0
+        if self._every_vcpu:  # This one tick has nothing mapped yet.
+            self._guest.renew_budget()
         read_registers(context, registers)
-        self._vcpu.enter(context)
+        self._vcpu.enter(context, registers[RSP])
         self._has_halted = self._vcpu.is_halt(registers)
         if not self.registers(index, registers):
             return 0
