@@ -115,7 +115,7 @@ class StackDump:
         module = self._modules.at(address)
         function = module.function_at(address) if module else None
         if module is None or function is None:
-            yield ""
+            yield _within(module).lstrip() if module else ""
             return
         for inlined in sources[:-1]:
             yield f"{inlined.function} (inlined){_at(inlined.file, inlined.line)}"

@@ -81,11 +81,8 @@ class DomainSubject:
                 return False
             if (kernel := self._find_linux()) and kernel.linux:
                 self.kernel, self.image, self._memory = kernel, None, None
-                self.notes, self._modules_told, self._boot_watch = (
-                    kernel.linux.notes,
-                    0,
-                    BootWatch(),
-                )
+                self._modules_told, self._boot_watch = 0, BootWatch()
+                self.notes = kernel.linux.notes
                 self._later_notes = [_BOOTED, *self.notes]
                 return True
         return False

@@ -68,17 +68,12 @@ def check_against_the_guest(guest, profile):
     assert pids <= {location.process for location in profile.locations}
 
 
-def check_panic(guest, core):
-    lab = guest.domain.lab
-    guest.run("(sleep 1; echo c > /proc/sysrq-trigger) &")
-    wait_until(lambda: "c" in guest.domain.status().state, seconds=300)
+def dump_core(lab, core):
     lab.run("xl", "dump-core", "linux", "/work/core", timeout=500)
     core.write_bytes(lab.read("/work/core"))
-    lab.run("rm", "/work/core")
-    of_core = CliRunner().invoke(cli, ["dump", "--core", str(core)])
+    shown = CliRunner().invoke(cli, ["dump", "--core", str(core)]).stdout
     core.unlink()
-    for shown in (of_core.stdout, lab.run("unikprof-agent", "dump", "-D", "linux").stdout):
-        assert "a kernel panic" in shown and "write_sysrq_trigger" in shown
+    return shown
 
 
 @pytest.mark.parametrize(("kind", "vcpus"), [("grub", 2), ("pv", 1)])
@@ -103,4 +98,11 @@ def test_a_guest_is_profiled_from_before_its_boot_with_no_files(lab, kind, vcpus
     check_against_the_guest(guest, profile)
     [kernel] = [module for module in profile.modules if module.label == KERNEL_LABEL]
     assert guest.run("grep -w _stext /proc/kallsyms")[:16] == f"{LINKED_AT + kernel.bias:x}"
-    check_panic(guest, tmp_path / "core")
+
+    guest.run("(sleep 1; echo c > /proc/sysrq-trigger) &")
+    wait_until(lambda: "c" in guest.domain.status().state, seconds=300)
+    dumps = [lab.run("unikprof-agent", "dump", "-D", "linux").stdout]
+    # For this PVH guest, `xl dump-core` takes minutes under emulation.
+    dumps += [dump_core(lab, tmp_path / "core")] if kind == "pv" else []
+    for shown in dumps:
+        assert "a kernel panic" in shown and "write_sysrq_trigger" in shown
