@@ -2,18 +2,23 @@
 
 import io
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 from click.testing import CliRunner
 
+from agent.base.errors import AgentError
 from agent.cli.main import cli
 from agent.profile.load import load_profile
 from agent.recording.code import KERNEL_LABEL
 from symbolize.linux.kernel import LINKED_AT
 from symbolize.unwind.end import End
+from tests.agent.service.dom0 import Service
+from tests.agent.service.test_on_xen import stored
 from tests.agent.targets.xen import runs
 from tests.agent.targets.xen.linux_guests import create_linux
 from tests.guests.linux import LOAD_MODULES, WORKERS
+from tests.lab.errors import LabError
 from tests.waiting import wait_until
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1500)]
@@ -106,3 +111,23 @@ def test_a_guest_is_profiled_from_before_its_boot_with_no_files(lab, kind, vcpus
     dumps += [dump_core(lab, tmp_path / "core")] if kind == "pv" else []
     for shown in dumps:
         assert "a kernel panic" in shown and "write_sysrq_trigger" in shown
+
+
+@pytest.mark.xen("4.20")
+def test_top_and_the_service_in_its_sandbox(lab):
+    with Service(lab, 'domains = ["linux"]\nbudget = "off"\nwindow = "5s"') as service:
+        service.systemctl("start")
+        guest = create_linux(lab, "pvh")
+        guest.run()
+        guest.run(LOAD_MODULES)
+        guest.start("hasher")
+
+        def has_whole_stack():
+            with suppress(AgentError, LabError):  # A window may be new, or be growing.
+                stacks = stacks_of(stored(lab, "linux"))
+                return any(follows(names, PATHS["wp512_process_buffer"]) for names, *_ in stacks)
+
+        wait_until(has_whole_stack, seconds=400, step=3)
+        service.systemctl("stop")
+        assert (service.show("Result"), service.show("NRestarts")) == ("success", "0")
+    assert "wp512_process_buffer" in lab.run("unikprof-agent", "top", "-D", "linux", "-d", 3).stdout
