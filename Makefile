@@ -20,7 +20,7 @@ TEST_DEBS := binutils chromium cpio fonts-dejavu-core g++ gcc golang-go libc6-de
 	libdevel-nytprof-perl liblwt-ocaml-dev libxen-dev linux-perf llvm mmdebstrap ocaml-findlib \
 	ocaml-nox openssl qemu-system-x86 systemd xz-utils
 # A Node.js from elsewhere will do, and brings its own npm, which Debian's would conflict with.
-ALL_DEBS := $(TEST_DEBS) git $(if $(shell command -v npm),,nodejs npm)
+ALL_DEBS := $(TEST_DEBS) firefox-esr git $(if $(shell command -v npm),,nodejs npm)
 
 PREFIX := /opt/unikprof
 BINDIR := /usr/local/bin

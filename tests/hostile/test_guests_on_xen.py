@@ -35,6 +35,7 @@ def assert_unharmed(guest):
     assert status.state in ("r", "")
 
 
+@pytest.mark.long
 def test_wild_registers_stacks_and_page_tables(lab):
     guest = lab.create_guest("hostile-wild")
     record(lab, guest, "spin_with", UNREADABLE)

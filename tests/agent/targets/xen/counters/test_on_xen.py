@@ -122,6 +122,7 @@ def test_xen_answers_as_the_simulator_does_and_perf_counts(lab):
 
 
 @pytest.mark.xen("4.17")
+@pytest.mark.long
 def test_every_nmi_is_one_sample_even_straight_after_a_killed_run(lab):
     guest = lab.create_guest("c-split")
     doomed, mask = lab.create_guest("c-idle"), state(lab)["mask"]
