@@ -24,7 +24,8 @@ _STALL_SECONDS = 0.7
 _SET_UP_SECONDS = 10.0
 _MAX_FAILED_STARTS = 20
 # Past either backlog, the child gets no more leases and so misses ticks. Without the limit on time,
-# a parent that cannot keep up would take longer over each batch than over the one before.
+# a parent that cannot keep up would take longer over each batch than over the one before. It binds
+# only after a late batch, so that one long delay, as for the first names, costs no ticks.
 _BACKLOG_BYTES = 16 << 20
 _BACKLOG_SECONDS = 10.0
 _BACKLOG_POLL_SECONDS = 0.05
@@ -48,6 +49,7 @@ class Guardian:
         self._finished = finished or threading.Event()
         self._slices: deque[bytes] = deque()
         self._received = self._taken = 0
+        self._was_late = False
         self._failure: str | None = None
         self._stopping = False
         self._thread = threading.Thread(target=self._guard, name="guardian", daemon=True)
@@ -58,7 +60,7 @@ class Guardian:
         failure = self._failure
         slices = [self._slices.popleft() for _ in range(len(self._slices))]
         self._taken += sum(map(len, slices))
-        self._taken_at = time.monotonic()
+        self._was_late, self._taken_at = self._is_late(), time.monotonic()
         if failure and not slices:
             self._failure = None
             raise AgentError(failure)
@@ -149,8 +151,10 @@ class Guardian:
 
     def _is_behind(self) -> bool:
         waiting = self._received - self._taken
-        overdue = time.monotonic() - self._taken_at > _BACKLOG_SECONDS
-        return waiting > (0 if overdue else _BACKLOG_BYTES)
+        return waiting > (0 if self._was_late and self._is_late() else _BACKLOG_BYTES)
+
+    def _is_late(self) -> bool:
+        return time.monotonic() - self._taken_at > _BACKLOG_SECONDS
 
 
 def _receive(channel: socket.socket, size: int) -> bytes:

@@ -55,7 +55,7 @@ def test_frequencies_reach_the_child_and_its_last_results_come_back():
     assert not psutil.pid_exists(child)
 
 
-def test_the_child_waits_for_a_parent_that_has_fallen_behind(monkeypatch):
+def test_the_child_waits_for_a_parent_that_is_late_twice_running(monkeypatch):
     class Waits(Reporter):
         def suspend(self):
             suspended[0] = True
@@ -63,6 +63,9 @@ def test_the_child_waits_for_a_parent_that_has_fallen_behind(monkeypatch):
     monkeypatch.setattr("agent.supervise.guardian._BACKLOG_SECONDS", 0.1)
     suspended = shared_integer()
     guardian = Guardian(Waits(), 1)
+    started = guardian.last_heard
+    wait_until(lambda: guardian.last_heard > started + 0.3)
+    guardian.take()
     wait_until(lambda: suspended[0])
     guardian.frequency = 2
     hear(guardian, lambda _, frequency: frequency == 2)
