@@ -330,9 +330,10 @@ def test_a_stripped_ocaml_guest_is_named_later(guest, tmp_path):
         named = report("run.unikprof", *source)
         assert "caml_start_program" in {row["name"] for row in named["events"][0]["rows"]}
         assert (named["samples"], named["notes"]) == (stripped["samples"], [])
-        split = named["events"][0]["split"]
-        for part in ("minor GC", "major GC", "GC"):
-            assert split[part] == (event["split"][part] or 0)
+        # A sample in an unnamed function on the way to the collectors is only "GC" at first.
+        parts = "minor GC", "major GC", "GC"
+        minor, major, either = (event["split"][part] or 0 for part in parts)
+        assert [named["events"][0]["split"][part] for part in parts] == [minor + either, major, 0]
     with pytest.raises(AgentError, match="not the image that was recorded: the hash"):
         run("report", "run.unikprof", "--elf", guests.build("c-split"))
 
