@@ -33,6 +33,7 @@ _MMAP2 = struct.Struct("<8xI4xQQQ8xQ16x")
 _LOST = struct.Struct("<16xQ")
 _IS_EXEC = 1 << 13
 _MAX_PENDING = 4000
+_FIRST_SLEEP = SECOND // 500
 # In an exec, a thread stands in code that is gone. Elsewhere that means that code was moved.
 _SCAN_INTERVAL = SECOND // 4
 
@@ -68,7 +69,8 @@ class PerfSampler(ProcessSampler):
             collector.notes.append(_NO_KERNEL_TIME)
         self._room_time = min((ring.samples for ring in self._rings), default=2) * collector.period
         self._counted = 0
-        self._scan_after = time.monotonic_ns() + _SCAN_INTERVAL
+        self._started = time.monotonic_ns()
+        self._scan_after = self._started + _SCAN_INTERVAL
         self._lock = threading.Lock()
         self._pending: list[Record] = []
         self._preemption = Preemption(
@@ -77,7 +79,7 @@ class PerfSampler(ProcessSampler):
 
     def run(self, until: int) -> None:
         while True:
-            time.sleep(max(min(until - time.monotonic_ns(), self._room_time // 3), 0) / SECOND)
+            time.sleep(self._time_to_sleep(until) / SECOND)
             now = time.monotonic_ns()
             counted = sum(int.from_bytes(os.read(each, 8), "little") for each in self._counters)
             self.keep_up()
@@ -108,6 +110,12 @@ class PerfSampler(ProcessSampler):
 
     def release(self, insist: bool) -> bool:
         return True
+
+    def _time_to_sleep(self, until: int) -> int:
+        """Short at first, since stacks that outgrow their copies are lost until one is seen."""
+        now = time.monotonic_ns()
+        longest = min(max((now - self._started) // 4, _FIRST_SLEEP), self._room_time // 3)
+        return max(min(until - now, longest), 0)
 
     def _handle(self, when: int, kind: int, record: bytes) -> None:
         members = self.tree.members

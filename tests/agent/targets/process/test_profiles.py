@@ -63,7 +63,8 @@ def test_each_worker_in_c_is_found_under_its_callers(tmp_path):
 @slow
 @pytest.mark.parametrize("name", ["ocaml4-split", "ocaml5-split"])
 def test_each_worker_in_ocaml_is_found_under_the_root(tmp_path, name):
-    stacks = record(tmp_path, "--", *builds.ocaml_argv(name), 200, frequency=FAST)
+    # The work must outlast the reading of its image, which a loader maps only after the launch.
+    stacks = record(tmp_path, "--", *builds.ocaml_argv(name), 2000, frequency=FAST)
     assert all(stacks.seconds("_start", function) > 0 for function in GUESTS[name].split)
 
 
