@@ -19,7 +19,9 @@ def test_the_main_job(lab):
         *runs.command(domain, "--freq", 999, "-d", "2s", output=None), env=sudo, fresh=True
     )
     assert "Stdlib.Map.add" in lab.read("/work/mirage-web-2.html").decode()
-    assert re.search(r"samples at \d+ Hz, paused .*\nCPU time .* idle", result.stdout)
+    # On a loaded host some ticks find the guest waiting, and the two rates then differ.
+    rates = r"samples at \d+ Hz( \(ticks at \d+ Hz\))?"
+    assert re.search(rates + r", paused .*\nCPU time .* idle", result.stdout)
     assert "Flame graph: mirage-web-2.html" in result.stderr
     assert lab.read("/work/mirage-web.html") == b"mine\n"
     owners = lab.shell("stat -c '%a %u %g' mirage-web-2.html mirage-web-2.unikprof").stdout
