@@ -10,6 +10,7 @@ from cython.cimports.libc.stdint import int32_t, uint64_t
 from cython.cimports.libc.string import memcmp, memcpy, memset
 from cython.cimports.symbolize.linux.orc import VERDICTS, Entry, Verdict
 from cython.cimports.symbolize.linux.trees import peek32
+from cython.cimports.symbolize.sorted_words import last_up_to
 from cython.cimports.symbolize.unwind.memory import copy_out, peek
 from cython.cimports.symbolize.unwind.rows import reset_rule
 from cython.cimports.symbolize.unwind.rule import (
@@ -118,15 +119,7 @@ class KernelRules:
         return rule
 
     def _place(self, address: uint64_t) -> cython.int:
-        low: cython.Py_ssize_t = 0
-        high: cython.Py_ssize_t = self.starts.shape[0]
-        while high - low > 1:
-            middle: cython.Py_ssize_t = (low + high) >> 1
-            if self.starts[middle] <= address:
-                low = middle
-            else:
-                high = middle
-        return self.places[low]
+        return self.places[last_up_to(cython.address(self.starts[0]), len(self.starts), address)]
 
     def _look_up(self, address: uint64_t, entry: cython.pointer[Entry]) -> cython.void:
         offsets = cython.cast(cython.pointer[int32_t], cython.cast(cython.p_char, self.addresses))

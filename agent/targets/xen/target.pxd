@@ -1,3 +1,5 @@
+from libc.stdint cimport uint64_t
+
 from agent.sampling.target cimport ThreadStatus, Target
 from agent.targets.xen.choice cimport Choice
 from agent.targets.xen.counters.states cimport StateTimes
@@ -16,7 +18,7 @@ cdef class DomainTarget(Target):
     cdef object _claim
     cdef Choice _choice
     cdef readonly StateTimes states
-    cdef unsigned long long[::1] _halts
+    cdef uint64_t[::1] _halts
     cdef bint _in_xen
     cdef bint _every_vcpu
     cdef long long _unmapped_at

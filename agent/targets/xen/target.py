@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import cython
 from cython.cimports.libc.string import memmove
+from cython.cimports.symbolize.sorted_words import last_up_to
 
 from agent.base.units import SECOND
 from agent.sampling.records import RecordKind
@@ -68,8 +69,8 @@ class DomainTarget(Target):
         self._pauser = DomainPauser(host.xen, domain, self._claim.address)
         self._choice = Choice(domain.vcpus, boosts)
         self.states = StateTimes(domain.vcpus)
-        # The last is a sentinel for the search.
-        self._halts = array("Q", [*sorted(idle_addresses), 2**64 - 1])
+        # The first stands for no halt.
+        self._halts = array("Q", [0, *sorted(idle_addresses)])
         self._every_vcpu = every_vcpu
         self._context_requests = array("i", [0] * domain.vcpus)
         self._unmapped_at = self.clock.now()
@@ -162,15 +163,9 @@ class DomainTarget(Target):
         return released
 
     def _is_halt(self, address: cython.ulonglong) -> cython.bint:
-        low: cython.Py_ssize_t = 0
-        high: cython.Py_ssize_t = len(self._halts) - 1
-        while low < high:
-            middle: cython.Py_ssize_t = (low + high) >> 1
-            if self._halts[middle] < address:
-                low = middle + 1
-            else:
-                high = middle
-        return self._halts[low] == address and low < len(self._halts) - 1
+        count: cython.size_t = len(self._halts)
+        index: cython.size_t = last_up_to(cython.address(self._halts[0]), count, address)
+        return index and self._halts[index] == address
 
     def _follows_hypercall(self, address: cython.ulonglong) -> cython.bint:
         """`vmcall`, `vmmcall`, or the `syscall` of a PV guest."""

@@ -18,6 +18,7 @@ from cython.cimports.symbolize.ocaml.heap.blocks import (
     count_bits,
     prefetch,
 )
+from cython.cimports.symbolize.sorted_words import last_up_to
 
 from symbolize.errors import HeapError
 from symbolize.ocaml.heap.areas import MAX_HEAP_SIZE, Areas
@@ -120,14 +121,7 @@ class Blocks:
             return 0
         span: cython.Py_ssize_t = self._last_span
         if not self._span_starts[span] <= address < self._span_ends[span]:
-            span = 0
-            after: cython.Py_ssize_t = self._span_starts.shape[0]
-            while after - span > 1:
-                middle: cython.Py_ssize_t = (span + after) >> 1
-                if self._span_starts[middle] <= address:
-                    span = middle
-                else:
-                    after = middle
+            span = last_up_to(cython.address(self._span_starts[0]), len(self._span_starts), address)
             if not self._span_starts[span] <= address < self._span_ends[span]:
                 return 0
             self._last_span = span
