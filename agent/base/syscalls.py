@@ -3,6 +3,9 @@
 import ctypes
 import os
 
+# Requests to `ioctl` on a perf event.
+PERF_ENABLE, PERF_DISABLE, PERF_SET_OUTPUT = 0x2400, 0x2401, 0x2405
+
 _SYS_PERF_EVENT_OPEN = 298
 _SYS_MEMFD_CREATE = 319
 _SYS_PIDFD_OPEN = 434

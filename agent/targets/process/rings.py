@@ -8,6 +8,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
+from agent.base.syscalls import PERF_DISABLE, PERF_ENABLE, PERF_SET_OUTPUT
 from agent.base.units import SECOND
 from agent.targets.process.perf_events import EVERY, STACK_COPY_SIZE, Flag, open_timer
 
@@ -20,7 +21,6 @@ _HEADER = struct.Struct("<I2xH")
 _TIME = struct.Struct("<Q")
 _SAMPLE_TIME_AT = 16
 _HEAD, _TAIL = 128, 129  # in words, in the first page
-_ENABLE, _DISABLE, _SET_OUTPUT = 0x2400, 0x2401, 0x2405
 # What any user may lock for each CPU.
 _SMALLEST = 512 << 10
 _LARGEST_TOTAL = 128 << 20
@@ -32,7 +32,7 @@ class Ring:
     def __init__(self, cpu: int, descriptor: int, size: int) -> None:
         self.cpu = cpu
         self.descriptor = descriptor
-        self._timers: tuple[int, ...] = ()
+        self._timers: tuple[int, int] | None = None
         try:
             buffer = mmap.mmap(descriptor, mmap.PAGESIZE + size)
         except PermissionError:
@@ -51,21 +51,24 @@ class Ring:
 
     def join(self, descriptor: int) -> int:
         """Takes in the records of another event."""
-        fcntl.ioctl(descriptor, _SET_OUTPUT, self.descriptor)
+        fcntl.ioctl(descriptor, PERF_SET_OUTPUT, self.descriptor)
         return descriptor
 
     @contextmanager
     def waking(self) -> Iterator[None]:
         """Within the block, each sample wakes whoever polls `descriptor`."""
-        self._switch(*self._timers)
+        self._swap_timers()
         try:
             yield
         finally:
-            self._switch(*reversed(self._timers))
+            self._swap_timers()
 
-    def _switch(self, *timers: int) -> None:
-        for timer, request in zip(timers, (_DISABLE, _ENABLE), strict=False):
-            fcntl.ioctl(timer, request)
+    def _swap_timers(self) -> None:
+        if self._timers:
+            running, spare = self._timers
+            fcntl.ioctl(running, PERF_DISABLE)
+            fcntl.ioctl(spare, PERF_ENABLE)
+            self._timers = spare, running
 
     def take(self) -> list[Record]:
         data, records = self._data, []

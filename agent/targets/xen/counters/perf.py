@@ -9,7 +9,7 @@ from agent.base import syscalls
 from agent.base.errors import AgentError
 
 _ANY_PROCESS, _NO_GROUP = -1, -1
-_DISABLED, _ENABLE = 1 << 0, 0x2400
+_DISABLED = 1 << 0
 # A pinned event is never multiplexed: it counts all the time, or fails.
 # `exclude_guest` stays clear, since on AMD it would leave out exactly what we are after.
 _PINNED = 1 << 2
@@ -30,7 +30,7 @@ class CpuCounters:
                 leader = self._descriptors[0] if self._descriptors else _NO_GROUP
                 self._descriptors.append(_open(cpu, kind, config, leader))
             # An event that joins a running group may not count until the group is next started.
-            fcntl.ioctl(self._descriptors[0], _ENABLE)
+            fcntl.ioctl(self._descriptors[0], syscalls.PERF_ENABLE)
         except OSError:
             self.close()
             raise
