@@ -105,7 +105,7 @@ def test_a_hostile_name_stays_text_and_stays_in_the_folder(agent, name, tmp_path
 
 @pytest.fixture
 def record_endless(agent, monkeypatch):
-    monkeypatch.setattr("agent.profile.load.MAX_CONDENSED_NODES", 10_000)
+    monkeypatch.setattr("agent.profile.merger.MAX_CONDENSED_NODES", 10_000)
     monkeypatch.setattr(recorder, "MAX_NODES", 5000)
     monkeypatch.setattr(recorder, "_FRAMES_PER_BLOCK", 5000)
     elf = guests.build("hostile-endless")

@@ -34,7 +34,7 @@ def test_the_page_has_every_sampled_line_or_else_none(agent, monkeypatch):
     agent(*SHORT)
     reported = lines(agent("report", "mirage-web.unikprof", "-f", "html").output)
     assert lines(Path("mirage-web.html").read_text()) == reported != []
-    monkeypatch.setattr("agent.profile.load._SMALL_SAMPLES", 1)
+    monkeypatch.setattr("agent.profile.merger._SMALL_SAMPLES", 1)
     assert lines(agent(*SHORT, "-o", "-", "-f", "html").output) == []
 
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from agent.base.units import MILLISECOND
-from agent.profile import condense, load
+from agent.profile import condense, merger
 from agent.profile.await_stacks import with_stacks
 from agent.profile.filters import Filters, apply_filters
 from agent.profile.load import load_profile
@@ -58,7 +58,7 @@ def test_a_recording_has_both_kinds_of_stack():
 def test_both_survive_condensing_and_resets(monkeypatch):
     monkeypatch.setattr(condense, "MAX_ROWS", 100)
     monkeypatch.setattr(recorder, "MAX_NODES", 3)
-    monkeypatch.setattr(load, "MAX_CONDENSED_NODES", 40)
+    monkeypatch.setattr(merger, "MAX_CONDENSED_NODES", 40)
 
     profile = load_profile([io.BytesIO(make_recording(STACKS))], condensed=True)
 
@@ -67,7 +67,7 @@ def test_both_survive_condensing_and_resets(monkeypatch):
 
 
 def test_rare_stacks_of_both_kinds_keep_their_weight(monkeypatch):
-    monkeypatch.setattr(load, "MAX_CONDENSED_NODES", 60)
+    monkeypatch.setattr(merger, "MAX_CONDENSED_NODES", 60)
     rare = [Stack(f"main;w{n};x;Db.read", waiters=f"a{n};b") for n in range(20)]
 
     profile = load_profile([io.BytesIO(make_recording(STACKS + rare))], condensed=True)

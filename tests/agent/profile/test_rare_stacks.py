@@ -8,7 +8,7 @@ import pytest
 
 from agent.formats import Options
 from agent.formats.folded import piece_writer
-from agent.profile import code_table, load
+from agent.profile import code_table, merger
 from agent.profile.load import load_in_pieces, load_profile
 from agent.recording import recorder
 from agent.recording.facts import Sample
@@ -29,7 +29,7 @@ LIMIT = 400
 
 @pytest.fixture(autouse=True)
 def _small_limits(monkeypatch):
-    monkeypatch.setattr(load, "MAX_CONDENSED_NODES", LIMIT)
+    monkeypatch.setattr(merger, "MAX_CONDENSED_NODES", LIMIT)
     monkeypatch.setattr(code_table, "MAX_NAMELESS", 50)
     monkeypatch.setattr(recorder, "MAX_NODES", 100)
 
