@@ -10,7 +10,7 @@ cdef class Choice:
     cdef long long _now
     cdef bint _granted
     cdef bint _sparing
-    cdef double _grants
+    cdef double _grants, _fraction
 
     cdef Contention of(self, int index)
     cdef void observe(self, int index, long long now, VcpuState vcpu, bint is_tick) noexcept
@@ -18,4 +18,5 @@ cdef class Choice:
     cdef void choose(self, int index, VcpuState vcpu, ThreadStatus* status) noexcept
     cdef bint is_sample(self, int index, VcpuState vcpu, bint at_halt, bint at_call) noexcept
     cdef long long next_look(self) noexcept
+    cdef double _next_gap(self) noexcept
     cdef bint _wants_waiting(self, Contention contention) noexcept

@@ -30,6 +30,8 @@ _WITH_RIVALS = cython.declare(cython.int, Sharing.WITH_RIVALS)
 _PAUSES = cython.declare(cython.double, 1.25 / SECOND)
 # A free sample puts off the next grant by this many grants.
 _WORTH_OF_A_FREE_SAMPLE = cython.declare(cython.double, 2)
+# The fractions of its multiples spread evenly between 0 and 1.
+_GOLDEN_RATIO = cython.declare(cython.double, (1 + 5**0.5) / 2)
 
 
 class Choice:
@@ -37,7 +39,7 @@ class Choice:
 
     def __init__(self, vcpus: int, boosts: bool) -> None:
         self._vcpus = [Contention(boosts) for _ in range(vcpus)]
-        self._grants = 0.0
+        self._grants = self._fraction = 0.0
 
     def of(self, index: cython.int) -> Contention:
         contention: Contention = self._vcpus[index]
@@ -69,7 +71,8 @@ class Choice:
         self._sparing = sharing == _WITH_RIVALS and not may_cost
         self._grants = self._grants + part if self._sparing else 1
         self._granted = self._grants >= 1
-        self._grants -= self._granted
+        if self._granted:
+            self._grants -= self._next_gap() if self._sparing else 1
         return sharing
 
     def choose(
@@ -115,10 +118,24 @@ class Choice:
                 first = look
         return first
 
+    def _next_gap(self) -> cython.double:
+        """In grants, and 1 on average.
+
+        A pause shifts the guest's turns, so after even gaps the next sample would tend to find a
+        regular guest at the same point of its work.
+        """
+        self._fraction = (self._fraction + _GOLDEN_RATIO) % 1
+        return 0.5 + self._fraction
+
     def _wants_waiting(self, contention: Contention) -> cython.bint:
         # A pause stops the domain's other vCPUs too.
         affordable: cython.bint = self._granted or len(self._vcpus) == 1
-        if affordable and (contention.overdue or contention.is_free_to_read(self._now)):
+        if affordable and contention.overdue:
+            return True
+        # One that sleeps gives no sample here, and a pause may end its wait. It would then start
+        # its work just after a tick, where no tick finds it.
+        useful: cython.bint = self._granted or not contention.has_slept()
+        if affordable and useful and contention.is_free_to_read(self._now):
             return True
         # If it has just woken, it may well be running by the time of the pause.
         return self._granted and not (contention.stuck or contention.waits_out_turns())

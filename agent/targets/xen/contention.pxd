@@ -33,6 +33,7 @@ cdef class Contention:
     cdef void observe(self, long long now, VcpuState vcpu, bint is_tick) noexcept
     cdef bint is_displaced(self) noexcept
     cdef bint is_steady(self) noexcept
+    cdef bint has_slept(self) noexcept
     cdef bint has_moved(self) noexcept
     cdef bint is_free_to_read(self, long long now) noexcept
     cdef bint waits_out_turns(self) noexcept

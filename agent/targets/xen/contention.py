@@ -82,6 +82,10 @@ class Contention:
         """Whether it has long lost its CPU only when its turn was over."""
         return self._steady > _STEADY_AFTER
 
+    def has_slept(self) -> cython.bint:
+        """Whether it was found asleep in its last seconds of work."""
+        return self._steady < 0
+
     def has_moved(self) -> cython.bint:
         """Whether it has run since it was last read."""
         return self.cpu_time > self._read_cpu_time

@@ -111,7 +111,7 @@ def test_a_pause_does_not_cost_a_light_guest_its_rivals_whole_turn():
         (BUSY, 300),
         (BLIPS, 600),
         (BURSTS, 900),
-        pytest.param(STRETCHES, 2000, marks=pytest.mark.xfail(reason="3 points off or more")),
+        (STRETCHES, 2000),
     ],
     ids=["busy", "blips", "bursts", "stretches"],
 )
