@@ -1,18 +1,21 @@
 from hypercall.transport cimport Transport
 
 cdef struct Slot:
-    unsigned long long key
+    unsigned long long first
+    int count
+    bint used
     const unsigned char* page
 
 cdef class GuestMemory:
     cdef Transport _transport
     cdef int _domain_id
     cdef bint _hvm
-    cdef list _regions
+    cdef object _mappings, _now
     cdef int _sample_budget
     cdef object _reserve
-    cdef int _mapped_count
-    cdef unsigned long long _root
+    cdef unsigned int _slot_count
+    cdef int _batch_count
+    cdef unsigned long long _root, _within
     cdef int _levels
     cdef Slot[8192] _slots
 
@@ -22,6 +25,7 @@ cdef class GuestMemory:
     cdef bint is_top_table(self, unsigned long long address) noexcept
     cdef long long _translate(self, unsigned long long address) noexcept
     cdef const unsigned char* _frame(self, unsigned long long frame) noexcept
-    cdef Slot* _slot(self, unsigned long long frame) noexcept
+    cdef const unsigned char* _mapped(self, unsigned long long frame) noexcept
+    cdef Slot* _slot(self, unsigned long long first, int count) noexcept
     cdef bint _map(self, unsigned long long first, int count) noexcept
     cdef bint is_full(self) noexcept

@@ -1,11 +1,13 @@
-# cython: language_level=3, boundscheck=False, wraparound=False
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 """Reads a guest's virtual memory in place, through its own page tables.
 
 The entries of those tables hold guest frame numbers under HVM and PVH, and machine frame numbers
 under PV. Either kind is what the foreign-mapping call takes, so one walk serves both.
 """
 
-from collections.abc import Sequence
+from array import array
+from collections import deque
+from collections.abc import MutableSequence, Sequence
 from typing import TYPE_CHECKING, Any
 
 import cython
@@ -20,14 +22,17 @@ from hypercall.xen import Xen
 if TYPE_CHECKING:
     from cython.cimports.hypercall.guest_memory import Slot
 
-_MAP_CALLS_PER_SAMPLE = cython.declare(cython.int, 64)
-_MAX_MAPPED = cython.declare(cython.int, 4096)
-# Mapping this many frames holds the guest hardly longer than mapping one, and stacks that grow or
-# are made anew lie close together. Batches fill only half of `_MAX_MAPPED`, which leaves room for a
-# guest whose stacks are scattered.
-_BATCH = cython.declare(cython.int, 32)
-# The table in the .pxd has twice as many slots as there are frames, so a search always ends.
-_SLOT_MASK = cython.declare(cython.ulonglong, 2 * _MAX_MAPPED - 1)
+_MAP_CALLS_PER_SAMPLE = cython.declare(cython.uint, 64)
+# The table in the .pxd has twice as many slots, so a search always ends.
+_MAX_MAPPINGS = cython.declare(cython.uint, 4096)
+_SLOT_SHIFT = cython.declare(cython.int, 64 - 13)
+_SPREAD = cython.declare(cython.ulonglong, 0x9E3779B97F4A7C15)
+# Mapping this many frames holds the guest hardly longer than mapping one, and stacks and promises
+# that are made anew lie close together.
+_BATCH = cython.declare(cython.uint, 32)
+_MAX_BATCHES = cython.declare(cython.int, 1024)
+# A frame that the guest has ballooned out stays readable but stale, so no mapping lives long.
+_MAPPINGS_LAST = 10 * 10**9  # nanoseconds
 _FRAME_BITS = cython.declare(cython.ulonglong, 0x000F_FFFF_FFFF_F000)
 _PRESENT = cython.declare(cython.ulonglong, 1 << 0)
 _LARGE_PAGE = cython.declare(cython.ulonglong, 1 << 7)
@@ -53,9 +58,10 @@ class GuestMemory:
         self._transport = transport
         self._domain_id = domain_id
         self._hvm = hvm
-        self._regions: list[SharedRegion] = []
+        self._mappings: deque[tuple[int, int, int, SharedRegion]] = deque()
+        """When each was made, its first frame and its count. The oldest is first."""
         self._reserve = reserve
-        self._mapped_count = 0
+        self._slot_count = self._batch_count = self._now = 0
         self._levels = _OTHER_PAGING
 
     def use_page_tables(
@@ -90,17 +96,21 @@ class GuestMemory:
         """Whether mapping a page that the guest has never touched could do it harm."""
         return self._reserve is not None and self._reserve.is_short
 
-    def frames(self, address: int, size: int) -> list[int]:
+    def frames(self, address: int, size: int) -> MutableSequence[int]:
         """The frame of each page of a range, or -1 where there is none. Maps only page tables."""
         first: cython.ulonglong = address >> 12
         count: cython.ulonglong = (address % PAGE_SIZE + size + PAGE_SIZE - 1) >> 12
         index: cython.ulonglong
         if self.is_full():
             self.unmap()
-        frames = []
+        frames = array("q", bytes(8 * count))
+        numbers: cython.longlong[::1] = frames
         for index in range(count):
-            self.renew_budget()
-            frames.append(self._translate((first + index) << 12))
+            if index and (first + index) & self._within:
+                numbers[index] = numbers[index - 1] + 1
+            else:
+                self.renew_budget()
+                numbers[index] = self._translate((first + index) << 12)
         return frames
 
     def read(self, address: int, size: int) -> bytes | None:
@@ -123,16 +133,31 @@ class GuestMemory:
         return b"".join(parts)[start : start + size]
 
     def is_full(self) -> cython.bint:
-        return self._mapped_count + _MAP_CALLS_PER_SAMPLE > _MAX_MAPPED
+        return self._slot_count + _MAP_CALLS_PER_SAMPLE > _MAX_MAPPINGS
 
     def unmap(self) -> None:
         """Let go of every frame. A mapping keeps a destroyed domain alive as a zombie."""
         memset(self._slots, 0, cython.sizeof(self._slots))
-        self._mapped_count = 0
-        while self._regions:
-            self._regions.pop().close()
+        self._slot_count = self._batch_count = 0
+        while self._mappings:
+            self._mappings.pop()[3].close()
+
+    def refresh(self, now: int) -> None:
+        """Drops the old mappings. Those in use are made again, so that no pause has to."""
+        self._now = now
+        self.renew_budget()
+        while self._mappings and now - self._mappings[0][0] > _MAPPINGS_LAST:
+            _, first, count, region = self._mappings.popleft()
+            slot: cython.pointer[Slot] = self._slot(first, count)
+            slot.page = cython.NULL
+            self._batch_count -= count > 1
+            region.close()
+            if slot.used and not self.rationed:
+                self._map(first, count)
 
     def _translate(self, address: cython.ulonglong) -> cython.longlong:
+        """`_within` becomes the bits of a page's number that count within a large page."""
+        self._within = 0
         if self._levels == _NO_PAGING:
             return address >> 12 if address >> 32 == 0 else -1
         if self._levels == _OTHER_PAGING:
@@ -152,41 +177,51 @@ class GuestMemory:
                 return -1
             frame = (entry & _FRAME_BITS) >> 12
             if entry & _LARGE_PAGE and 12 < shift <= 30:
-                within: cython.ulonglong = (1 << (shift - 12)) - 1
-                return (frame & ~within) | ((address >> 12) & within)
+                self._within = (1 << (shift - 12)) - 1
+                return (frame & ~self._within) | ((address >> 12) & self._within)
         return frame
 
     def _frame(self, frame: cython.ulonglong) -> cython.p_const_uchar:
-        page: cython.p_const_uchar = self._slot(frame).page
+        page: cython.p_const_uchar = self._mapped(frame)
         if page != cython.NULL:
             return page
         # A PV guest's neighbouring machine frames are seldom its own.
-        in_batches = self._hvm and self._mapped_count < _MAX_MAPPED // 2 and not self.rationed
+        in_batches = self._hvm and self._batch_count < _MAX_BATCHES and not self.rationed
         if not (in_batches and self._map(frame - frame % _BATCH, _BATCH)):
             self._map(frame, 1)
-        return self._slot(frame).page
+        return self._mapped(frame)
 
-    def _slot(self, frame: cython.ulonglong) -> cython.pointer[Slot]:
-        """The frame's slot, or the empty one that it would get."""
-        index: cython.ulonglong = (frame ^ (frame >> 13)) & _SLOT_MASK
-        while self._slots[index].key not in (0, frame + 1):
-            index = (index + 1) & _SLOT_MASK
+    def _mapped(self, frame: cython.ulonglong) -> cython.p_const_uchar:
+        offset: cython.ulonglong = frame % _BATCH
+        slot: cython.pointer[Slot] = self._slot(frame - offset, _BATCH)
+        if slot.page == cython.NULL:
+            slot, offset = self._slot(frame, 1), 0
+        slot.used = True
+        return slot.page + (offset << 12)
+
+    def _slot(self, first: cython.ulonglong, count: cython.int) -> cython.pointer[Slot]:
+        """The slot of these frames, or the empty one that they would get."""
+        index: cython.ulonglong = first * _SPREAD >> _SLOT_SHIFT
+        while self._slots[index].count and (
+            self._slots[index].first != first or self._slots[index].count != count
+        ):
+            index = (index + 1) % (2 * _MAX_MAPPINGS)
         return cython.address(self._slots[index])
 
     def _map(self, first: cython.ulonglong, count: cython.int) -> cython.bint:
-        if self._sample_budget <= 0 or self._mapped_count + count > _MAX_MAPPED:
+        if self._sample_budget <= 0 or self._slot_count == _MAX_MAPPINGS:
             return False
         frames = range(first, first + count)
         self._sample_budget -= 1
         region = self._map_frames(frames) if self._affordable(frames) == count else None
         if region is None:
             return False
-        self._regions.append(region)
-        self._mapped_count += count
+        self._mappings.append((self._now, first, count, region))
+        slot: cython.pointer[Slot] = self._slot(first, count)
+        self._slot_count += not slot.count
+        self._batch_count += count > 1
         start = cython.cast(cython.p_const_uchar, cython.cast(cython.size_t, region.address))
-        offset: cython.int
-        for offset in range(count):
-            self._slot(first + offset)[0] = Slot(first + offset + 1, start + (offset << 12))
+        slot[0] = Slot(first=first, count=count, used=False, page=start)
         return True
 
     def _affordable(self, frames: Sequence[int]) -> int:

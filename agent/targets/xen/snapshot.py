@@ -1,6 +1,7 @@
 """Snapshots of a domain, whether it runs or has ended."""
 
-from collections.abc import Collection, Iterator
+from array import array
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -127,7 +128,7 @@ class _LiveDomain:
             for address in range(start, end, _PIECE):
                 frames = self._guest.frames(address, min(_PIECE, end - address))
                 for present, group in groupby(frames, lambda frame: frame >= 0):
-                    run = list(group)
+                    run = array("q", group)
                     yield from self._map(address, run) if present else [None]
                     address += len(run) * PAGE_SIZE
 
@@ -165,7 +166,7 @@ class _LiveDomain:
             ending = describe_end(self._pauser.flags)
             raise AgentError(f"'{self._domain.name}' ended before it was copied ({ending}){advice}")
 
-    def _map(self, address: int, frames: list[int]) -> Iterator[Piece | None]:
+    def _map(self, address: int, frames: Sequence[int]) -> Iterator[Piece | None]:
         """A page table may name frames that the guest does not have, and one fails the call."""
         try:
             region = self._xen.transport.map_frames(self._domain.id, frames)
@@ -179,7 +180,9 @@ class _LiveDomain:
         copy_into = partial(self._copy, address, frames, region)
         yield Piece(address, address + len(frames) * PAGE_SIZE, copy_into)
 
-    def _copy(self, address: int, frames: list[int], region: SharedRegion, room: memoryview) -> int:
+    def _copy(
+        self, address: int, frames: Sequence[int], region: SharedRegion, room: memoryview
+    ) -> int:
         """The guest may have changed its page tables since the frames were mapped."""
         if self._guest.frames(address, len(room)) != frames:
             return 0

@@ -21,7 +21,6 @@ cdef class DomainTarget(Target):
     cdef uint64_t[::1] _halts
     cdef bint _in_xen
     cdef bint _every_vcpu
-    cdef long long _unmapped_at
     cdef int[::1] _context_requests
 
     cdef int poll(self) except -2

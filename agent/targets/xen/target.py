@@ -9,7 +9,6 @@ import cython
 from cython.cimports.libc.string import memmove
 from cython.cimports.symbolize.sorted_words import last_up_to
 
-from agent.base.units import SECOND
 from agent.sampling.records import RecordKind
 from agent.sampling.target import Target
 from agent.targets.xen.choice import Choice
@@ -32,8 +31,6 @@ CLAIM_KIND = "pause"
 
 _ON_CPU = cython.declare(cython.int, RecordKind.ON_CPU)
 _IDLE = cython.declare(cython.int, RecordKind.IDLE)
-# A frame that the guest has ballooned out stays readable but stale, so no mapping lives long.
-_MAPPINGS_LAST = 10 * SECOND
 _PAUSED = cython.declare(cython.uint, DomainFlag.PAUSED)
 _MAX_DEPTH = cython.declare(cython.int, MAX_DEPTH)
 _WAKE_UP = cython.declare(cython.ulonglong, WAKE_UP_ADDRESS)
@@ -73,7 +70,7 @@ class DomainTarget(Target):
         self._halts = array("Q", [0, *sorted(idle_addresses)])
         self._every_vcpu = every_vcpu
         self._context_requests = array("i", [0] * domain.vcpus)
-        self._unmapped_at = self.clock.now()
+        self._guest.refresh(self.clock.now())
         self.reserve(domain.vcpus)
         for index in range(domain.vcpus):
             self.statuses[index].thread = index
@@ -183,12 +180,10 @@ class DomainTarget(Target):
         return [self._claim.descriptor]
 
     def maintain(self) -> None:
-        if self.clock.now() - self._unmapped_at > _MAPPINGS_LAST:
-            self.detach()
+        self._guest.refresh(self.clock.now())
 
     def detach(self) -> None:
         self._guest.unmap()
-        self._unmapped_at = self.clock.now()
 
     def end(self) -> None:
         # An error may have cut a tick short, and the guardian may be dead.

@@ -69,10 +69,10 @@ class _Reader:
         roots = (cr3, cr3 & ~ISOLATED) if self._hvm and cr3 & ISOLATED else (cr3,)
         return [(cr0, root, cr4) for root in roots]
 
-    def _last_mapped(self, registers: tuple[int, int, int]) -> tuple[int, list[int]]:
+    def _last_mapped(self, registers: tuple[int, int, int]) -> tuple[int, int]:
         self._guest.use_page_tables(*registers)
-        mapped = ((step, self._guest.frames(step, 1)) for step in reversed(IMAGE_AREA))
-        return next((pair for pair in mapped if pair[1] != [-1]), (0, [-1]))
+        mapped = ((step, self._guest.frames(step, 1)[0]) for step in reversed(IMAGE_AREA))
+        return next((pair for pair in mapped if pair[1] >= 0), (0, -1))
 
     def _borrow(self) -> bool:
         for registers in self._candidates():
@@ -83,5 +83,5 @@ class _Reader:
         return False
 
     def _is_usable(self) -> bool:
-        address, frames = self._anchor
-        return self._guest.frames(address, 1) == frames
+        address, frame = self._anchor
+        return self._guest.frames(address, 1)[0] == frame

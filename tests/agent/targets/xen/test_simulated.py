@@ -83,6 +83,20 @@ def test_a_deep_stack_takes_few_mappings_and_a_hole_beside_it_does_no_harm(host)
     assert {sample.end for sample in sample(host).samples} == {End.ROOT}
 
 
+def test_mappings_in_use_are_renewed_between_pauses(host, monkeypatch):
+    domain = create(host, "c-split", speed=0.01)
+    map_frames, paused = host.map_frames, []
+
+    def note_mapping(*arguments):
+        paused.append(domain.pause_count)
+        return map_frames(*arguments)
+
+    host.xl.at(SECOND, lambda: monkeypatch.setattr(host, "map_frames", note_mapping))
+    assert {sample.end for sample in sample(host, 25 * SECOND, frequency=9).samples} == {End.ROOT}
+    assert len(paused) >= 2 and not any(paused)
+    assert host.mappings == 0
+
+
 def test_frames_that_are_already_populated_cost_none_of_the_reserve(host):
     settings = {"head_start": 200_000, "on_demand_pages": 1000, "on_demand_cache": 160}
     domain = create(host, "c-very-deep", **settings)
