@@ -90,6 +90,11 @@ class Outputs:
     def uses_standard_output(self) -> bool:
         return is_standard_output(self._output)
 
+    @property
+    def prints_table(self) -> bool:
+        """Whether standard output gets all that a summary would say."""
+        return self.uses_standard_output and self._format == "text"
+
     def reserve_standard_output(self) -> None:
         """If our data goes there, a command that we launch gets standard error in its place."""
         if self.uses_standard_output:

@@ -59,7 +59,8 @@ def summarise(
     stream = (sys.stderr if taken else sys.stdout).buffer
     # The files are safe by now, whether or not anyone still reads this.
     with contextlib.suppress(OSError):
-        FORMATS["text"].write(profile, stream, Options(idle=idle, limit=rows))
+        if not outputs.prints_table:
+            FORMATS["text"].write(profile, stream, Options(idle=idle, limit=rows))
         stream.flush()
     say("")
     for format_name, path in outputs.kept:
