@@ -24,6 +24,9 @@ _MOST_PASSED = 2 * SECOND
 # that is allowed for, up to the number at which it no longer matters.
 _DEVIATIONS = 2
 _MOST_TICKS = 2500
+# When dom0 or the host stands still for a moment, a lone guest seems to have a rival. It can take
+# this long for that impression to wear off.
+_SHORTEST_RIVALRY = 2 * SECOND
 _ON_CPU, _IDLE, _PASSED = map(int, (RecordKind.ON_CPU, RecordKind.IDLE, RecordKind.PASSED))
 _TICK, _PAUSE, _LWT = map(int, (RecordKind.TICK, RecordKind.PAUSE, RecordKind.LWT))
 
@@ -60,7 +63,7 @@ class Weigher:
         self._tally = Tally()
         self._period = 1
         self._polled: int | None = None
-        self._time = 0
+        self._time = self._unrivalled_at = origin
         self._ticked = False
         # The stretch before the current poll: how many ticks it had room for, the length of
         # the one that was taken, and how much of that the guest was not paused for.
@@ -86,7 +89,7 @@ class Weigher:
                 self._tally.add_pause(value)
             elif kind == RecordKind.PERIOD:
                 self._period = value
-                self.sharings.add(Sharing(number))
+                self._note_sharing(Sharing(number))
             elif kind == RecordKind.LOOK:
                 self._time, self._ticked, self._slots, self._span = value, False, 1, 0
             else:
@@ -103,6 +106,12 @@ class Weigher:
         samples.sort()
         tally, self._tally = self._tally, Tally()
         return Batch(samples, tally)
+
+    def _note_sharing(self, sharing: Sharing) -> None:
+        if sharing != Sharing.WITH_RIVALS:
+            self._unrivalled_at = self._time
+        if sharing != Sharing.WITH_RIVALS or self._time - self._unrivalled_at > _SHORTEST_RIVALRY:
+            self.sharings.add(sharing)
 
     def _add_poll(self, kind: int, time: int, missed: int) -> None:
         elapsed = 0 if self._polled is None else time - self._polled

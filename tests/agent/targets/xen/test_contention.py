@@ -125,6 +125,15 @@ def test_the_split_is_right_beside_a_rival(policy, guest, seconds):
     assert unsampled(run) <= 0.1
 
 
+@pytest.mark.parametrize(("milliseconds", "notes"), [(100, 0), (2500, 1)])
+def test_only_lasting_competition_gets_a_note(milliseconds, notes):
+    host, rivals = SimulatedHost(), []
+    create(host, **BUSY)
+    host.xl.at(SECOND, lambda: rivals.append(create_rival(host)))
+    host.xl.at(SECOND + milliseconds * MILLISECOND, lambda: host.xl.destroy(rivals[0]))
+    assert len(sample(host, 4 * SECOND, 99).facts) == notes
+
+
 def test_the_rate_is_lower_only_while_the_guest_competes_for_its_cpu():
     host, rivals = SimulatedHost(), []
     create(host, **BUSY)
