@@ -117,7 +117,8 @@ class CallbackReader:
                 walker.last_register(memory, R14 + 1),
             )
         self._read_domain(kept[0])
-        self.state.allocation = kept[1]
+        if self._domain_word(_POINTER) == self._values.young_end:
+            self.state.allocation = kept[1]
         if outer and self._knows_collections:
             site = self._site_at(frames[outer - 1])
             if site and site.kind == _FIRST_CALLBACKS:

@@ -38,7 +38,7 @@ class LwtState(NamedTuple):
     collections: int
     """It changes with each minor collection."""
     allocation: int
-    """The pointer that moves with each allocation."""
+    """The pointer that moves with each allocation. 0 unless the runtime has an empty minor heap."""
     functions: bytes
     """As `Sample.stack`: the function that Lwt called or else 0, and then those that wait."""
 
@@ -55,5 +55,6 @@ class LwtState(NamedTuple):
             return self.promise == earlier.promise and not collected
         if self.promise == earlier.promise or (self.place, earlier.place) != (Place.OLD, Place.OLD):
             return True
-        # Only compaction moves an old block, and no turn goes by without an allocation.
-        return self.allocation == earlier.allocation and not collected
+        # Only compaction moves an old block, and no turn goes by without an allocation. In a minor
+        # collection, a later turn that allocates just as much would have the same pointer.
+        return 0 != self.allocation == earlier.allocation and not collected
