@@ -108,9 +108,9 @@ def test_a_pause_does_not_cost_a_light_guest_its_rivals_whole_turn():
 @pytest.mark.parametrize(
     ("guest", "seconds"),
     [
-        (BUSY, 300),
+        (BUSY, 1200),
         (BLIPS, 600),
-        (BURSTS, 900),
+        (BURSTS, 2700),
         (STRETCHES, 2000),
     ],
     ids=["busy", "blips", "bursts", "stretches"],
