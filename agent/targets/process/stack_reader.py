@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import cython
 from cython.cimports.symbolize.x86_64.registers import RBP, RIP, RSP
 
-from agent.targets.process.memory import ProcessMemory
+from agent.targets.process.memory import ProcessMemory, read_memory
 from agent.targets.process.spans import Spans
 from symbolize.ocaml.lwt.callback import CallbackReader
 from symbolize.unwind.end import End
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 
 _MAX_DEPTH = cython.declare(cython.int, MAX_DEPTH)
 _ROOT = cython.declare(cython.int, End.ROOT)
+_UNREADABLE = cython.declare(cython.int, End.UNREADABLE)
+_BAD_RETURN = cython.declare(cython.int, End.BAD_RETURN)
+# If so many bytes at the top of a stack differ from the kernel's copy, the thread has run since.
+_COMPARED = cython.declare(cython.size_t, 512)
 _memory = cython.declare(ProcessMemory, ProcessMemory())
 
 
@@ -60,9 +64,13 @@ class StackReader:
         values[12:17] = [saved[13], saved[14], saved[15], saved[16], saved[8]]
         _memory.begin_walk(thread, self._spans, is_still)
         # The room for the copy comes before it, and the size of what could be copied after it.
+        copy: cython.p_ulonglong = saved + 18
+        size: cython.size_t = copy[saved[17] >> 3] if saved[17] else 0
+        if is_still and size:
+            top: bytes = cython.cast(cython.p_char, copy)[: min(size, _COMPARED)]
+            if read_memory(thread, values[RSP], len(top)) != top:
+                return None
         if saved[17] and not is_still:
-            copy: cython.p_ulonglong = saved + 18
-            size: cython.size_t = copy[saved[17] >> 3]
             _memory.take_stack_copy(
                 values[RSP], cython.cast(cython.p_char, copy), size, values[RBP]
             )
@@ -77,13 +85,15 @@ class StackReader:
         frames = cython.declare(cython.ulonglong[4096])
         depth: cython.int = self._walker.walk_into(_memory, registers, frames, _MAX_DEPTH)
         end: cython.int = self._walker.end
-        outgrew_copy: cython.bint = _memory.missed and end != _ROOT
+        # A copy lacks what an epilogue has just popped, and OCaml 5 keeps its own rsp in rbx.
+        went_astray: cython.bint = not _memory.is_still and end in (_UNREADABLE, _BAD_RETURN)
+        outgrew_copy: cython.bint = went_astray or (_memory.missed and end != _ROOT)
         lwt: bytes = b""
         if self._callbacks is not None:
             callbacks: CallbackReader = self._callbacks
             size: cython.size_t = callbacks.read(_memory, self._walker, registers, frames, depth)
             if size:
-                outgrew_copy = _memory.missed  # the copy has none of the heap
+                outgrew_copy |= _memory.missed  # the copy has none of the heap
                 functions = cython.cast(cython.p_ulonglong, callbacks.state.functions)
                 self._shift(functions, callbacks.function_count)
                 lwt = cython.cast(cython.p_char, cython.address(callbacks.state))[:size]

@@ -89,7 +89,7 @@ def test_a_known_split_of_ocaml(tmp_path, name):
 @either_way
 def test_ocaml_stacks_are_complete(tmp_path, name, way):
     stacks = record(
-        tmp_path, "--", *builds.ocaml_argv(name), 50_000, frequency=FAST, prefix=prefix_for(way)
+        tmp_path, "--", *builds.ocaml_argv(name), 250_000, frequency=FAST, prefix=prefix_for(way)
     )
     assert stacks.complete_share >= 0.999, stacks.incomplete
 
