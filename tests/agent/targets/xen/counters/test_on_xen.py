@@ -96,7 +96,9 @@ def test_core_scheduling_invents_no_migrations():
             "xl cpupool-cpu-remove Pool-0 2-3 && xl cpupool-create 'name=\"cores\"' 'cpus=[]' && "
             "xenhypfs write /cpupool/1/sched-gran core && xl cpupool-cpu-add cores 2"
         )
-        for name in ("c-bursts", "c-smp"):
+        # With more emulated CPUs than real ones, the trace and cpu_time differ a little at each
+        # switch. For a guest that sleeps often that adds up, and its figures are rightly withheld.
+        for name in ("c-light", "c-smp"):
             lab.create_guest(name, pool="cores", cpus="all")
         document = json.loads(lab.run(*STAT, "--duration", "3").stdout)
     assert (document["notes"], len(document["vcpus"])) == ([], 3)
