@@ -45,6 +45,10 @@ class Machine(Transport):
     def write_words(self, address, *words):
         self.write(address, struct.pack(f"<{len(words)}Q", *words))
 
+    def unmap_page(self, address):
+        del self._frames[address >> 12]
+        self._set_entry(address, 12, 0)
+
     def context(self, cr3=None, **fields):
         control = [_PAGING, 0, 0, cr3 or self.root << 12, _PAE, 0, 0, 0]
         fields = {

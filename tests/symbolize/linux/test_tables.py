@@ -1,7 +1,11 @@
 """Finding a kernel, and reading the tables that it carries."""
 
+from itertools import count
+
 import pytest
 
+from agent.targets.xen.linux.reader import find_linux
+from hypercall.guest_memory import GuestMemory
 from symbolize.linux.btf import Btf
 from symbolize.linux.kernel import LINKED_AT
 from tests.symbolize.linux.crafted import BUILD_ID, FUNCTIONS, TEXT, Linux, at
@@ -31,6 +35,29 @@ def test_a_unikernel_is_told_apart_by_its_registers_alone():
     guest = Linux()
     guest.gs_base, guest.map_frames = TEXT % 2**32, None
     assert guest.attach() is None
+
+
+@pytest.mark.parametrize("reads_before", [0, 300, 515])
+def test_a_search_starts_again_when_a_boot_trims_the_image(reads_before):
+    guest, spare, reads, fetches = Linux(), TEXT + (32 << 20), count(), count()
+    guest.write_words(spare, 1)
+
+    class Booting(GuestMemory):
+        def read(self, address, size):
+            if next(reads) == reads_before:
+                guest.unmap_page(spare)
+                self.unmap()
+            return super().read(address, size)
+
+    context = guest.context(gs_base_kernel=guest.gs_base)
+
+    def read_context():
+        assert next(fetches) < 1100, "each of these pauses the guest"
+        return context
+
+    kernel, _ = find_linux(Booting(guest, 0, True), True, read_context)
+    assert next(reads) > reads_before
+    assert (kernel.build_id, kernel.lacks) == (BUILD_ID, "")
 
 
 def test_btf_follows_typedefs_and_anonymous_members():

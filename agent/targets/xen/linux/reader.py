@@ -1,6 +1,7 @@
 """Finds Linux from a vCPU's registers, and reads the kernel's memory while the guest runs."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from hypercall.guest_memory import GuestMemory
@@ -11,6 +12,8 @@ ISOLATED = 1 << 12
 """With page-table isolation, a process's own table comes one page after the kernel's."""
 
 _TRIES = 4
+# Enough for a guest whose processes are all short-lived. Each one pauses the guest for a moment.
+_MAX_BORROWS = 1024
 
 
 class Found(NamedTuple):
@@ -23,12 +26,17 @@ def find_linux(guest: GuestMemory, hvm: bool, read_context: Callable[[], Any]) -
     """`read_context` gives a vCPU's registers afresh."""
     for _ in range(_TRIES):
         reader = _Reader(guest, hvm, read_context)
-        kernel = find_kernel(reader.read)
-        if kernel and (registers := reader.own_tables(kernel)):
-            return Found(kernel, registers)
+        with suppress(_NoTablesError):
+            kernel = find_kernel(reader.read)
+            if kernel and (registers := reader.own_tables(kernel)):
+                return Found(kernel, registers)
         if not reader.was_disturbed:
             break
     return None
+
+
+class _NoTablesError(Exception):
+    """Early in a boot, Linux unmaps what lies past its image, and so the anchor with it."""
 
 
 class _Reader:
@@ -40,6 +48,7 @@ class _Reader:
         self._read_context = read_context
         self.was_disturbed = False
         self._registers = 0, 0, 0
+        self._borrows = 0
         # The end of the image is data, so only tables that have all of the kernel map that.
         self._anchor = max(map(self._last_mapped, self._candidates()))
         self.was_disturbed = not self._borrow()
@@ -75,6 +84,9 @@ class _Reader:
         return next((pair for pair in mapped if pair[1] >= 0), (0, -1))
 
     def _borrow(self) -> bool:
+        self._borrows += 1
+        if self._borrows > _MAX_BORROWS:
+            raise _NoTablesError
         for registers in self._candidates():
             self._registers = registers
             self._guest.use_page_tables(*registers)
