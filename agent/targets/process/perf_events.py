@@ -2,11 +2,13 @@
 
 import errno
 import os
+import random
 import struct
 import time
 from enum import IntEnum, IntFlag
 
 from agent.base import syscalls
+from agent.base.units import SECOND
 
 EVERY = -1
 """In the place of a thread or a CPU."""
@@ -20,6 +22,7 @@ _SAMPLE_FIELDS = 1 << 1 | 1 << 2 | 1 << 12 | 1 << 13  # TID, TIME, REGS_USER and
 # ax bx cx dx si di bp sp ip, and r8 to r15.
 _REGISTERS = 0xFF01FF
 _SAMPLE_ID_ALL, _USE_CLOCK = 1 << 18, 1 << 25
+_DETUNING = 1.001, 1.03
 
 
 class Flag(IntFlag):
@@ -40,6 +43,15 @@ class Access(IntEnum):
     USER_MODE = 1
     KERNEL_MODE = 2
     EVERY_CPU = 3
+
+
+def draw_period(frequency: int) -> int:
+    """A little longer than was asked for, and another in each run.
+
+    The kernel's timer is strictly periodic. It would keep in step with a program's own round
+    period, or with another profiler at the same rate, and then find that profiler at each tick.
+    """
+    return round(SECOND / frequency * random.uniform(*_DETUNING))
 
 
 def open_timer(thread: int, cpu: int, period: int, flags: Flag, wakes: bool = False) -> int:

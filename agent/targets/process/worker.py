@@ -16,7 +16,7 @@ from agent.targets.process.collector import Collector
 from agent.targets.process.images import Images
 from agent.targets.process.launch import Command
 from agent.targets.process.maps import code_mappings
-from agent.targets.process.perf_events import Access, granted_access
+from agent.targets.process.perf_events import Access, draw_period, granted_access
 from agent.targets.process.perf_sampler import PerfSampler
 from agent.targets.process.process import EXITED, Process, wake_promptly
 from agent.targets.process.sampler import ProcessSampler
@@ -35,8 +35,6 @@ NO_PERF_EVENTS = (
 _MAX_UPDATES = 600
 _RELEASE_PATIENCE = 5 * SECOND
 _SWITCH_SECONDS = 0.0005
-# A timer with a round period would keep in step with a program's own.
-_ROUND_PERIOD, _DETUNING = 10_000, 999
 
 
 class ProcessWorker(Worker):
@@ -97,10 +95,8 @@ class ProcessWorker(Worker):
         return pickle.dumps([self._updates.popleft() for _ in range(len(self._updates))])
 
     def _collector(self, frequency: int) -> Collector:
-        period = SECOND // frequency
-        period += 0 if period % _ROUND_PERIOD else period // _DETUNING
         tree = ProcessTree(self._process.pid, self._agent, self._images)
-        return Collector(tree, period, self.origin, self.clock.now())
+        return Collector(tree, draw_period(frequency), self.origin, self.clock.now())
 
     def _open(self, frequency: int) -> ProcessSampler:
         collector, access = self._collector(frequency), granted_access()
