@@ -11,6 +11,11 @@ cdef struct Slot:
     unsigned long long walk
     const unsigned char* copy
 
+cdef struct CodePage:
+    unsigned long long number
+    double read_at
+    unsigned char content[4096]
+
 @cython.final
 cdef class ProcessMemory(Memory):
     cdef Spans spans
@@ -27,5 +32,6 @@ cdef class ProcessMemory(Memory):
     cdef void take_stack_copy(self, unsigned long long sp, const char* copy, size_t size, unsigned long long rbp) noexcept
     cdef void _keep(self, unsigned long long number, int count) noexcept
     cdef void _fetch(self, unsigned long long number) noexcept
+    cdef void _fetch_code(self, unsigned long long number) noexcept
 
 cdef ssize_t copy_from(int thread, unsigned long long address, void* into, size_t size) noexcept

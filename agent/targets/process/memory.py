@@ -3,10 +3,11 @@
 """Reads another process's memory. The kernel refuses what is unmapped or belongs to a device."""
 
 import ctypes
+import time
 
 import cython
 from cython.cimports.agent.targets.process.linux import process_vm_readv
-from cython.cimports.agent.targets.process.memory import SLOTS, Slot
+from cython.cimports.agent.targets.process.memory import SLOTS, CodePage, Slot
 from cython.cimports.libc.stdlib import free, malloc
 from cython.cimports.libc.string import memcpy
 from cython.cimports.posix.uio import iovec
@@ -17,6 +18,8 @@ from symbolize.unwind.memory import Memory
 _PAGE_BITS = cython.declare(cython.int, 12)
 _PAGES_PER_WALK = cython.declare(cython.int, 2048)
 _MAX_READ_AHEAD = cython.declare(cython.int, 16)
+# A JIT reuses its pages, so an older copy may hold other code than was sampled.
+_RECENT_SECONDS = 0.5
 
 
 class ProcessMemory(Memory):
@@ -66,7 +69,10 @@ class ProcessMemory(Memory):
                 self.missed = True
                 return cython.NULL
             slot[0] = Slot(number=number, walk=self._walk, copy=cython.NULL)
-            self._fetch(number)
+            if self.is_still:
+                self._fetch(number)
+            elif self._used < _PAGES_PER_WALK:
+                self._fetch_code(number)
         return slot.copy
 
     def _fetch(self, number: cython.ulonglong) -> cython.void:
@@ -77,6 +83,25 @@ class ProcessMemory(Memory):
         into: cython.p_uchar = self._copies + (self._used << _PAGE_BITS)
         copied: cython.ssize_t = copy_from(self._thread, number << _PAGE_BITS, into, size)
         self._keep(number, max(copied, 0) >> _PAGE_BITS)
+
+    def _fetch_code(self, number: cython.ulonglong) -> cython.void:
+        """The last samples of a thread are walked after its end, when nothing can be read."""
+        size: cython.ssize_t = 1 << _PAGE_BITS
+        now: cython.double = time.monotonic()
+        page = cython.declare(CodePage)
+        # Bytes, since a new container may start a collection, which may let another walk run.
+        if copy_from(self._thread, number << _PAGE_BITS, page.content, size) == size:
+            page.number, page.read_at = number, now
+            packed = cython.cast(cython.p_char, cython.address(page))[: cython.sizeof(page)]
+            self.spans.recent_pages[number % SLOTS] = packed
+        elif kept := self.spans.recent_pages.get(number % SLOTS):
+            memcpy(cython.address(page), cython.cast(cython.p_char, kept), cython.sizeof(page))
+            if page.number != number or now - page.read_at > _RECENT_SECONDS:
+                return
+        else:
+            return
+        memcpy(self._copies + (self._used << _PAGE_BITS), page.content, size)
+        self._keep(number, 1)
 
     def _keep(self, number: cython.ulonglong, count: cython.int) -> cython.void:
         """The pages from this one on have been copied to the first free room."""

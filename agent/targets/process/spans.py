@@ -18,6 +18,8 @@ class Spans:
         content: cython.p_char = self._packed
         self._spans = cython.cast(cython.pointer[Span], content)
         self._count = len(self._packed) // _SPAN.size
+        # What `ProcessMemory` last read of this code. It is dropped when the mappings change.
+        self.recent_pages = {}  # type: dict[int, bytes]
 
     def find(self, address: cython.ulonglong) -> cython.pointer[cython.const[Span]]:
         low: cython.int = 0

@@ -190,6 +190,13 @@ static void *generate(void)
 
 NOINLINE void run_generated(void (*code)(long)) { FOR_CPU_SECONDS(seconds) code(200000); }
 
+NOINLINE void endless_generated(void)
+{
+    void *code = generate();
+    announce("generated");
+    run_generated(code);
+}
+
 NOINLINE void perf_map(void)
 {
     char path[64];
