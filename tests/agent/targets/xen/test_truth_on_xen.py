@@ -18,7 +18,7 @@ from tests.waiting import wait_until
 SAMPLES = 10_000
 # Where a round of work spans several ticks, samples vary less than independent ones. These
 # counts were measured to give that same standard error or a smaller one.
-SAMPLES_FOR_LONG_ROUNDS = {"c-light": 5000, "c-bursts": 5000, "timed-bursts": 5000, "c-slow": 6000}
+SAMPLES_FOR_LONG_ROUNDS = {"c-light": 5000, "timed-bursts": 5000, "c-slow": 6000}
 TOLERANCE = 0.02
 # An emulated dom0 takes and records little more than this, and misses the ticks beyond it.
 RATE = 399
@@ -97,10 +97,9 @@ def test_a_busy_guest(lab, guest):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(
-    "guest", ["c-light", "c-bursts", pytest.param("timed-bursts", marks=pytest.mark.xen("4.20"))]
-)
+@pytest.mark.parametrize("guest", ["c-light", "timed-bursts"])
 def test_a_guest_that_mostly_sleeps(lab, guest):
+    # A short burst starts cold, so only the guest's own clock gives its split.
     # Under emulation, setting the timer and taking its interrupt use real CPU time too.
     report = profile_with_known_split(lab, guest, ignore=["sleep_for"])
     assert runs.shares(report, ["serve"])["serve"] > 0.99
