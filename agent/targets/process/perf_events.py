@@ -23,6 +23,7 @@ _SAMPLE_FIELDS = 1 << 1 | 1 << 2 | 1 << 12 | 1 << 13  # TID, TIME, REGS_USER and
 _REGISTERS = 0xFF01FF
 _SAMPLE_ID_ALL, _USE_CLOCK = 1 << 18, 1 << 25
 _DETUNING = 1.001, 1.03
+_SPREAD = 0.005  # of the periods of all CPUs
 
 
 class Flag(IntFlag):
@@ -52,6 +53,14 @@ def draw_period(frequency: int) -> int:
     period, or with another profiler at the same rate, and then find that profiler at each tick.
     """
     return round(SECOND / frequency * random.uniform(*_DETUNING))
+
+
+def waking_period(period: int, cpu: int, cpus: int) -> int:
+    """A little shorter on each CPU, for the timer that wakes a thread of ours there.
+
+    Those threads share the interpreter's lock. In step, one could find it taken at every tick.
+    """
+    return round(period * (1 - _SPREAD * cpu / cpus))
 
 
 def open_timer(thread: int, cpu: int, period: int, flags: Flag, wakes: bool = False) -> int:

@@ -113,8 +113,9 @@ class Preemption:
             return
         self._wanted_until = when + _LINGER
         stack = reader.read_sample(thread, record, True)
-        # It has not run if it still waits for this CPU, which we have not left since we woke.
-        if stack and read_state(pid, thread) == (b"R", cpu) and _own_switches() == switches:
+        # It has not run if we have not left this CPU since we woke, and it has gone to no other.
+        # Reading /proc comes last, since it hands the interpreter's lock to other threads.
+        if stack and _own_switches() == switches and read_state(pid, thread) == (b"R", cpu):
             self._stacks[when, thread] = reader, stack, time.monotonic_ns() - when
 
 

@@ -10,7 +10,13 @@ from contextlib import contextmanager, suppress
 
 from agent.base.syscalls import PERF_DISABLE, PERF_ENABLE, PERF_SET_OUTPUT
 from agent.base.units import SECOND
-from agent.targets.process.perf_events import EVERY, STACK_COPY_SIZE, Flag, open_timer
+from agent.targets.process.perf_events import (
+    EVERY,
+    STACK_COPY_SIZE,
+    Flag,
+    open_timer,
+    waking_period,
+)
 
 LOST, COMM, EXIT, FORK, SAMPLE, MMAP2 = 2, 3, 4, 7, 9, 10
 
@@ -44,9 +50,10 @@ class Ring:
 
     def add_timers(self, period: int, flags: Flag) -> None:
         """Samples the whole CPU. A timer that wakes a reader costs a second interrupt each time."""
+        waking = waking_period(period, self.cpu, _CPUS)
         self._timers = (
             self.join(open_timer(EVERY, self.cpu, period, flags)),
-            self.join(open_timer(EVERY, self.cpu, period, flags | Flag.DISABLED, wakes=True)),
+            self.join(open_timer(EVERY, self.cpu, waking, flags | Flag.DISABLED, wakes=True)),
         )
 
     def join(self, descriptor: int) -> int:

@@ -85,6 +85,15 @@ def test_a_known_split_of_ocaml(tmp_path, name):
 
 
 @pytest.mark.long
+def test_a_known_split_of_ocaml_beside_a_busy_process(tmp_path):
+    """The other's ticks wake a thread of ours too, which must not cost this one its walks."""
+    with started(tmp_path, [builds.workloads(), "endless_generated", 1000]):
+        stacks = record(tmp_path, "--", *builds.ocaml_argv("ocaml5-split"), 2500, frequency=FAST)
+    for function, share in GUESTS["ocaml5-split"].split.items():
+        assert stacks.share(function) == pytest.approx(share, abs=0.02)
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["ocaml4-torture", "ocaml5-torture"])
 @either_way
 def test_ocaml_stacks_are_complete(tmp_path, name, way):
