@@ -1,6 +1,7 @@
 """The service on real Xen, under real systemd."""
 
 import io
+import json
 import tarfile
 
 import pytest
@@ -15,16 +16,6 @@ _CLAIMS = "ls /run/unikprof"
 _BOOT_FROM_HOME = """
 cd /guests && sed -i s,/guests/,, xl.cfg && mv c-deep.xen xl.cfg /home/user && cd /home/user &&
 chown -R user . && chmod 700 . && xl create -qp xl.cfg
-"""
-# Stops both processes until that catches the sampler holding the guest, and then kills them all.
-_KILL_WHILE_HOLDING = """
-all="$(pgrep -P $0) $0"
-while :; do
-    kill -STOP $all
-    xl list c-split | grep -q -- '--p' && break
-    kill -CONT $all; sleep 0.05
-done
-systemctl kill -s KILL unikprof-agent
 """
 
 
@@ -97,12 +88,17 @@ def test_the_watchdog_and_a_kill_of_every_process_leave_no_guest_paused(lab):
         service.wait_until(lambda: service.show("NRestarts") == "1")
         assert "Watchdog timeout" in service.journal()
         service.wait_for_status("Profiling 2 guests")
+        service.wait_until(lambda: service.metrics()("samples_total", domain="c-split"))
 
         service.configure('domains = ["c-*"]\nfreq = 1')
-        # Above the sampler, or it could not strike while that holds the guest.
-        lab.run("chrt", "-f", 2, "sh", "-c", _KILL_WHILE_HOLDING, service.show("MainPID"))
+        stopped = lab.run(
+            "python3", "-m", "tests.agent.targets.xen.kills", "c-split", "stop-holder"
+        )
+        assert (json.loads(stopped.stdout), busy.is_paused()) == ({"stopped": 3}, True)
+        service.systemctl("kill", "-s", "KILL")
         service.wait_until(lambda: service.show("NRestarts") == "2")
         service.systemctl("stop")
+        assert "Released 'c-split'" in service.journal()
         assert (busy.is_paused(), held.is_paused()) == (False, True)
         assert lab.shell(_CLAIMS).stdout == ""
 

@@ -10,6 +10,7 @@ nothing of the agent runs, and a signal that follows a look at the paused guest 
 
 import contextlib
 import json
+import mmap
 import os
 import random
 import signal
@@ -23,11 +24,13 @@ import psutil
 
 import agent.targets.xen.subject
 from agent.cli.main import main
+from agent.supervise import claims
 from agent.targets.xen.host import open_host
 from agent.targets.xen.recovery import recover
 from agent.targets.xen.target import DomainTarget
 from hypercall.domains import find_domain
 from hypercall.layouts import DOMAIN_INFO, DomainFlag, Domctl
+from hypercall.pause_journal import Ownership, pause_ownership
 from hypercall.xen import HypercallError
 
 # At the higher rate the guest is held for nearly half of the time, but dom0 is slow to do all else.
@@ -248,6 +251,28 @@ def freeze(guest):
     return {"frozen": guest.is_paused()}
 
 
+def stop_holder(guest):
+    """Stops an agent that someone else started, and its samplers, while it holds the guest."""
+    owners = {
+        path: json.loads(path.read_bytes()[mmap.PAGESIZE :])
+        for path in claims.DIRECTORY.glob("*.claim")
+    }
+    (claim,) = (path for path, details in owners.items() if details["domain"] == guest.id)
+    parent = psutil.Process(owners[claim]["pid"])
+    processes = [parent, *parent.children()]
+    while True:
+        guest.wait_for_a_pause()
+        for process in processes:
+            process.suspend()
+        # `kill_both` covers a hit inside the unpause, after which `recover` has to ask a person.
+        domain = find_domain(guest.xen, guest.name)
+        if pause_ownership(claim.read_bytes(), domain) is Ownership.OURS:
+            return {"stopped": len(processes)}
+        for process in processes:
+            process.resume()
+        time.sleep(SETTLING_SECONDS)
+
+
 MODES = {
     "aimed": hit_aimed,
     "random": hit_at_random,
@@ -255,6 +280,7 @@ MODES = {
     "both-aimed": partial(kill_both, rounds=2, aimed=True),
     "both-random": partial(kill_both, rounds=24, aimed=False),
     "freeze": freeze,
+    "stop-holder": stop_holder,
 }
 
 if __name__ == "__main__":
